@@ -1,0 +1,1 @@
+"""The samplegd command line: one thin module per job."""

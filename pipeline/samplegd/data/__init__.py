@@ -1,0 +1,1 @@
+"""Parquet and frames in, encoded blocks out."""

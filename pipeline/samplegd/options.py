@@ -1,0 +1,234 @@
+"""Every option of the workflows, declared once.
+
+The command line, job files, the estimators and the reference page all follow from `Options`.
+This module imports nothing heavy, so that `--help` stays quick.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from samplegd.errors import InputError, nearest
+
+FAMILIES = (
+    "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "tweedie", "negative_binomial",
+    "multinomial",
+)  # fmt: skip
+LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse")
+STOCHASTIC = ("sgd", "minibatch", "momentum", "nesterov", "adam")
+SOLVERS = ("batch", *STOCHASTIC, "cg", "lbfgs", "newton")
+PROXIMAL = ("batch", "newton")  # the solvers that can give exact zeros
+
+
+@dataclass(frozen=True)
+class Range:
+    words: str
+    holds: Callable[[float], bool]
+
+
+POSITIVE = Range("above 0", lambda x: x > 0)
+NOT_NEGATIVE = Range("0 or more", lambda x: x >= 0)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How an option is typed, checked and explained."""
+
+    kind: str  # column, columns, text, texts, choice, int, float, flag, alpha or mapping
+    group: str  # Columns and rows, Model, Solver, PCA, Sample, Holdout or Storage
+    help: str
+    choices: tuple[str, ...] = ()
+    range: Range | None = None
+
+
+def _option(default: Any, *spec: Any, **more: Any) -> Any:
+    return field(default=default, metadata={"spec": Spec(*spec, **more)})
+
+
+ROWS, MODEL, SOLVER, PCA, SAMPLE, HOLDOUT, STORAGE = (
+    "Columns and rows", "Model", "Solver", "PCA", "Sample", "Holdout", "Storage",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to fit and how. Values are checked and normalised on construction."""
+
+    target: str | None = _option(None, "column", ROWS, "The column to predict.")
+    features: tuple[str, ...] = _option((), "columns", ROWS, "Feature columns. Default: every usable one.")
+    exclude: tuple[str, ...] = _option((), "columns", ROWS, "Columns to leave out of the features.")
+    categorical: tuple[str, ...] = _option((), "columns", ROWS, "Columns whose values are levels, not numbers.")
+    filter: tuple[str, ...] = _option((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
+    missing: str = _option(
+        "fill", "choice", ROWS,
+        "Missing features: fill (the mean plus an indicator, or a level of its own), drop the row, or error.",
+        choices=("fill", "drop", "error"),
+    )  # fmt: skip
+    weight: str | None = _option(None, "column", ROWS, "A column of relative row weights.")
+
+    family: str | None = _option(None, "choice", MODEL, "The distribution. Default: from the target.", choices=FAMILIES)
+    link: str | None = _option(None, "choice", MODEL, "The link. Default: the family's usual one.", choices=LINKS)
+    power: float | None = _option(
+        None, "float", MODEL, "Tweedie's variance power. Default: 1.5.", range=Range("1 or more", lambda x: x >= 1)
+    )
+    theta: float | None = _option(
+        None, "float", MODEL, "Negative binomial: the variance is mu + mu^2 / theta. Default: 1.", range=POSITIVE
+    )
+    positive: str | None = _option(
+        None, "text", MODEL, "The class whose probability is predicted. Default: the later label in sort order."
+    )
+    offset: str | None = _option(None, "column", MODEL, "A column that is added on the link scale.")
+    exposure: str | None = _option(None, "column", MODEL, "A column whose log is an offset.")
+    intercept: bool = _option(True, "flag", MODEL, "Fit an intercept.")
+    alpha: float | str = _option(
+        0.0, "alpha", MODEL, "The penalty's strength, or cv to choose it by cross-validation.", range=NOT_NEGATIVE
+    )
+    l1_ratio: float = _option(
+        0.0, "float", MODEL, "The penalty's mix: 0 is ridge, 1 is lasso.",
+        range=Range("from 0 to 1", lambda x: 0 <= x <= 1),
+    )  # fmt: skip
+    standardize: bool = _option(False, "flag", MODEL, "Penalise standardised coefficients, as glmnet does.")
+    folds: int = _option(5, "int", MODEL, "Folds for --alpha cv.", range=Range("from 2 to 20", lambda x: 2 <= x <= 20))
+    robust: bool = _option(False, "flag", MODEL, "Report sandwich (HC0) standard errors.")
+
+    method: str = _option(
+        "sample", "choice", SOLVER, "Descend on a sample and correct, or on the full data.", choices=("sample", "full")
+    )
+    solver: str = _option("batch", "choice", SOLVER, "The update rule.", choices=SOLVERS)
+    learning_rate: float | None = _option(
+        None, "float", SOLVER, "A fixed step on the mean loss, in whitened coordinates. Default: automatic.",
+        range=POSITIVE,
+    )  # fmt: skip
+    epochs: int | None = _option(
+        None, "int", SOLVER, "The most epochs to run. Default: until converged.", range=POSITIVE
+    )
+    batch_size: int | None = _option(
+        None, "int", SOLVER, "Rows per step of minibatch, momentum, nesterov and adam. Default: automatic.",
+        range=POSITIVE,
+    )  # fmt: skip
+    tol: float = _option(
+        0.005, "float", SOLVER, "Stop within this many standard errors of the optimum.", range=POSITIVE
+    )
+    correct: bool = _option(True, "flag", SOLVER, "Correct the sample's fit against the full data.")
+    project: bool = _option(False, "flag", SOLVER, "Fit on the kept principal components only.")
+
+    variance: float = _option(
+        0.9, "float", PCA, "The share of variance that the kept components explain.",
+        range=Range("above 0 and at most 1", lambda x: 0 < x <= 1),
+    )  # fmt: skip
+    scale: str = _option(
+        "standard", "choice", PCA, "How columns are scaled for the PCA.", choices=("standard", "minmax", "none")
+    )
+
+    sample_size: int | None = _option(
+        None, "int", SAMPLE, "Rows in the sample. Default: from the width and the memory.", range=POSITIVE
+    )
+    seed: int = _option(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
+
+    holdout: float | None = _option(
+        None, "float", HOLDOUT, "The share of rows held out for scoring. Default: 0; 0.2 for compare and tune.",
+        range=Range("at least 0 and below 1", lambda x: 0 <= x < 1),
+    )  # fmt: skip
+    holdout_by: str | None = _option(None, "column", HOLDOUT, "Hold out whole groups of this column's values.")
+    holdout_filter: str | None = _option(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
+
+    storage_options: Mapping[str, Any] | None = field(
+        default=None,
+        repr=False,  # it may hold credentials
+        metadata={"spec": Spec("mapping", STORAGE, "Settings of the fsspec file system, such as an endpoint.")},
+    )
+    state: str | None = _option(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            value = option.default if value is None else _checked(option.name, value)
+            object.__setattr__(self, option.name, value)
+        for clash, message in _clashes(self):
+            if clash:
+                raise InputError(message)
+
+    @property
+    def penalised(self) -> bool:
+        return self.alpha != 0
+
+    def record(self) -> dict[str, Any]:
+        """The options as JSON values, without the storage options, which may hold credentials."""
+        values = {name: getattr(self, name) for name in SPECS if name != "storage_options"}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _checked(name: str, value: Any) -> Any:
+    spec = SPECS[name]
+    match spec.kind:
+        case "columns" | "texts":
+            if isinstance(value, str) or not hasattr(value, "__iter__"):
+                value = [value]
+            return tuple(dict.fromkeys(str(item) for item in value))
+        case "choice":
+            if value not in spec.choices:
+                raise InputError(f"{flag(name)} cannot be {value!r}. {nearest(str(value), spec.choices)}")
+            return value
+        case "flag":
+            if value not in (True, False):
+                raise InputError(f"{flag(name)} must be true or false, not {value!r}.")
+            return bool(value)
+        case "mapping":
+            if not isinstance(value, Mapping):
+                raise InputError(f"{flag(name)} must map names to values.")
+            return value
+        case "alpha" if value == "cv":
+            return value
+        case "int" | "float" | "alpha":
+            return _number(name, spec, value)
+    return str(value)
+
+
+def _number(name: str, spec: Spec, value: Any) -> float:
+    convert, kind, noun = (int, Integral, "a whole number") if spec.kind == "int" else (float, Real, "a number")
+    assert spec.range is not None
+    try:
+        number = convert(value) if isinstance(value, str | kind) and not isinstance(value, bool) else math.nan
+    except ValueError:
+        number = math.nan
+    if not (math.isfinite(number) and spec.range.holds(number)):
+        other = ", or cv" if spec.kind == "alpha" else ""
+        raise InputError(f"{flag(name)} must be {noun}, {spec.range.words}{other}, not {value!r}.")
+    return number
+
+
+def _clashes(o: Options) -> list[tuple[Any, str]]:
+    """Combinations in which an option could have no effect, or two contradict each other."""
+    batched = [solver for solver in STOCHASTIC if solver != "sgd"]
+    return [
+        (o.power is not None and o.family != "tweedie", "--power needs --family tweedie."),
+        (o.theta is not None and o.family != "negative_binomial", "--theta needs --family negative_binomial."),
+        (o.l1_ratio and not o.penalised, "--l1-ratio needs a penalty: give --alpha."),
+        (o.standardize and not o.penalised, "--standardize needs a penalty: give --alpha."),
+        (o.folds != Options.folds and o.alpha != "cv", "--folds needs --alpha cv."),
+        (o.robust and o.penalised, "--robust cannot go with --alpha: a penalised fit has no standard errors."),
+        (o.robust and not o.correct, "--robust cannot go with --no-correct: that fit has no standard errors."),
+        (o.robust and o.project, "--robust cannot go with --project: that fit has no standard errors."),
+        (o.project and o.penalised, "--project cannot go with --alpha: choose one way to shrink the model."),
+        (o.project and not o.intercept, "--project centres the columns, so it cannot go with --no-intercept."),
+        (o.method == "full" and not o.correct, "--no-correct needs --method sample."),
+        (
+            o.l1_ratio and o.solver not in PROXIMAL,
+            f"--solver {o.solver} cannot give the exact zeros of an L1 penalty. Use {' or '.join(PROXIMAL)}.",
+        ),
+        (o.batch_size and o.solver not in batched, f"--batch-size needs --solver {', '.join(batched)}."),
+        (
+            o.holdout_filter and (o.holdout or o.holdout_by),
+            "--holdout-filter cannot go with --holdout or --holdout-by.",
+        ),
+        (o.holdout_by and o.holdout == 0, "--holdout-by needs a --holdout above 0."),
+    ]

@@ -1,0 +1,1 @@
+"""Which rows form the sample, and with what weights."""

@@ -1,0 +1,1 @@
+"""Update rules, and the one driver that runs them."""

@@ -1,0 +1,1 @@
+"""Mergeable summaries of the data, and the PCA that follows from them."""

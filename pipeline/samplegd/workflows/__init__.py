@@ -1,0 +1,1 @@
+"""The only place where steps are composed into jobs."""
