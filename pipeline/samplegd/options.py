@@ -43,7 +43,8 @@ class Spec:
     range: Range | None = None
 
 
-def _option(default: Any, *spec: Any, **more: Any) -> Any:
+def declare(default: Any, *spec: Any, **more: Any) -> Any:
+    """A dataclass field that carries its `Spec`."""
     return field(default=default, metadata={"spec": Spec(*spec, **more)})
 
 
@@ -56,99 +57,93 @@ ROWS, MODEL, SOLVER, PCA, SAMPLE, HOLDOUT, STORAGE = (
 class Options:
     """What to fit and how. Values are checked and normalised on construction."""
 
-    target: str | None = _option(None, "column", ROWS, "The column to predict.")
-    features: tuple[str, ...] = _option((), "columns", ROWS, "Feature columns. Default: every usable one.")
-    exclude: tuple[str, ...] = _option((), "columns", ROWS, "Columns to leave out of the features.")
-    categorical: tuple[str, ...] = _option((), "columns", ROWS, "Columns whose values are levels, not numbers.")
-    filter: tuple[str, ...] = _option((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
-    missing: str = _option(
+    target: str | None = declare(None, "column", ROWS, "The column to predict.")
+    features: tuple[str, ...] = declare((), "columns", ROWS, "Feature columns. Default: every usable one.")
+    exclude: tuple[str, ...] = declare((), "columns", ROWS, "Columns to leave out of the features.")
+    categorical: tuple[str, ...] = declare((), "columns", ROWS, "Columns whose values are levels, not numbers.")
+    filter: tuple[str, ...] = declare((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
+    missing: str = declare(
         "fill", "choice", ROWS,
         "Missing features: fill (the mean plus an indicator, or a level of its own), drop the row, or error.",
         choices=("fill", "drop", "error"),
     )  # fmt: skip
-    weight: str | None = _option(None, "column", ROWS, "A column of relative row weights.")
+    weight: str | None = declare(None, "column", ROWS, "A column of relative row weights.")
 
-    family: str | None = _option(None, "choice", MODEL, "The distribution. Default: from the target.", choices=FAMILIES)
-    link: str | None = _option(None, "choice", MODEL, "The link. Default: the family's usual one.", choices=LINKS)
-    power: float | None = _option(
+    family: str | None = declare(None, "choice", MODEL, "The distribution. Default: from the target.", choices=FAMILIES)
+    link: str | None = declare(None, "choice", MODEL, "The link. Default: the family's usual one.", choices=LINKS)
+    power: float | None = declare(
         None, "float", MODEL, "Tweedie's variance power. Default: 1.5.", range=Range("1 or more", lambda x: x >= 1)
     )
-    theta: float | None = _option(
+    theta: float | None = declare(
         None, "float", MODEL, "Negative binomial: the variance is mu + mu^2 / theta. Default: 1.", range=POSITIVE
     )
-    positive: str | None = _option(
+    positive: str | None = declare(
         None, "text", MODEL, "The class whose probability is predicted. Default: the later label in sort order."
     )
-    offset: str | None = _option(None, "column", MODEL, "A column that is added on the link scale.")
-    exposure: str | None = _option(None, "column", MODEL, "A column whose log is an offset.")
-    intercept: bool = _option(True, "flag", MODEL, "Fit an intercept.")
-    alpha: float | str = _option(
+    offset: str | None = declare(None, "column", MODEL, "A column that is added on the link scale.")
+    exposure: str | None = declare(None, "column", MODEL, "A column whose log is an offset.")
+    intercept: bool = declare(True, "flag", MODEL, "Fit an intercept.")
+    alpha: float | str = declare(
         0.0, "alpha", MODEL, "The penalty's strength, or cv to choose it by cross-validation.", range=NOT_NEGATIVE
     )
-    l1_ratio: float = _option(
+    l1_ratio: float = declare(
         0.0, "float", MODEL, "The penalty's mix: 0 is ridge, 1 is lasso.",
         range=Range("from 0 to 1", lambda x: 0 <= x <= 1),
     )  # fmt: skip
-    standardize: bool = _option(False, "flag", MODEL, "Penalise standardised coefficients, as glmnet does.")
-    folds: int = _option(5, "int", MODEL, "Folds for --alpha cv.", range=Range("from 2 to 20", lambda x: 2 <= x <= 20))
-    robust: bool = _option(False, "flag", MODEL, "Report sandwich (HC0) standard errors.")
+    standardize: bool = declare(False, "flag", MODEL, "Penalise standardised coefficients, as glmnet does.")
+    folds: int = declare(5, "int", MODEL, "Folds for --alpha cv.", range=Range("from 2 to 20", lambda x: 2 <= x <= 20))
+    robust: bool = declare(False, "flag", MODEL, "Report sandwich (HC0) standard errors.")
 
-    method: str = _option(
+    method: str = declare(
         "sample", "choice", SOLVER, "Descend on a sample and correct, or on the full data.", choices=("sample", "full")
     )
-    solver: str = _option("batch", "choice", SOLVER, "The update rule.", choices=SOLVERS)
-    learning_rate: float | None = _option(
+    solver: str = declare("batch", "choice", SOLVER, "The update rule.", choices=SOLVERS)
+    learning_rate: float | None = declare(
         None, "float", SOLVER, "A fixed step on the mean loss, in whitened coordinates. Default: automatic.",
         range=POSITIVE,
     )  # fmt: skip
-    epochs: int | None = _option(
+    epochs: int | None = declare(
         None, "int", SOLVER, "The most epochs to run. Default: until converged.", range=POSITIVE
     )
-    batch_size: int | None = _option(
+    batch_size: int | None = declare(
         None, "int", SOLVER, "Rows per step of minibatch, momentum, nesterov and adam. Default: automatic.",
         range=POSITIVE,
     )  # fmt: skip
-    tol: float = _option(
+    tol: float = declare(
         0.005, "float", SOLVER, "Stop within this many standard errors of the optimum.", range=POSITIVE
     )
-    correct: bool = _option(True, "flag", SOLVER, "Correct the sample's fit against the full data.")
-    project: bool = _option(False, "flag", SOLVER, "Fit on the kept principal components only.")
+    correct: bool = declare(True, "flag", SOLVER, "Correct the sample's fit against the full data.")
+    project: bool = declare(False, "flag", SOLVER, "Fit on the kept principal components only.")
 
-    variance: float = _option(
+    variance: float = declare(
         0.9, "float", PCA, "The share of variance that the kept components explain.",
         range=Range("above 0 and at most 1", lambda x: 0 < x <= 1),
     )  # fmt: skip
-    scale: str = _option(
+    scale: str = declare(
         "standard", "choice", PCA, "How columns are scaled for the PCA.", choices=("standard", "minmax", "none")
     )
 
-    sample_size: int | None = _option(
+    sample_size: int | None = declare(
         None, "int", SAMPLE, "Rows in the sample. Default: from the width and the memory.", range=POSITIVE
     )
-    seed: int = _option(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
+    seed: int = declare(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
 
-    holdout: float | None = _option(
+    holdout: float | None = declare(
         None, "float", HOLDOUT, "The share of rows held out for scoring. Default: 0; 0.2 for compare and tune.",
         range=Range("at least 0 and below 1", lambda x: 0 <= x < 1),
     )  # fmt: skip
-    holdout_by: str | None = _option(None, "column", HOLDOUT, "Hold out whole groups of this column's values.")
-    holdout_filter: str | None = _option(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
+    holdout_by: str | None = declare(None, "column", HOLDOUT, "Hold out whole groups of this column's values.")
+    holdout_filter: str | None = declare(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
 
     storage_options: Mapping[str, Any] | None = field(
         default=None,
         repr=False,  # it may hold credentials
         metadata={"spec": Spec("mapping", STORAGE, "Settings of the fsspec file system, such as an endpoint.")},
     )
-    state: str | None = _option(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
+    state: str | None = declare(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
-            value = option.default if value is None else _checked(option.name, value)
-            object.__setattr__(self, option.name, value)
-        for clash, message in _clashes(self):
-            if clash:
-                raise InputError(message)
+        validate(self, _clashes)
 
     @property
     def penalised(self) -> bool:
@@ -167,8 +162,18 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _checked(name: str, value: Any) -> Any:
-    spec = SPECS[name]
+def validate(values: Any, clashes: Callable[[Any], list[tuple[Any, str]]]) -> None:
+    """Check and normalise, in place, a frozen dataclass whose fields were made by `declare`."""
+    for option in fields(values):
+        value = getattr(values, option.name)
+        value = option.default if value is None else _checked(option.name, option.metadata["spec"], value)
+        object.__setattr__(values, option.name, value)
+    for clash, message in clashes(values):
+        if clash:
+            raise InputError(message)
+
+
+def _checked(name: str, spec: Spec, value: Any) -> Any:
     match spec.kind:
         case "columns" | "texts":
             if isinstance(value, str) or not hasattr(value, "__iter__"):

@@ -1,0 +1,178 @@
+"""Write synthetic Parquet whose true coefficients are known.
+
+Rows are drawn in blocks of a fixed size, each from its own seed. So they depend neither on the workers nor on how
+they are cut into files.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from samplegd.data.outputs import PartWriter
+from samplegd.engine.runner import Runner
+from samplegd.recipe import Recipe
+
+BLOCK_ROWS = 4096
+GROUP_ROWS = 2**20  # pyarrow's own row group size
+GROUP_BYTES = 2**27  # wide rows get shorter groups, which bounds a task's memory
+MODEL_STREAM, PILOT_STREAM, ROW_STREAM = range(3)
+
+
+@dataclass(frozen=True)
+class Category:
+    labels: list[str]
+    shares: np.ndarray
+    effects: np.ndarray  # (levels, outputs); the first level is the reference
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The model behind the rows. It has one output, or one for each class after the first."""
+
+    mixing: np.ndarray  # (columns, columns): turns independent normals into the centred features
+    means: np.ndarray
+    slopes: np.ndarray  # (columns, outputs)
+    intercept: np.ndarray  # (outputs,)
+    categories: list[Category]
+
+
+def generate(recipe: Recipe, runner: Runner, parts: PartWriter) -> dict[str, Any]:
+    """Write the files in parallel. The record holds the true coefficients, named as `train` names them."""
+    started = time.perf_counter()
+    truth = _truth(recipe)
+    files = min(recipe.files, recipe.rows)
+    write = partial(_write, recipe, truth, parts, files)
+    written = runner.fetch(runner.fold(write, range(files), _joined, "generate"))
+    return {
+        "rows": recipe.rows,
+        "files": files,
+        "target": "y",
+        "recipe": asdict(recipe),
+        **_coefficients(recipe, truth),
+        "parts": written,
+        "seconds": time.perf_counter() - started,
+    }
+
+
+def _joined(lists: list[list[str]]) -> list[str]:
+    return list(chain.from_iterable(lists))
+
+
+def _truth(recipe: Recipe) -> Truth:
+    rng = np.random.default_rng([recipe.seed, MODEL_STREAM])
+    width, outputs = recipe.columns, recipe.classes - 1 if recipe.family == "multinomial" else 1
+    rotation, _ = np.linalg.qr(rng.standard_normal((width, width)))
+    mixing = np.arange(1, width + 1)[:, None] ** -0.75 * rotation  # component k has variance k^-1.5
+    scales = 10 ** rng.uniform(-1, 1, width)
+    mixing *= scales / np.linalg.norm(mixing, axis=0)
+    means = scales * rng.standard_normal(width)
+
+    spread = 0.5 if recipe.family in ("poisson", "gamma", "tweedie") else 1.5  # a log link magnifies it
+    slopes = rng.standard_normal((width, outputs)) / scales[:, None]
+    slopes[rng.permutation(width)[: int(recipe.irrelevant * width)]] = 0
+    slopes *= spread / np.linalg.norm(mixing @ slopes, axis=0)
+
+    counts = np.geomspace(recipe.levels, min(10, recipe.levels), recipe.categories)[::-1]
+    categories = [_category(round(count), outputs, spread / 4, rng) for count in counts]
+    truth = Truth(mixing, means, slopes, -means @ slopes, categories)
+    return _with_positive_share(recipe, truth) if recipe.family == "binomial" else truth
+
+
+def _category(count: int, outputs: int, spread: float, rng: np.random.Generator) -> Category:
+    shares = 1 / np.arange(1, count + 1)
+    effects = rng.normal(0, spread, (count, outputs))
+    effects[0] = 0
+    return Category(_labels("level", count), shares / shares.sum(), effects)
+
+
+def _labels(stem: str, count: int) -> list[str]:
+    """Padded, so that they sort in the order of their numbers."""
+    return [f"{stem}{i:0{len(str(count - 1))}}" for i in range(count)]
+
+
+def _with_positive_share(recipe: Recipe, truth: Truth) -> Truth:
+    rng = np.random.default_rng([recipe.seed, PILOT_STREAM])
+    eta = np.concatenate([_features(truth, rng)[2] for _ in range(8)])
+    shift = brentq(lambda shift: expit(eta + shift).mean() - recipe.positive_share, -800, 800)
+    return replace(truth, intercept=truth.intercept + shift)
+
+
+def _features(truth: Truth, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """One block: numbers (columns, rows), each category's codes, and the linear predictor (rows, outputs)."""
+    numbers = truth.mixing.T @ rng.standard_normal((len(truth.means), BLOCK_ROWS)) + truth.means[:, None]
+    codes = [rng.choice(len(category.shares), BLOCK_ROWS, p=category.shares) for category in truth.categories]
+    effects = sum(category.effects[code] for category, code in zip(truth.categories, codes, strict=True))
+    return numbers, codes, truth.intercept + numbers.T @ truth.slopes + effects
+
+
+def _target(recipe: Recipe, eta: np.ndarray, rng: np.random.Generator) -> pa.Array:
+    first = eta[:, 0]
+    match recipe.family:
+        case "gaussian":
+            return pa.array(rng.normal(first))
+        case "binomial":
+            return pa.array(rng.binomial(1, expit(first)))
+        case "poisson":
+            return pa.array(rng.poisson(np.exp(first)))
+        case "gamma":
+            return pa.array(rng.gamma(2, np.exp(first) / 2))
+        case "tweedie":  # a Poisson sum of exponentials, with mean mu and variance 2 mu^1.5
+            root = np.exp(first / 2)
+            return pa.array(rng.gamma(rng.poisson(root), root))
+    scores = np.pad(eta, ((0, 0), (1, 0))) + rng.gumbel(size=(BLOCK_ROWS, recipe.classes))
+    return pa.array(_labels("class", recipe.classes)).take(scores.argmax(axis=1))
+
+
+def _block(recipe: Recipe, truth: Truth, index: int) -> pa.RecordBatch:
+    rng = np.random.default_rng([recipe.seed, ROW_STREAM, index])
+    numbers, codes, eta = _features(truth, rng)
+    target = _target(recipe, eta, rng)
+
+    def holed(values: np.ndarray) -> pa.Array:
+        return pa.array(values, mask=rng.random(BLOCK_ROWS) < recipe.missing if recipe.missing else None)
+
+    columns = {f"x{j}": holed(values) for j, values in enumerate(numbers.astype(recipe.dtype, copy=False))}
+    for j, category in enumerate(truth.categories):
+        columns[f"c{j}"] = pa.array(category.labels).take(holed(codes[j]))
+    return pa.record_batch({**columns, "y": target})
+
+
+def _rows(recipe: Recipe, truth: Truth, start: int, stop: int) -> pa.RecordBatch:
+    indices = range(start // BLOCK_ROWS, (stop - 1) // BLOCK_ROWS + 1)
+    blocks = pa.concat_batches([_block(recipe, truth, index) for index in indices])
+    return blocks.slice(start % BLOCK_ROWS, stop - start)
+
+
+def _groups(recipe: Recipe, truth: Truth, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    row_bytes = 8 * (recipe.columns + 2 * recipe.categories + 1)
+    step = max(BLOCK_ROWS, min(GROUP_ROWS, GROUP_BYTES // row_bytes))
+    for first in range(start, stop, step):
+        yield _rows(recipe, truth, first, min(first + step, stop))
+
+
+def _write(recipe: Recipe, truth: Truth, parts: PartWriter, files: int, index: int) -> list[str]:
+    start, stop = (recipe.rows * i // files for i in (index, index + 1))
+    schema = _rows(recipe, truth, 0, 1).schema
+    return [parts.write(index, "", schema, _groups(recipe, truth, start, stop), compression=recipe.compression)]
+
+
+def _coefficients(recipe: Recipe, truth: Truth) -> dict[str, Any]:
+    names = [f"x{j}" for j in range(recipe.columns)]
+    names += [f"c{j}={label}" for j, category in enumerate(truth.categories) for label in category.labels[1:]]
+    values = np.vstack([truth.slopes, *(category.effects[1:] for category in truth.categories)])
+    named = [dict(zip(names, output, strict=True)) for output in values.T.tolist()]
+    if recipe.family != "multinomial":
+        return {"intercept": truth.intercept.item(), "coefficients": named[0]}
+    classes = _labels("class", recipe.classes)
+    return {
+        "intercept": dict(zip(classes, [0.0, *truth.intercept.tolist()], strict=True)),
+        "coefficients": dict(zip(classes, [dict.fromkeys(names, 0.0), *named], strict=True)),
+    }
