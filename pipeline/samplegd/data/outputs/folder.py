@@ -1,0 +1,153 @@
+"""A result folder: its record, and which of its files are ours."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from fsspec import AbstractFileSystem, url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
+
+from samplegd.data.outputs.redaction import redact
+from samplegd.errors import InputError
+
+RECORD, ROWS_RECORD = "result.json", "_result.json"
+PENDING = "_samplegd.pending"  # lists the files of a replacement that is under way, in case it is cut short
+
+Location = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Folder:
+    fs: AbstractFileSystem = field(repr=False)
+    root: str = field(repr=False)
+    shown: str  # as the user typed it, without credentials
+
+    @classmethod
+    def at(cls, location: Location, storage_options: StorageOptions = None) -> "Folder":
+        url = os.fspath(location)
+        if not url:
+            raise InputError("A folder's name cannot be empty.")
+        with reported(InputError, f"Cannot open {redact(url)}", storage_options):
+            fs, root = url_to_fs(url, **(storage_options or {}))
+        root = os.path.realpath(root) if isinstance(fs, LocalFileSystem) else root.rstrip("/")
+        return cls(fs, root, redact(url))
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def exists(self, name: str) -> bool:
+        self.fs.invalidate_cache()
+        return self.fs.exists(self.path(name))
+
+    def listing(self, name: str) -> dict[str, Any] | None:
+        """The JSON file `name`, if it is one of ours: those carry a run id and list the run's files."""
+        self.fs.invalidate_cache()
+        try:
+            content = json.loads(self.fs.cat_file(self.path(name)))
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
+            return None
+        ours = isinstance(content, dict) and "run_id" in content and isinstance(content.get("output_files"), list)
+        return content if ours else None
+
+    def record(self) -> dict[str, Any] | None:
+        return self.listing(RECORD) or self.listing(ROWS_RECORD)
+
+    def owned(self) -> set[str]:
+        """The files that earlier runs wrote here. No other file is ever replaced or deleted."""
+        names: set[str] = set()
+        for name in (RECORD, ROWS_RECORD, PENDING):
+            if content := self.listing(name):
+                names.update([name], content["output_files"], content.get("parts", ()))
+        return {name for name in names if stays_inside(name)}
+
+    def refuse_foreign(self, names: Iterable[str], owned: set[str]) -> None:
+        for name in names:
+            if name not in owned and self.exists(name):
+                raise InputError(
+                    f"{self.shown} holds a {name} that samplegd did not write. Move it, or choose another folder."
+                )
+
+
+def stays_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts
+
+
+@contextmanager
+def reported(kind: type[Exception], what: str, storage_options: StorageOptions = None) -> Iterator[None]:
+    """Turn a file system's failure into one message. Object stores' clients share no base class for them."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__ == InputError.__module__:
+            raise
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise kind(redact(f"{what}: {reason.rstrip('.')}.", storage_options)) from error
+
+
+def read_record(folder: Location, storage_options: StorageOptions = None) -> dict[str, Any]:
+    """The record of the result in `folder`."""
+    place = Folder.at(folder, storage_options)
+    with reported(InputError, f"Cannot read {place.shown}", storage_options):
+        record = place.record()
+    if record is None:
+        raise InputError(f"{place.shown} holds no result of samplegd: it has no readable {RECORD} or {ROWS_RECORD}.")
+    return record
+
+
+def read_file(folder: Location, name: str, storage_options: StorageOptions = None) -> bytes:
+    place = Folder.at(folder, storage_options)
+    with reported(InputError, f"Cannot read {name} in {place.shown}", storage_options):
+        try:
+            return place.fs.cat_file(place.path(name))
+        except FileNotFoundError:
+            raise InputError(f"There is no {name} in {place.shown}.") from None
+
+
+def refuse_inside(
+    folder: Location, inputs: Iterable[Location], option_name: str, storage_options: StorageOptions = None
+) -> None:
+    """Refuse a folder whose files the next run would read as data. An input may be a glob."""
+    place = Folder.at(folder, storage_options)
+    path = PurePosixPath(place.root)
+    written = [path / "part-0.parquet", path / RECORD, path, *path.parents]
+    for source in on_same_storage(place, inputs, storage_options):
+        pattern = re.compile(glob_translate(source.root))
+        if path.is_relative_to(source.root) or any(pattern.match(str(name)) for name in written):
+            raise InputError(
+                f"{option_name} {place.shown} is inside the input {source.shown}. Choose a folder outside it."
+            )
+
+
+def on_same_storage(place: Folder, inputs: Iterable[Location], storage_options: StorageOptions) -> list[Folder]:
+    sources = [Folder.at(source, storage_options) for source in inputs]
+    return [source for source in sources if source.fs.protocol == place.fs.protocol]
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON: NumPy's values become plain ones, and a number that is not finite becomes null."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)

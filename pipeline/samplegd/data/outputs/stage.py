@@ -1,0 +1,119 @@
+"""Collect a run's files, and publish them together."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+from samplegd.data.outputs.disk import Disk, on_disk
+from samplegd.data.outputs.folder import (
+    RECORD,
+    ROWS_RECORD,
+    Folder,
+    Location,
+    StorageOptions,
+    on_same_storage,
+    read_record,
+    refuse_inside,
+    reported,
+    to_json,
+)
+from samplegd.data.outputs.parts import PartWriter
+from samplegd.data.outputs.store import Store, on_store
+from samplegd.errors import InputError, RunError
+
+
+class Stage:
+    """Nothing replaces the last good result before `commit`."""
+
+    def __init__(self, target: Disk | Store, previous: dict[str, Any] | None) -> None:
+        self.previous = previous  # the record that a commit would replace
+        self.parts = PartWriter(target.parts_folder(), target.run_id)
+        self._target = target
+        self._files: dict[str, bytes] = {}
+
+    def write(self, name: str, data: bytes | str) -> None:
+        """Add a small file. In a folder of rows its name must start with `_`, which Parquet readers skip."""
+        self._files[name] = data.encode() if isinstance(data, str) else data
+
+    def commit(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Publish, and return the record as written. Without `record["parts"]`, every written part counts."""
+        with self._writing():
+            written = self._target.written_parts()
+            parts = sorted(record.get("parts", written))
+            if lost := set(parts) - set(written):
+                raise RunError(
+                    f"{min(lost)} is missing from {self._target.folder.shown}. "
+                    "Another run has replaced the result, or the workers write to another place of that name."
+                )
+            rows = {"parts": list(record.get("parts", parts))} if parts or "parts" in record else {}
+            whole = {**record, **rows, "run_id": self._target.run_id, "output_files": sorted(self._files)}
+            self._target.commit(self._with_record(whole), parts)
+        return whole
+
+    def _amend(self, record: dict[str, Any]) -> None:
+        kept = {*record["output_files"], *record.get("parts", ())} - set(self._files)
+        whole = {**record, "output_files": sorted({*record["output_files"], *self._files})}
+        with self._writing():
+            self._target.commit(self._with_record(whole), [], kept)
+
+    def _with_record(self, record: Mapping[str, Any]) -> dict[str, bytes]:
+        if "parts" in record and (visible := [name for name in self._files if not name.startswith("_")]):
+            raise ValueError(f"{visible[0]} would be read as rows: start its name with an underscore")
+        return {**self._files, ROWS_RECORD if "parts" in record else RECORD: to_json(record).encode()}
+
+    def _writing(self) -> Any:
+        folder = self._target.folder
+        return reported(RunError, f"Cannot write to {folder.shown}", folder.fs.storage_options)
+
+
+@contextmanager
+def publish(
+    out: Location,
+    inputs: Iterable[Location] = (),
+    storage_options: StorageOptions = None,
+    *,
+    rows: bool = False,
+    names: Iterable[str] = (),
+) -> Iterator[Stage]:
+    """A stage for the folder `out`. Leaving without a commit changes nothing.
+
+    `rows` and `names` announce what will be written, so that a clash is refused before any work.
+    """
+    inputs = list(inputs)
+    folder = Folder.at(out, storage_options)
+    refuse_inside(out, inputs, "--out", storage_options)
+    run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(3)}"  # sorts by the time of starting
+    with ExitStack() as stack:
+        with reported(InputError, f"Cannot write to --out {folder.shown}", storage_options):
+            target: Disk | Store = (
+                stack.enter_context(on_disk(folder, run_id))
+                if folder.local
+                else stack.enter_context(on_store(folder, run_id))
+            )
+            owned = folder.owned()
+            folder.refuse_foreign([ROWS_RECORD if rows else RECORD, *names], owned)
+            for source in on_same_storage(folder, inputs, storage_options):
+                _refuse_holding(folder, source, owned, rows)
+            stage = Stage(target, folder.record())
+        yield stage
+
+
+def _refuse_holding(folder: Folder, source: Folder, owned: set[str], rows: bool) -> None:
+    """An input may lie in the output folder, unless it would be replaced, or read as part of the output."""
+    if not PurePosixPath(source.root).is_relative_to(folder.root):
+        return
+    inside = PurePosixPath(source.root).relative_to(folder.root)
+    if rows or any(PurePosixPath(name).is_relative_to(inside) for name in owned):
+        raise InputError(f"--out {folder.shown} holds the input {source.shown}. Give the output a folder of its own.")
+
+
+def add_files(folder: Location, files: Mapping[str, bytes | str], storage_options: StorageOptions = None) -> None:
+    """Add files to an existing result. They become part of it, so the next run removes them with the rest."""
+    rows = "parts" in read_record(folder, storage_options)
+    with publish(folder, storage_options=storage_options, rows=rows, names=files) as stage:
+        for name, data in files.items():
+            stage.write(name, data)
+        stage._amend(stage.previous or read_record(folder, storage_options))

@@ -1,0 +1,89 @@
+"""Publish on an object store: the parts, then the record that lists them, then delete the old parts."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from glob import has_magic
+
+from samplegd.data.outputs.folder import PENDING, Folder, to_json
+from samplegd.data.outputs.parts import part_suffix
+from samplegd.errors import RunError
+
+STARTED = "_samplegd.run-"  # an empty marker for each unfinished run, by which its parts can be found again
+TURN_SECONDS = 30.0  # a run that has been publishing for longer is taken for dead
+
+
+@contextmanager
+def on_store(folder: Folder, run_id: str) -> Iterator["Store"]:
+    store = Store(folder, run_id)
+    folder.fs.pipe_file(folder.path(STARTED + run_id), b"")  # also proves, before any work, that we may write
+    try:
+        yield store
+    finally:
+        with suppress(Exception):  # if the store is gone, the marker stays and the next run clears up
+            store.tidy()
+
+
+class Store:
+    def __init__(self, folder: Folder, run_id: str) -> None:
+        self.folder, self.run_id = folder, run_id
+
+    def parts_folder(self) -> Folder:
+        return self.folder
+
+    def written_parts(self) -> list[str]:
+        return [name for name in self._names() if name.endswith(part_suffix(self.run_id))]
+
+    def commit(self, files: Mapping[str, bytes], parts: list[str], keep: Iterable[str] = ()) -> None:
+        """Replace the folder's result, apart from the names in `keep`. The last of `files` is the record."""
+        self.folder.refuse_foreign(files, self.folder.owned())
+        old = self._take_turn() - set(keep)
+        names = self._names()
+        if STARTED + self.run_id not in names:
+            self._delete([PENDING])
+            raise RunError(f"A run that started later has published to {self.folder.shown}. This one did not.")
+        self._write_pending([*old, *files], mode="overwrite")
+        for name, data in files.items():
+            self.folder.fs.pipe_file(self.folder.path(name), data)
+        earlier = [name for name in names if STARTED <= name < STARTED + self.run_id]
+        suffixes = tuple(part_suffix(marker.removeprefix(STARTED)) for marker in earlier)
+        stale = old.intersection(names) | {name for name in names if name.endswith(suffixes)}
+        self._delete(stale - {PENDING, *files, *keep})
+        self._delete([*earlier, PENDING])
+
+    def tidy(self) -> None:
+        """Delete this run's parts, unless the record lists them."""
+        self._delete(set(self.written_parts()) - self.folder.owned())
+        self._delete([STARTED + self.run_id])
+
+    def _take_turn(self) -> set[str]:
+        """Wait until no other run is publishing, and return the files that earlier runs own."""
+        holder, since = None, time.monotonic()
+        while True:
+            with suppress(FileExistsError):
+                self._write_pending([], mode="create")
+                return self.folder.owned()
+            if (current := self.folder.listing(PENDING)) != holder:
+                holder, since = current, time.monotonic()
+            if time.monotonic() - since > TURN_SECONDS:
+                owned = self.folder.owned()
+                self._write_pending(list(owned), mode="overwrite")
+                return owned
+            time.sleep(0.1)
+
+    def _write_pending(self, names: list[str], mode: str) -> None:
+        content = to_json({"run_id": self.run_id, "output_files": names})
+        self.folder.fs.pipe_file(self.folder.path(PENDING), content.encode(), mode=mode)
+
+    def _names(self) -> list[str]:
+        self.folder.fs.invalidate_cache()
+        return sorted(path.removeprefix(self.folder.path("")) for path in self.folder.fs.find(self.folder.root))
+
+    def _delete(self, names: Iterable[str]) -> None:
+        paths = [self.folder.path(name) for name in names]
+        # `rm` deletes in bulk, but takes a hive value such as `[a]` for a pattern.
+        plain = [path for path in paths if not has_magic(path)]
+        if plain:
+            self.folder.fs.rm(plain)
+        for path in filter(has_magic, paths):
+            self.folder.fs.rm_file(path)

@@ -1,0 +1,114 @@
+"""Real servers on loopback for the tests: a Dask scheduler with workers, and S3."""
+
+import json
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+
+def wait_until(condition, seconds=60):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+class DaskProcesses:
+    """`dask scheduler` and `dask worker` processes. Workers have no nanny, so a killed one stays dead."""
+
+    def __init__(self, folder, arguments=(), protocol="tcp"):
+        self.folder = folder
+        self.scheduler_file = folder / "scheduler.json"
+        self.arguments = [
+            *("--host", "127.0.0.1", "--protocol", protocol, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+            *("--scheduler-file", str(self.scheduler_file), *arguments),
+        ]
+        self.workers = []
+        self.scheduler = self._start("scheduler", "--port", "0")
+
+    @property
+    def address(self):
+        wait_until(lambda: self.scheduler_file.exists() and self.scheduler_file.read_text().endswith("}"))
+        return json.loads(self.scheduler_file.read_text())["address"]
+
+    def add_worker(self, memory_limit="2GB", cwd=None):
+        options = ("--nthreads", "1", "--no-nanny", "--memory-limit", memory_limit, "--local-directory", self.folder)
+        self.workers.append(self._start("worker", *options, cwd=cwd))
+        return self.workers[-1]
+
+    def close(self):
+        for process in [*self.workers, self.scheduler]:
+            process.kill()
+            process.wait()
+
+    def _start(self, role, *options, cwd=None):
+        with open(self.folder / f"{role}-{len(self.workers)}.log", "w") as log:
+            command = [sys.executable, "-m", "dask", role, *options, *self.arguments]
+            return subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd or self.folder)
+
+
+@contextmanager
+def dask_processes(folder, workers=2, **settings):
+    """Started, but not waited for: use `Client.wait_for_workers` where the count matters."""
+    processes = DaskProcesses(folder, **settings)
+    try:
+        for _ in range(workers):
+            processes.add_worker()
+        yield processes
+    finally:
+        processes.close()
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    """A long-lived cluster of two workers. Tests that kill processes start their own."""
+    from distributed import Client
+
+    with dask_processes(tmp_path_factory.mktemp("cluster")) as processes:
+        with Client(processes.address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield processes
+
+
+@dataclass(frozen=True)
+class Bucket:
+    url: str
+    options: dict
+
+    @property
+    def fs(self):
+        import fsspec
+
+        return fsspec.filesystem("s3", use_listings_cache=False, **self.options)
+
+
+@pytest.fixture(scope="session")
+def s3_options():
+    """Storage options for an S3 server. The keys are explicit, so that no client searches for real ones."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    host, port = server.get_host_and_port()
+    yield {
+        "key": "dummy-access-key",
+        "secret": "dummy-secret-key",
+        "endpoint_url": f"http://{host}:{port}",
+        "client_kwargs": {"region_name": "eu-west-1"},
+    }
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_options):
+    """An empty bucket."""
+    made = Bucket(f"s3://test-{uuid.uuid4().hex}", s3_options)
+    made.fs.mkdir(made.url)
+    return made
