@@ -1,0 +1,1 @@
+"""Times samplegd beside its peers. Run `python -m benchmarks --help`."""

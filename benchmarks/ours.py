@@ -1,0 +1,108 @@
+"""samplegd's entries. Each imports the package only in its own process."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.answers import Answer, Call, Entry
+from benchmarks.datasets import Data
+from benchmarks.peers import EPOCHS, arrays, standardised, unscaled
+from benchmarks.processes import WORKERS, command
+from samplegd.engine.runner import current_runner
+from samplegd.options import Options
+
+COMMAND = str(Path(sys.executable).with_name("samplegd"))
+KEPT = ("intercept", "coefficients", "alpha", "explained_variance_ratio", "rows", "passes")
+
+
+def _answer(record: dict[str, Any]) -> Answer:
+    return {key: record[key] for key in KEPT if key in record}
+
+
+def _fit(data: Data, **settings: Any) -> Any:
+    from samplegd.workflows.train import train
+
+    options = Options(target=data.target, features=tuple(data.features), family=data.family, **settings)
+    return train(data.path, options, current_runner())
+
+
+def train(name: str = "samplegd", workers: int = WORKERS, **settings: Any) -> Entry:
+    return Entry(name, "samplegd", lambda data, scratch: lambda: _answer(_fit(data, **settings).record), workers)
+
+
+def _published(scratch: Path, write: Callable[[Any], dict[str, Any]]) -> Answer:
+    from samplegd.data.outputs import publish
+
+    out = str(scratch / "out")
+    with publish(out, inputs=[]) as stage:
+        record = write(stage.parts)
+        stage.commit(record)
+    return {**_answer(record), "out": out}
+
+
+def _pca(data: Data, scratch: Path) -> Call:
+    from samplegd.workflows.pca import pca
+
+    return lambda: _answer(pca(data.path, Options(exclude=(data.target,)), current_runner()))
+
+
+def _describe(data: Data, scratch: Path) -> Call:
+    from samplegd.workflows.describe import describe
+
+    return lambda: _answer(describe(data.path, Options(), current_runner()))
+
+
+def _sample(data: Data, scratch: Path) -> Call:
+    from samplegd.workflows.sample import sample
+
+    options = Options(target=data.target)
+    return lambda: _published(scratch, lambda parts: sample(data.path, options, current_runner(), parts))
+
+
+def _predict(data: Data, scratch: Path) -> Call:
+    from samplegd.workflows.predict import predict
+
+    model = _fit(data).model
+    return lambda: _published(scratch, lambda parts: predict(model, data.path, current_runner(), parts))
+
+
+def _in_memory(data: Data, scratch: Path) -> Call:
+    from samplegd import SampleGDRegressor
+
+    X, y = arrays(data, "C")
+    return lambda: unscaled(data, SampleGDRegressor().fit(X, y))
+
+
+def _sgd(data: Data, scratch: Path) -> Call:
+    """The time of one more epoch, on the rows that scikit-learn gets."""
+    from samplegd import SampleGDRegressor
+
+    X, y = arrays(data, "C")
+    scaling = standardised(X)
+
+    def call() -> Answer:
+        model = SampleGDRegressor(solver="sgd", method="full", epochs=EPOCHS).fit(X, y)
+        first, *later = (epoch["seconds"] for epoch in model.record_["history"])
+        return {**unscaled(data, model, *scaling), "seconds": (later[-1] - first) / len(later)}
+
+    return call
+
+
+def _whole_command(data: Data, scratch: Path) -> Call:
+    words = COMMAND, "train", data.path, "--target", data.target, "--out", str(scratch / "out"), "--json"
+    return lambda: _answer(json.loads(command(*words)))
+
+
+def _timed_only(name: str, kind: str, *words: str) -> Entry:
+    return Entry(name, kind, lambda data, scratch: lambda: {"printed": len(command(*words))})
+
+
+TRAIN = train()
+ONE_WORKER = replace(TRAIN, name="samplegd, one worker", workers=1)
+PCA, DESCRIBE, SAMPLE, PREDICT = (replace(TRAIN, setup=setup) for setup in (_pca, _describe, _sample, _predict))
+IN_MEMORY, SGD, WHOLE_COMMAND = (replace(TRAIN, setup=setup, workers=0) for setup in (_in_memory, _sgd, _whole_command))
+HELP = _timed_only("samplegd", "samplegd", COMMAND, "--help")
+IMPORT_DASK_ML = _timed_only("import dask-ml", "baseline", sys.executable, "-c", "import dask_ml.decomposition")
