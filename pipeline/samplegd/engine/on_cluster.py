@@ -1,68 +1,156 @@
 """The runner that sends tasks to a Dask cluster."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import concurrent.futures
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import count
 from typing import Any, TypeVar
 from uuid import uuid4
+from weakref import WeakSet
 
+import cloudpickle
 import psutil
-from dask.delayed import delayed
-from distributed import Client
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
 
+from samplegd.engine.cluster_checks import await_worker, check_installations, time_limit
+from samplegd.engine.progress import start_pass
 from samplegd.engine.runner import FAN_IN, Handle
+from samplegd.errors import RunError
 
 T = TypeVar("T")
 
+INLINE_BYTES = 2**23  # the most that a pass spends on copies of its function
+WATCHED_TASKS = 50  # progress follows this many of a pass's tasks, so its cost is bounded
+
 
 class ClusterRunner:
-    """A handle is a future. Results move from worker to worker, and reach the client only by `fetch`."""
+    """A handle is a future. Results move from worker to worker, and reach the client only by `fetch`.
 
-    def __init__(self, client: Client) -> None:
+    `imports` names slow modules that the client will need. They are loaded when it first has to wait.
+    """
+
+    def __init__(self, client: Client, imports: Sequence[str] = ()) -> None:
         self.client = client
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self._imports = list(imports)
+        self._futures: WeakSet[Future] = WeakSet()
+        workers = await_worker(client, time_limit())
+        check_installations(client, time_limit())
         limits = [(w["memory_limit"] or psutil.virtual_memory().total, w["nthreads"]) for w in workers]
         self.workers = sum(threads for _, threads in limits)
         self.total_memory = sum(limit for limit, _ in limits)
         self.task_memory = min(limit // threads for limit, threads in limits)
 
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
-        level = self._tasks(fn, items, what)
+        if not len(items):
+            return self.submit(merge, [])
+        tasks, leaves = self._tasks(fn, items, what)
+        level, merging = leaves, cloudpickle.dumps(merge)
         while len(level) > 1:
-            groups = [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
-            level = [delayed(_merge)(merge, *group, dask_key_name=_key("merge")) for group in groups]
-        return self.client.compute(level[0], optimize_graph=False)
+            name, groups = _name("merge"), [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
+            tasks += [Task((name, i), _merge, merging, *map(TaskRef, group)) for i, group in enumerate(groups)]
+            level = [(name, i) for i in range(len(groups))]
+        report = start_pass(what, len(items))
+        watched = leaves[:: -(-len(leaves) // WATCHED_TASKS)][1:] if report else []
+        futures = self._start(tasks, items, [*watched, level[0]])
+        if report:
+            _follow(futures, report, len(items))
+        return futures[-1]
 
     def hold(self, fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Handle]:
-        return self.client.compute(self._tasks(fn, items, "cache"), optimize_graph=False)
+        tasks, leaves = self._tasks(fn, items, "cache")
+        return self._start(tasks, items, leaves) if leaves else []
 
     def submit(self, fn: Callable[..., Any], *args: Any) -> Handle:
-        return self.client.submit(fn, *args, key=_key(getattr(fn, "__name__", "task").strip("_")))
+        future = self.client.submit(fn, *args, key=_name(getattr(fn, "__name__", "task").strip("_<>")))
+        self._futures.add(future)
+        return future
 
     def fetch(self, handle: Handle) -> Any:
-        return handle.result()
+        try:
+            with cluster_failures():
+                if self._imports:
+                    self._import_while_waiting(handle)
+                return handle.result()
+        except KeyboardInterrupt:  # an interactive session keeps the traceback, and through it our futures
+            self.client.cancel(list(self._futures))
+            raise
 
     def scheduler(self) -> Any:
         return self.client
 
-    def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> list[Any]:
-        shared = delayed(_Opaque(fn), name=_key("plan"), traverse=False)  # sent once, not with every task
-        wrapped = [item if hasattr(item, "__dask_tokenize__") else _Opaque(item) for item in items]
-        return [delayed(_call)(shared, item, dask_key_name=_key(what)) for item in wrapped]
+    def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> tuple[list[Task], list[Any]]:
+        """A task for each item, and their keys. `fn` is pickled here, once, and the scheduler never opens it."""
+        name, tasks = _name(what), []
+        function: Any = cloudpickle.dumps(fn)
+        # Dask sends a short pass to the worker that holds its dependency, so only a long one may share its function.
+        if len(function) * len(items) > INLINE_BYTES and len(items) > 2 * self.workers:
+            tasks.append(Task(_name("function"), pickle.loads, function))
+            function = TaskRef(tasks[0].key)
+        keys = [(name, i) for i in range(len(items))]
+        tasks += [Task(key, _call, function, _argument(item)) for key, item in zip(keys, items, strict=True)]
+        return tasks, keys
+
+    def _start(self, tasks: list[Task], items: Sequence[Any], wanted: list[Any]) -> list[Future]:
+        lazy = [item for item in items if isinstance(item, Delayed)]
+        graph = HighLevelGraph.from_collections(_name("pass"), {task.key: task for task in tasks}, lazy)
+        futures = self.client.get(graph, wanted, sync=False)
+        self._futures.update(futures)
+        return futures
+
+    def _import_while_waiting(self, handle: Future) -> None:
+        """In this thread, because two threads that import one package can see it half made."""
+        with suppress(TimeoutError):
+            handle.exception(timeout=0.2)
+        while self._imports and not handle.done():
+            import_module(self._imports.pop(0))
 
 
-class _Opaque:
-    """Keeps Dask from walking through a value in search of tasks."""
+@contextmanager
+def cluster_failures() -> Iterator[None]:
+    """Report Dask's own failures as one message. An exception raised by a task passes through."""
+    try:
+        yield
+    except KilledWorker as error:
+        raise RunError(
+            f"{error.allowed_failures + 1} workers died in turn while running the task {error.task}. "
+            "The usual cause is too little memory: raise the workers' memory limit."
+        ) from error
+    except (concurrent.futures.CancelledError, asyncio.CancelledError, CommClosedError) as error:
+        raise RunError("The connection to the Dask scheduler was lost, or it cancelled this run's tasks.") from error
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+
+def _follow(futures: list[Future], report: Callable[[int], None], total: int) -> None:
+    """Only the callback keeps a watched task's future, so its result is freed once it is merged."""
+    finished, watched = count(1), len(futures)
+
+    def advance(future: Future) -> None:
+        if future.status == "finished":
+            report(next(finished) * total // watched)
+
+    for future in futures:
+        future.add_done_callback(advance)
 
 
-def _call(fn: _Opaque, item: Any) -> Any:
-    return fn.value(item.value if isinstance(item, _Opaque) else item)
+def _argument(item: Any) -> Any:
+    if isinstance(item, Delayed):
+        return TaskRef(item.key)
+    return item
 
 
-def _merge(merge: Callable[[list[T]], T], *parts: T) -> T:
-    return merge(list(parts))
+def _call(fn: Any, item: Any) -> Any:
+    return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(item)
 
 
-def _key(what: str) -> str:
+def _merge(merge: bytes, *parts: Any) -> Any:
+    return _call(merge, list(parts))
+
+
+def _name(what: str) -> str:
     return f"samplegd_{what.replace(' ', '_')}-{uuid4().hex}"

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
+from samplegd.engine.progress import start_pass
+
 T = TypeVar("T")
 
 Handle = Any
@@ -51,7 +53,10 @@ class LocalRunner:
 
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> T:
         merged: list[T] = []
-        for result in self._map(fn, items):
+        report = start_pass(what, len(items))
+        for done, result in enumerate(self._map(fn, items), 1):
+            if report:
+                report(done)
             merged.append(result)
             if len(merged) == FAN_IN:
                 merged = [merge(merged)]

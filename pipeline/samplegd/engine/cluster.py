@@ -1,0 +1,182 @@
+"""Start or join the cluster for one job, and close only what the job started."""
+
+import json
+import logging
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, LocalCluster
+from tornado.ioloop import IOLoop
+
+from samplegd.data.outputs import redact
+from samplegd.engine import local_worker
+from samplegd.engine.cluster_checks import await_worker, check_paths, in_background, time_limit, watchdog
+from samplegd.engine.cluster_file import ClusterSpec, checked_address, read_cluster_file
+from samplegd.engine.on_cluster import ClusterRunner, cluster_failures
+from samplegd.errors import InputError, RunError
+
+LOOPBACK = "127.0.0.1"
+CLOSE_SECONDS = 2.0  # for a client; a scheduler that is gone has nothing of ours left to release
+
+logger = logging.getLogger("samplegd")
+
+
+def choose_cluster(file: str | None = None, scheduler: str | None = None) -> ClusterSpec:
+    """The cluster that is named, else Dask's configured scheduler, else a LocalCluster."""
+    if file is not None and scheduler is not None:
+        raise InputError("Give --cluster or --scheduler, not both.")
+    if file is not None:
+        return read_cluster_file(file)
+    if scheduler is not None:
+        return ClusterSpec("--scheduler", address=checked_address(scheduler, "--scheduler"))
+    if address := dask.config.get("scheduler-address", None):
+        source = "Dask's setting scheduler-address"
+        return ClusterSpec(source, address=checked_address(address, source))
+    return ClusterSpec("the default settings", manager=LocalCluster)
+
+
+@contextmanager
+def open_cluster(
+    spec: ClusterSpec, *, imports: Sequence[str] = (), preload: Sequence[str] = (), paths: Sequence[str] = ()
+) -> Iterator[ClusterRunner]:
+    """A runner on that cluster. Leaving the block, for any reason, releases all of its tasks and data.
+
+    While the cluster starts, this process loads the modules `imports` and local workers load `preload`.
+    Every worker must see the local `paths`.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(spec.config))
+        seconds = time_limit()
+        if spec.manager:
+            client = _connect(spec, _start(spec, imports, preload, stack), stack)
+        else:
+            client = _connect(spec, spec.address or _address_in_file(str(spec.scheduler_file), seconds), stack)
+        if spec.wait_for_workers:
+            await_worker(client, seconds, spec.wait_for_workers)
+        runner = ClusterRunner(client, imports)
+        check_paths(client, paths, seconds)
+        dashboard = f", dashboard at {redact(client.dashboard_link)}" if find_spec("bokeh") else ""
+        logger.info("Running on %d worker threads at %s%s", runner.workers, redact(client.scheduler.address), dashboard)
+        with watchdog(client, seconds), cluster_failures():
+            yield runner
+
+
+def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], stack: ExitStack) -> Any:
+    assert spec.manager is not None
+    name, seconds = spec.manager.__name__, time_limit()
+    kwargs = {**spec.kwargs, **({"security": spec.security} if spec.security else {})}
+    if issubclass(spec.manager, LocalCluster):
+        start = partial(_start_local, spec.manager, spec.args, _local_kwargs(kwargs, preload))
+    else:
+        start = partial(spec.manager, *spec.args, **kwargs)
+    import_module("numpy")  # both threads need it, and must not meet halfway through it
+    starting = in_background(start)
+    stack.callback(_stop, starting, seconds)
+    for module in imports:
+        import_module(module)
+    try:
+        cluster = starting.result(seconds)
+        if spec.scale:
+            cluster.scale(spec.scale)
+        if spec.adapt is not None:
+            cluster.adapt(**spec.adapt)
+    except Exception as error:
+        if not starting.done():
+            raise RunError(f"{name} did not start within {seconds:g} s. Raise `timeout` in a cluster file.") from None
+        cause = _first_cause(error)
+        kind = InputError if isinstance(cause, TypeError | ValueError | KeyError) else RunError
+        raise kind(redact(f"Cannot start {name} with {spec.source}: {cause}", spec.kwargs)) from error
+    return cluster
+
+
+def _local_kwargs(given: dict[str, Any], preload: Sequence[str]) -> dict[str, Any]:
+    """One single-threaded worker for each core, and nothing that listens beyond loopback unless it is asked to."""
+    defaults: dict[str, Any] = {"threads_per_worker": 1, "silence_logs": logging.CRITICAL}
+    if dask.config.get("logging", None):
+        defaults["silence_logs"] = False
+    if "interface" not in given:
+        defaults["host"] = LOOPBACK
+    if given.get("processes") is False and "security" not in given:
+        defaults["protocol"] = "tcp"  # the in-process one takes no host, and then serves HTTP on the machine's address
+    kwargs = defaults | given
+    if kwargs.get("dashboard_address") is None:  # Dask serves HTTP even then, and on every interface
+        kwargs["dashboard_address"] = f"{LOOPBACK}:0"
+    theirs = kwargs.get("preload", dask.config.get("distributed.worker.preload"))
+    kwargs["preload"] = [*([theirs] if isinstance(theirs, str) else theirs), local_worker.__name__, *preload]
+    return kwargs
+
+
+def _start_local(manager: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Ctrl-C goes to every process of the terminal. Workers inherit this thread's mask, and so leave it to us."""
+    if hasattr(signal, "pthread_sigmask"):
+        resource_tracker.ensure_running()  # starting it later would lift the mask
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    return manager(*args, **kwargs)
+
+
+def _stop(starting: "Future[Any]", seconds: float) -> None:
+    """A cluster that is still starting is waited for, since it may already hold machines."""
+    with suppress(TimeoutError):
+        started = starting.exception(seconds) is None
+        if started and (error := in_background(starting.result().close).exception(seconds)):
+            logger.warning("The cluster did not close cleanly: %s", error)
+        return
+    logger.warning("The cluster did not close within %g s. Check that it is gone", seconds)
+
+
+def _connect(spec: ClusterSpec, target: Any, stack: ExitStack) -> Client:
+    seconds = min(time_limit(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+    own = {"security": spec.security, "loop": _loop()} if isinstance(target, str) else {}  # a manager has both
+    try:
+        client = Client(target, timeout=seconds, **own)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(redact(f"Cannot connect with {spec.source}: {error}")) from error
+    except (OSError, ImportError) as error:
+        address = redact(getattr(target, "scheduler_address", target))
+        reason = str(_first_cause(error)).rstrip(".") or "timed out"
+        raise RunError(f"No Dask scheduler answered at {address} ({spec.source}): {reason}.") from error
+    stack.callback(_close, client)
+    return client
+
+
+@cache
+def _loop() -> IOLoop:
+    """An event loop that outlives its clients, so that closing one wakes whoever waits on it."""
+    loop = IOLoop(make_current=False)
+    in_background(loop.start)
+    return loop
+
+
+def _close(client: Client) -> None:
+    with suppress(OSError):
+        client.close(timeout=CLOSE_SECONDS)
+
+
+def _address_in_file(path: str, seconds: float) -> str:
+    """The scheduler may still be starting. Dask's own wait for the file has no limit."""
+    deadline = time.monotonic() + seconds
+    if not Path(path).exists():
+        logger.info("Waiting up to %g s for the scheduler file %s", seconds, path)
+    while True:
+        try:
+            return json.loads(Path(path).read_bytes())["address"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if time.monotonic() > deadline:
+                problem = "did not appear" if isinstance(error, FileNotFoundError) else "gave no address"
+                raise RunError(f"The scheduler file {path} {problem} within {seconds:g} s.") from None
+        time.sleep(0.05)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error

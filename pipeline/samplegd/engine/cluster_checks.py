@@ -1,0 +1,144 @@
+"""Find out, within a time limit, whether a cluster can do the work."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client
+
+from samplegd import __version__
+from samplegd.errors import InputError, RunError
+
+T = TypeVar("T")
+
+TIMEOUT_SETTING = "samplegd.timeout"
+WATCH_SECONDS = 1.0
+
+logger = logging.getLogger("samplegd")
+
+
+def time_limit() -> float:
+    """The seconds to wait for a cluster to start, to answer, or to have workers."""
+    return seconds_in(dask.config.get(TIMEOUT_SETTING, 60), f"Dask's setting {TIMEOUT_SETTING}")
+
+
+def seconds_in(value: Any, where: str) -> float:
+    with suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):
+        if not isinstance(value, bool) and 0 < (seconds := parse_timedelta(value)) < threading.TIMEOUT_MAX:
+            return seconds
+    raise InputError(f"{where} must be a time such as 90s or 10m, not {value!r}.")
+
+
+def in_background(fn: Callable[[], T]) -> "Future[T]":
+    """On a daemon thread, so that a call that never returns cannot keep the process alive."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(fn())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def _ask(client: Client, question: Callable[[], T], seconds: float) -> T:
+    try:
+        return in_background(question).result(seconds)
+    except OSError as error:  # which includes a timeout
+        raise RunError(f"The Dask cluster at {_address(client)} has stopped answering.") from error
+
+
+def _address(client: Client) -> str:
+    return client.scheduler.address if client.scheduler else "its address"
+
+
+def await_worker(client: Client, seconds: float, wanted: int = 1) -> list[dict[str, Any]]:
+    """The workers' descriptions, once there are `wanted` of them."""
+    deadline, demand = time.monotonic() + seconds, None
+    while True:
+        workers = _ask(client, lambda: client.scheduler_info(n_workers=-1), seconds).get("workers", {})
+        if len(workers) >= wanted:
+            return list(workers.values())
+        if time.monotonic() > deadline:
+            found = f"only {len(workers)} of {wanted} workers" if workers else "no workers"
+            raise RunError(
+                f"The Dask scheduler at {_address(client)} has {found} after {seconds:g} s. "
+                "Start workers, or raise `timeout` in the cluster file."
+            )
+        if demand is None:
+            logger.info("Waiting up to %g s for workers", seconds)
+            demand = client.submit(int, pure=False)  # an adaptive cluster grows only when it has work
+        time.sleep(0.05)
+
+
+def check_installations(client: Client, seconds: float) -> None:
+    def installed() -> str | None:  # nested, so that it is sent by value to a process without the package
+        try:
+            import samplegd
+        except ImportError:
+            return None
+        return samplegd.__version__
+
+    def survey() -> dict[str, Any]:
+        workers = client.run(installed, on_error="ignore")  # one that is leaving does not matter
+        return {f"worker {at}": v for at, v in workers.items()} | {"scheduler": client.run_on_scheduler(installed)}
+
+    for where, version in _ask(client, survey, seconds).items():
+        if version != __version__:
+            found = f"has samplegd {version}" if version else "cannot import samplegd"
+            raise RunError(f"The Dask {where} {found}. Install version {__version__} there, as on this machine.")
+
+
+def check_paths(client: Client, paths: Sequence[str], seconds: float) -> None:
+    for path in paths:
+        seen = _ask(client, lambda: client.run(os.path.exists, path, on_error="ignore"), seconds)  # noqa: B023
+        if blind := [worker for worker, exists in seen.items() if not exists]:
+            raise RunError(
+                f"The Dask worker {blind[0]} cannot see {path}. Use a shared file system or an object store."
+            )
+
+
+@contextmanager
+def watchdog(client: Client, seconds: float) -> Iterator[None]:
+    """Close `client` when its cluster is lost. That ends every wait on it, those inside dask-ml too."""
+    ended, verdict = threading.Event(), []
+
+    def watch() -> None:
+        try:
+            _watch(client, seconds, ended)
+        except RunError as error:
+            verdict.append(error)
+            client.close()
+
+    in_background(watch)
+    try:
+        yield
+    except Exception as error:
+        if verdict:
+            raise verdict[0] from error
+        raise
+    finally:
+        ended.set()
+
+
+def _watch(client: Client, seconds: float, ended: threading.Event) -> None:
+    known: set[str] = set()
+    last_seen = time.monotonic()
+    while not ended.wait(WATCH_SECONDS):
+        workers = set(_ask(client, client.nthreads, seconds))
+        if known - workers and not ended.is_set():
+            logger.warning("%d of %d workers left the cluster", len(known - workers), len(known))
+        known = workers
+        if workers:
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > seconds:
+            raise RunError(f"All workers of {_address(client)} were lost, and none came back within {seconds:g} s.")
