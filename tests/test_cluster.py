@@ -144,7 +144,7 @@ def test_an_adaptive_cluster_starts_from_nothing_and_a_fatal_task_is_reported(de
 
 
 def test_scale_and_wait_for_workers(described):
-    keys = {**LOCAL, "kwargs": {"n_workers": 0, "processes": False}, "scale": 3, "wait_for_workers": 3}
+    keys = {**LOCAL, "kwargs": {"n_workers": 0, "processes": False}, "scale": "3", "wait_for_workers": 3}
     with open_cluster(described(keys)) as runner:
         assert gather(runner, abs, [-1]) == [1]
         assert runner.workers == 3

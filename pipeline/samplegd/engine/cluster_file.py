@@ -45,6 +45,7 @@ class ClusterSpec:
 
 def read_cluster_file(path: str) -> ClusterSpec:
     keys = read_settings(path, _TYPES)
+    keys |= {name: int(value) for name, value in keys.items() if _TYPES[name] is int and str(value).isdecimal()}
     _check(path, keys)
     config = dict(keys.get("config", {}))
     if "timeout" in keys:
