@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 from pathlib import Path
 
 import psutil
@@ -44,6 +45,7 @@ def main() -> int:
     arguments, about, status = _arguments(), report.setting(), 0
     limits, earlier = Limits(arguments.runs, arguments.memory, arguments.timeout), arguments.out / "results.json"
     results = json.loads(earlier.read_text())["results"] if arguments.update and earlier.exists() else []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding stops the running entry
     print(" | ".join(report.COLUMNS))
     for name in arguments.workloads or WORKLOADS:
         for entry in (entry for entry in WORKLOADS[name].entries if entry.kind in arguments.only):

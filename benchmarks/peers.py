@@ -12,6 +12,7 @@ from benchmarks.answers import MISSING, Answer, Call, Entry, named
 from benchmarks.datasets import Data
 
 EPOCHS = 5
+READS = 50  # the most pieces in which a folder is read
 
 
 def bare_read(mapped: bool = False) -> Entry:
@@ -39,16 +40,33 @@ def bare_read(mapped: bool = False) -> Entry:
     return Entry("bare read, mapped" if mapped else "bare read", "baseline", setup)
 
 
-def arrays(data: Data, order: Literal["C", "F"], dtype: str = "float64") -> tuple[np.ndarray, np.ndarray]:
-    """Numeric features in the layout that the solver wants, so that it makes no copy of its own."""
+def arrays(data: Data, order: Literal["C", "F"]) -> tuple[np.ndarray, np.ndarray]:
+    """Numeric features in the layout that the solver wants, so that it makes no copy of its own.
+
+    Filling one array from a few files at a time takes half the memory of `read_parquet(...).to_numpy()`, and less time.
+    """
     import polars as pl
 
-    frame = pl.read_parquet(data.files, columns=data.columns)
-    target = frame.drop_in_place(data.target)
+    files = data.files
+    step = -(-len(files) // READS)
+    scans = [pl.scan_parquet(files[i : i + step]) for i in range(0, len(files), step)]
+    ends = np.cumsum([0, *(count.item() for count in pl.collect_all(scan.select(pl.len()) for scan in scans))])
+    X = np.empty((ends[-1], len(data.numbers)), order=order)
+
+    def fill(index: int) -> pl.Series:
+        frame, rows = scans[index].select(data.columns).collect(), X[ends[index] : ends[index + 1]]
+        if order == "C":
+            rows[:] = frame[data.numbers].to_numpy(order="c")
+        else:
+            for column, name in zip(rows.T, data.numbers, strict=True):
+                column[:] = frame[name].to_numpy()
+        return frame[data.target]
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        target = pl.concat(pool.map(fill, range(len(scans))))
     if target.dtype == pl.String:
         target = target.cast(pl.Enum(target.unique().sort())).to_physical()
-    frame = frame.cast(pl.Float32 if dtype == "float32" else pl.Float64)
-    return frame.to_numpy(order="c" if order == "C" else "fortran", writable=True), target.to_numpy()
+    return X, target.to_numpy()
 
 
 def standardised(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,23 +105,21 @@ def _title(library: str, solver: str, settings: dict[str, Any]) -> str:
     return ", ".join([f"{library} {solver}", *(f"{name}={value}" for name, value in settings.items())])
 
 
-def sklearn(
-    solver: str, order: Literal["C", "F"] = "C", scaled: bool = False, dtype: str = "float64", **settings: Any
-) -> Entry:
+def sklearn(solver: str, order: Literal["C", "F"] = "C", scaled: bool = False, **settings: Any) -> Entry:
     def setup(data: Data, scratch: Path) -> Call:
         from sklearn import set_config
 
         set_config(assume_finite=True)
 
         def call() -> Answer:
-            X, y = arrays(data, order, dtype)
+            X, y = arrays(data, order)
             scaling = standardised(X) if scaled else ()
             model = _estimator(data.family, solver, settings).fit(X, y)
             return {**unscaled(data, model, *scaling), "alpha": float(getattr(model, "alpha_", 0))}
 
         return call
 
-    variant = solver + ", standardised" * scaled + ", float32" * (dtype == "float32")
+    variant = solver + ", standardised" * scaled
     return Entry(_title("scikit-learn", variant, settings), "in-memory", setup)
 
 

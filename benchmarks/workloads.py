@@ -22,7 +22,7 @@ class Workload:
 
 READ, MAPPED = bare_read(), bare_read(mapped=True)
 TRAIN = [ours.TRAIN, READ]
-RIDGE = sklearn("cholesky", "F")
+RIDGE, NEWTON, GLUM = sklearn("cholesky", "F"), sklearn("newton-cholesky", tol=1e-4), glum(gradient_tol=1e-4)
 
 WORKLOADS = {
     "least-squares": Workload(
@@ -31,26 +31,26 @@ WORKLOADS = {
     "logistic": Workload(
         "Logistic, 50 columns",
         "binomial",
-        [*TRAIN, ours.ONE_WORKER, glum(gradient_tol=1e-4), dask_ml(1e-2), spark(1e-9)],
+        [*TRAIN, ours.ONE_WORKER, GLUM, dask_ml(0.1), spark(1e-9)],
     ),
-    "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, glum(gradient_tol=1e-4)]),
+    "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, GLUM]),
     "pca": Workload("PCA, 50 columns", "gaussian", [ours.PCA, READ, sklearn_pca(), dask_ml(), spark()], "variance"),
-    "wide": Workload("Logistic, 500 columns", "wide", [*TRAIN, glum(gradient_tol=1e-4)]),
-    "tall": Workload("Logistic, 5 columns", "tall", [*TRAIN, glum(gradient_tol=1e-4)]),
+    "wide": Workload("Logistic, 500 columns", "wide", [*TRAIN, NEWTON]),
+    "tall": Workload("Logistic, 5 columns", "tall", [*TRAIN, GLUM, NEWTON]),
     "categories": Workload(
-        "Logistic, 10 numbers, 5 categories, nulls", "categories", [*TRAIN, glum(gradient_tol=1e-4)]
+        "Logistic, 10 numbers, 5 categories, nulls", "categories", [*TRAIN, glum(gradient_tol=1e-5)]
     ),
-    "rare": Workload("Logistic, 1-in-10,000 class, 20 columns", "rare", [*TRAIN, glum(gradient_tol=1e-4)]),
+    "rare": Workload("Logistic, 1-in-10,000 class, 20 columns", "rare", [*TRAIN, glum(gradient_tol=1e-7)]),
     "float32-zstd": Workload("Least squares, 50 float32 columns, zstd", "float32-zstd", [*TRAIN, RIDGE]),
     "narrow": Workload("Least squares, 10 columns, 40 files", "narrow", [*TRAIN, RIDGE]),
     "small-files": Workload("Least squares, 10 columns, 5,000 files", "small-files", [*TRAIN, RIDGE]),
     "one-file": Workload("Least squares, 20 columns, one file", "one-file", [*TRAIN, RIDGE]),
-    "tweedie": Workload("Tweedie, 20 columns", "tweedie", [*TRAIN, glum(gradient_tol=1e-4)]),
-    "multinomial": Workload("Multinomial, 5 classes, 20 columns", "multinomial", [*TRAIN, glum(gradient_tol=1e-4)]),
+    "tweedie": Workload("Tweedie, 20 columns", "tweedie", [*TRAIN, GLUM]),
+    "multinomial": Workload("Multinomial, 5 classes, 20 columns", "multinomial", [*TRAIN, NEWTON]),
     "lasso-cv": Workload(
         "Cross-validated lasso, 50 columns",
         "sparse",
-        [ours.train(alpha="cv", l1_ratio=1), READ, sklearn("LassoCV", "F", tol=1e-4)],
+        [ours.train(alpha="cv", l1_ratio=1), READ, sklearn("LassoCV", "F", tol=1e-5)],
         "lasso",
     ),
     "flights": Workload("Least squares, nycflights13", "flights", [*TRAIN, glum()]),
@@ -64,7 +64,7 @@ WORKLOADS = {
         "Whole command, least squares, 50 columns", "gaussian", [ours.WHOLE_COMMAND, dask_ml_script(inf)]
     ),
     "cold-logistic": Workload(
-        "Whole command, logistic, 50 columns", "binomial", [ours.WHOLE_COMMAND, dask_ml_script(1e-2)]
+        "Whole command, logistic, 50 columns", "binomial", [ours.WHOLE_COMMAND, dask_ml_script(0.1)]
     ),
     "cold-small": Workload("Whole command, 10 columns", "ten-thousand", [ours.WHOLE_COMMAND, ours.IMPORT_DASK_ML]),
     "help": Workload("samplegd --help", "thousand", [ours.HELP], None),
