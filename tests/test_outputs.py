@@ -201,8 +201,17 @@ def test_of_two_runs_on_a_store_the_later_one_wins(remote):
         remote.write_rows([2])
         assert remote.values() == [2]  # so a killed run's parts go too
         write_part(earlier, 1, 1)
-        with pytest.raises(RunError, match="started later"):
+        with pytest.raises(RunError, match="A newer result"):
             earlier.commit({})
+    assert (remote.values(), len(remote.names())) == ([2], 2)
+
+
+def test_adding_a_file_on_a_store_does_not_disturb_a_run(remote):
+    remote.write_rows([1])
+    with remote.publish(rows=True) as running:
+        write_part(running, 0, 2)
+        add_files(remote.url, {"_report.html": ""}, remote.options)
+        running.commit({})
     assert (remote.values(), len(remote.names())) == ([2], 2)
 
 

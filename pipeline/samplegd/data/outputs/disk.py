@@ -64,14 +64,14 @@ class Disk:
     def written_parts(self) -> list[str]:
         return sorted(_files(self.staged))
 
-    def commit(self, files: Mapping[str, bytes], parts: list[str], keep: Iterable[str] = ()) -> None:
-        """Replace the folder's result, apart from the names in `keep`. The last of `files` is the record."""
+    def commit(self, files: Mapping[str, bytes], parts: list[str], amends: str | None = None) -> None:
+        """Replace the folder's result, or add to that of the run `amends`. The last of `files` is the record."""
         _delete(self.staged, set(self.written_parts()) - set(parts))
         for name, data in files.items():
             (self.staged / name).write_bytes(data)
         owned = self.folder.owned()
         self.folder.refuse_foreign(files, owned)
-        old = owned - set(keep)
+        old = owned.intersection(files) if amends else owned
         if not self.out.exists():
             self.staged.rename(self.out)
         elif self._can_swap(owned) and self._link(set(_files(self.out)) - old):

@@ -54,10 +54,9 @@ class Stage:
         return whole
 
     def _amend(self, record: dict[str, Any]) -> None:
-        kept = {*record["output_files"], *record.get("parts", ())} - set(self._files)
         whole = {**record, "output_files": sorted({*record["output_files"], *self._files})}
         with self._writing():
-            self._target.commit(self._with_record(whole), [], kept)
+            self._target.commit(self._with_record(whole), [], record["run_id"])
 
     def _with_record(self, record: Mapping[str, Any]) -> dict[str, bytes]:
         if "parts" in record and (visible := [name for name in self._files if not name.startswith("_")]):

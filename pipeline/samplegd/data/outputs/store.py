@@ -34,22 +34,24 @@ class Store:
     def written_parts(self) -> list[str]:
         return [name for name in self._names() if name.endswith(part_suffix(self.run_id))]
 
-    def commit(self, files: Mapping[str, bytes], parts: list[str], keep: Iterable[str] = ()) -> None:
-        """Replace the folder's result, apart from the names in `keep`. The last of `files` is the record."""
+    def commit(self, files: Mapping[str, bytes], parts: list[str], amends: str | None = None) -> None:
+        """Replace the folder's result, or add to that of the run `amends`. The last of `files` is the record."""
         self.folder.refuse_foreign(files, self.folder.owned())
-        old = self._take_turn() - set(keep)
+        old = self._take_turn()
         names = self._names()
-        if STARTED + self.run_id not in names:
+        if STARTED + self.run_id not in names or (amends and (self.folder.record() or {}).get("run_id") != amends):
             self._delete([PENDING])
-            raise RunError(f"A run that started later has published to {self.folder.shown}. This one did not.")
+            raise RunError(f"A newer result was published to {self.folder.shown} in the meantime, and it stays.")
         self._write_pending([*old, *files], mode="overwrite")
         for name, data in files.items():
             self.folder.fs.pipe_file(self.folder.path(name), data)
-        earlier = [name for name in names if STARTED <= name < STARTED + self.run_id]
-        suffixes = tuple(part_suffix(marker.removeprefix(STARTED)) for marker in earlier)
-        stale = old.intersection(names) | {name for name in names if name.endswith(suffixes)}
-        self._delete(stale - {PENDING, *files, *keep})
-        self._delete([*earlier, PENDING])
+        if not amends:
+            earlier = [name for name in names if STARTED <= name < STARTED + self.run_id]
+            suffixes = tuple(part_suffix(marker.removeprefix(STARTED)) for marker in earlier)
+            stale = old.intersection(names) | {name for name in names if name.endswith(suffixes)}
+            self._delete(stale - {PENDING, *files})
+            self._delete(earlier)
+        self._delete([PENDING])
 
     def tidy(self) -> None:
         """Delete this run's parts, unless the record lists them."""
