@@ -28,6 +28,11 @@ from samplegd.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"
 CLOSE_SECONDS = 2.0  # for a client; a scheduler that is gone has nothing of ours left to release
+LOCAL_SETTINGS = {
+    # Dask's value makes malloc return every large array to the system, and the next one is paid for in page faults.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.worker.profile.enabled": False,  # it takes the interpreter's lock a hundred times a second
+}
 
 logger = logging.getLogger("samplegd")
 
@@ -56,6 +61,8 @@ def open_cluster(
     Every worker must see the local `paths`.
     """
     with ExitStack() as stack:
+        if spec.manager is LocalCluster:
+            stack.enter_context(dask.config.set(LOCAL_SETTINGS))
         stack.enter_context(dask.config.set(spec.config))
         seconds = time_limit()
         if spec.manager:
