@@ -1,6 +1,6 @@
 """What is timed, and against whom.
 
-A peer appears with its fastest solver and layout, at the loosest tolerance that reaches 0.01 standard errors.
+A peer appears with its fastest solver, and a tolerance loosened toward 0.01 standard errors at full scale.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ WORKLOADS = {
     "logistic": Workload(
         "Logistic, 50 columns",
         "binomial",
-        [*TRAIN, ours.ONE_WORKER, GLUM, dask_ml(0.1), spark(1e-9)],
+        [*TRAIN, ours.ONE_WORKER, GLUM, dask_ml(0.01), spark(1e-9)],
     ),
     "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, GLUM]),
     "pca": Workload("PCA, 50 columns", "gaussian", [ours.PCA, READ, sklearn_pca(), dask_ml(), spark()], "variance"),
@@ -64,7 +64,7 @@ WORKLOADS = {
         "Whole command, least squares, 50 columns", "gaussian", [ours.WHOLE_COMMAND, dask_ml_script(inf)]
     ),
     "cold-logistic": Workload(
-        "Whole command, logistic, 50 columns", "binomial", [ours.WHOLE_COMMAND, dask_ml_script(0.1)]
+        "Whole command, logistic, 50 columns", "binomial", [ours.WHOLE_COMMAND, dask_ml_script(0.01)]
     ),
     "cold-small": Workload("Whole command, 10 columns", "ten-thousand", [ours.WHOLE_COMMAND, ours.IMPORT_DASK_ML]),
     "help": Workload("samplegd --help", "thousand", [ours.HELP], None),
