@@ -101,7 +101,7 @@ def chart(results: list[Result], about: dict[str, Any], out: Path) -> None:
         axis.set_title(
             f"{WORKLOADS[name].title}, {next(iter(bars.values()))['rows']:,} rows", loc="left", weight="bold"
         )
-        axis.set(xlim=(0, 1.5 * max(seconds)), xticks=[], frame_on=False)
+        axis.set(xlim=(0, 1.75 * max(seconds)), xticks=[], frame_on=False)
         axis.tick_params(length=0)
         axis.invert_yaxis()
     page.supxlabel(f"Time from Parquet to the result, and peak memory. {about['machine']}.", size=9, color="#555555")

@@ -33,10 +33,10 @@ WORKLOADS = {
         "binomial",
         [*TRAIN, ours.ONE_WORKER, GLUM, dask_ml(0.01), spark(1e-9)],
     ),
-    "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, GLUM]),
+    "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, glum(gradient_tol=1e-3)]),
     "pca": Workload("PCA, 50 columns", "gaussian", [ours.PCA, READ, sklearn_pca(), dask_ml(), spark()], "variance"),
     "wide": Workload("Logistic, 500 columns", "wide", [*TRAIN, NEWTON]),
-    "tall": Workload("Logistic, 5 columns", "tall", [*TRAIN, GLUM, NEWTON]),
+    "tall": Workload("Logistic, 5 columns", "tall", [*TRAIN, glum(gradient_tol=1e-6)]),
     "categories": Workload(
         "Logistic, 10 numbers, 5 categories, nulls", "categories", [*TRAIN, glum(gradient_tol=1e-5)]
     ),
@@ -50,7 +50,7 @@ WORKLOADS = {
     "lasso-cv": Workload(
         "Cross-validated lasso, 50 columns",
         "sparse",
-        [ours.train(alpha="cv", l1_ratio=1), READ, sklearn("LassoCV", "F", tol=1e-5)],
+        [ours.train(alpha="cv", l1_ratio=1), READ, sklearn("LassoCV", "F", tol=1e-7)],
         "lasso",
     ),
     "flights": Workload("Least squares, nycflights13", "flights", [*TRAIN, glum()]),
