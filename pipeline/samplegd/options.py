@@ -201,8 +201,9 @@ def _checked(name: str, spec: Spec, value: Any) -> Any:
 def _number(name: str, spec: Spec, value: Any) -> float:
     convert, kind, noun = (int, Integral, "a whole number") if spec.kind == "int" else (float, Real, "a number")
     assert spec.range is not None
+    usable = isinstance(value, str | kind) and not isinstance(value, bool)
     try:
-        number = convert(value) if isinstance(value, str | kind) and not isinstance(value, bool) else math.nan
+        number = convert(value) if usable else math.nan
     except ValueError:
         number = math.nan
     if not (math.isfinite(number) and spec.range.holds(number)):

@@ -1,0 +1,85 @@
+"""Chunks in, blocks out: the target, weights and offsets beside the features."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.features import Basis, Features, Key, Levels, floats, offsets, refuse
+from samplegd.data.rows import Rows
+from samplegd.data.source import Chunk, Partition
+from samplegd.glm.block import Block
+from samplegd.glm.families import Family
+from samplegd.glm.scratch import scratch
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one job reads and encodes rows. It is the same on every worker."""
+
+    schema: pa.Schema
+    rows: Rows
+    features: Features
+    basis: Basis
+    keys: tuple[Key, ...] = ()
+    family: Family | None = None  # of a numeric target; None for labels, and where there is no target
+    classes: tuple[str, ...] = ()
+    base_class: str | None = None  # for labels, the dense target column says whether a row's is another
+
+    @property
+    def dense(self) -> int:
+        return len(self.features.numeric) + 2
+
+    @property
+    def labelled(self) -> bool:
+        return self.family is None and self.rows.options.target is not None
+
+    def blocks(self, partition: Partition, keep: bool = False) -> Iterator[Block]:
+        encoder = Encoder(self, grow=False)
+        for chunk in partition.chunks(self.schema):
+            if len(chunk := self.rows.select(chunk, self.features, Counter())):
+                yield encoder.encode(chunk, keep)
+
+
+class Encoder:
+    """One task's encoder. If it may `grow`, it takes in the levels and classes that it meets."""
+
+    def __init__(self, encoding: Encoding, grow: bool) -> None:
+        self.encoding, self.target = encoding, encoding.rows.options.target
+        self.levels = Levels(encoding.keys, grow)
+        self.labels = Levels(((str(self.target), label) for label in encoding.classes), grow)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(str(label) for _, label in self.labels.index)
+
+    def encode(self, chunk: Chunk, keep: bool = False) -> Block:
+        """Unless it is to `keep`, the block lives in scratch memory."""
+        encoding = self.encoding
+        options, basis, shape = encoding.rows.options, encoding.basis, (encoding.dense, len(chunk))
+        dense = np.empty(shape) if keep else scratch("dense", shape)
+        codes = encoding.features.encode(chunk, basis.shift, self.levels, dense)
+        offset = offsets(chunk, options.offset, options.exposure)
+        y = targets(chunk, self.target, encoding.family, self.labels)
+        base = self.labels.index.get((str(self.target), encoding.base_class))
+        np.subtract(y != base if encoding.labelled else y, basis.shift[-1], out=dense[-1])
+        if offset is not None and encoding.family and encoding.family.least_squares:
+            dense[-1] -= offset
+        basis.apply_mix(dense[1:])
+        weight = floats(chunk, options.weight) if options.weight else None
+        fold = (encoding.rows.draw(chunk, "fold") * options.folds).astype(np.int8) if options.alpha == "cv" else None
+        return Block(dense, codes, encoding.dense + len(self.levels.index), y, weight, offset, fold)
+
+
+def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Levels) -> np.ndarray:
+    """The target as numbers. Labels, which need no `family`, become their codes."""
+    if name is None:
+        return np.zeros(len(chunk))
+    if family is None or family.classifies:
+        return labels.codes(name, chunk.batch.column(name)).astype(np.float64)
+    y = floats(chunk, name)
+    outside, need = family.outside(y)
+    refuse(chunk, name, outside, f"must be {need} for the {family.name} family")
+    return y

@@ -1,0 +1,139 @@
+"""Turn feature columns into a block's dense columns and level codes. Training and prediction share this."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.schema import as_levels, as_numbers
+from samplegd.data.source import Chunk
+from samplegd.errors import InputError
+
+Key = tuple[str, str | None]
+"""A column and one of its levels. The level None marks missing values, of a number as of a category."""
+
+NO_LEVEL: Final = -1
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The dense working columns are `mix (x - shift)`, over the numeric features and then the target.
+
+    The shift keeps a large mean out of the cross-products, and a missing value is 0 after it. The mix is unit lower
+    triangular. It takes from a nearly dependent column what the earlier ones explain, which gives cross-products the
+    accuracy of a QR factorisation.
+    """
+
+    shift: np.ndarray
+    mix: np.ndarray | None = None
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.eye(len(self.shift)) if self.mix is None else self.mix
+
+    def apply_mix(self, shifted: np.ndarray) -> None:
+        if self.mix is not None:
+            rows = np.flatnonzero(np.count_nonzero(self.mix, axis=1) > 1)
+            shifted[rows] = self.mix[rows] @ shifted
+
+
+class Levels:
+    """Gives each key a code. One task owns it, and if it may `grow`, new keys get the next codes."""
+
+    def __init__(self, keys: Iterable[Key], grow: bool) -> None:
+        self.index = {key: code for code, key in enumerate(keys)}
+        self.grow = grow
+        self._last: dict[str, tuple[pa.Array, np.ndarray]] = {}
+
+    def code(self, key: Key) -> int:
+        return self.index.setdefault(key, len(self.index)) if self.grow else self.index.get(key, NO_LEVEL)
+
+    def codes(self, name: str, array: pa.Array) -> np.ndarray:
+        levels = as_levels(array)
+        values, indices = levels.dictionary, levels.indices
+        places = (indices.fill_null(len(values)) if indices.null_count else indices).to_numpy()
+        if name not in self._last or not self._last[name][0].equals(values):
+            known = [self.index.get((name, value), NO_LEVEL) for value in [*values.to_pylist(), None]]
+            self._last[name] = values, np.array(known, np.int32)
+        table = self._last[name][1]
+        codes = table.take(places)
+        if self.grow and codes.min(initial=0) < 0:  # a dictionary may list values that no row has
+            for place in np.unique(places[codes < 0]):
+                table[place] = self.code((name, values[place].as_py() if place < len(values) else None))
+            codes = table.take(places)
+        return codes
+
+
+@dataclass(frozen=True)
+class Features:
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical
+
+    def encode(self, chunk: Chunk, shift: np.ndarray, levels: Levels, dense: np.ndarray) -> np.ndarray:
+        """Write ones and the shifted numbers into the first rows of `dense`, and return the codes.
+
+        The categories' codes come first, and then one row for each number that has missing values here.
+        """
+        batch, numbers = chunk.batch, dense[1 : len(self.numeric) + 1]
+        dense[0] = 1
+        for name, centre, row in zip(self.numeric, shift, numbers, strict=False):
+            np.subtract(as_numbers(batch.column(name)), centre, out=row, dtype=np.float64)
+        codes = [levels.codes(name, batch.column(name)) for name in self.categorical]
+        with np.errstate(all="ignore"):
+            suspects = np.flatnonzero(~np.isfinite(numbers @ dense[0]))
+        for j in suspects:
+            missing = np.isnan(numbers[j])
+            np.copyto(numbers[j], 0, where=missing)
+            refuse(chunk, self.numeric[j], np.isinf(numbers[j]), "must be finite")
+            if missing.any():
+                codes.append(np.where(missing, np.int32(levels.code((self.numeric[j], None))), np.int32(NO_LEVEL)))
+        return np.stack(codes) if codes else np.empty((0, len(chunk)), np.int32)
+
+    def incomplete(self, chunk: Chunk, error: bool) -> np.ndarray:
+        """The rows that miss some feature. With `error`, there must be none."""
+        rows = np.zeros(len(chunk), bool)
+        for name in self.names:
+            missing = is_missing(chunk.batch.column(name))
+            if error:
+                refuse(chunk, name, missing, "cannot have missing values under --missing error")
+            rows |= missing
+        return rows
+
+
+def is_missing(array: pa.Array) -> np.ndarray:
+    if not array.null_count and not pa.types.is_floating(array.type):
+        return np.zeros(len(array), bool)
+    return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def floats(chunk: Chunk, name: str) -> np.ndarray:
+    """A column as doubles of our own, with NaN for missing values."""
+    try:
+        values = np.array(as_numbers(chunk.batch.column(name)), np.float64)
+    except pa.ArrowInvalid:
+        raise InputError(f"Column {name!r} must hold numbers, but is text in {chunk.file_of(0)}.") from None
+    refuse(chunk, name, np.isinf(values), "must be finite")
+    return values
+
+
+def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
+    total = floats(chunk, offset) if offset else None
+    if exposure:
+        values = floats(chunk, exposure)
+        refuse(chunk, exposure, values <= 0, "is the exposure, so it must be above 0")
+        total = np.log(values) if total is None else total + np.log(values)
+    return total
+
+
+def refuse(chunk: Chunk, name: str, bad: np.ndarray, need: str) -> None:
+    if bad.any():
+        rows = np.flatnonzero(bad)
+        shown = dict.fromkeys(map(str, chunk.batch.column(name).take(rows[:50]).to_pylist()))
+        values = ", ".join("null" if value == "None" else value for value in list(shown)[:5])
+        raise InputError(f"Column {name!r} {need}, but has {values} in {chunk.file_of(rows[0])}.")

@@ -1,0 +1,118 @@
+"""Linear functions of the encoded features, as applied to new rows: a model's predictors, or a PCA's scores."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.features import Features, Key, Levels
+from samplegd.data.schema import Column, kind_of
+from samplegd.data.source import Chunk, Source
+from samplegd.errors import InputError, nearest
+from samplegd.glm.block import Block
+from samplegd.glm.scratch import scratch
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    features: Features
+    dates: frozenset[str]  # the numbers that are dates or timestamps
+    keys: tuple[Key, ...]
+    means: np.ndarray  # in training, of the numbers and then of the levels
+    intercept: np.ndarray  # (outputs,)
+    coefficients: np.ndarray  # (outputs, numbers + levels)
+    missing: str
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The outputs' means in training."""
+        return self.intercept + self.coefficients @ self.means
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        """The coefficients for `block`: of ones, the centred numbers, the levels, and each category's unseen levels."""
+        p = len(self.features.numeric)
+        columns = np.array([name for name, _ in self.keys], object)
+        effects = self.coefficients[:, p:] * self.means[p:]
+        average = [effects[:, columns == name].sum(axis=1) for name in self.features.categorical]
+        return np.column_stack(
+            [self.intercept + self.coefficients[:, :p] @ self.means[:p], self.coefficients, *average]
+        )
+
+    def schema(self, source: Source, others: list[str], plain: list[str]) -> pa.Schema:
+        """How to read the features, `others` that are needed too, and columns that must stay `plain`."""
+        for name in [*self.features.names, *others]:
+            if name not in source.columns:
+                raise InputError(
+                    f"The model needs column {name!r}, which {source.location} lacks. {nearest(name, source.columns)}"
+                )
+            self._check(source.columns[name])
+        return source.schema([*self.features.names, *others, *plain], set(self.features.categorical) - set(plain))
+
+    def _check(self, column: Column) -> None:
+        if column.conflict:
+            raise InputError(column.conflict)
+        wanted: tuple[str, ...] = ("time",) if column.name in self.dates else ("number", "boolean")
+        if column.name in self.features.categorical:
+            wanted = ("text", "binary", "number", "boolean", "time")
+        if column.name in self.features.names and kind_of(column.type) not in (*wanted, "null") and not column.hive:
+            raise InputError(
+                f"Column {column.name!r} is {column.type}, but the model was fitted on {wanted[0]} values."
+            )
+
+    def levels(self) -> Levels:
+        return Levels(self.keys, grow=False)
+
+    def block(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Block:
+        """An unseen level gets the training average of its column's effect, and is counted."""
+        features = self.features
+        dense = scratch("dense", (len(features.numeric) + 1, len(chunk)))
+        codes = features.encode(chunk, self.means[: len(features.numeric)], levels, dense)
+        for c, name in enumerate(features.categorical):
+            if count := np.count_nonzero(new := codes[c] < 0):
+                unseen[name] += int(count)
+                codes[c, new] = len(self.keys) + c
+        return Block(dense, codes, self.theta.shape[1], dense[0])
+
+    def apply(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
+        """The outputs, as (outputs, n). They are NaN for a row that --missing drop would have dropped."""
+        values = self.block(chunk, levels, unseen).dot(self.theta)
+        if self.missing != "fill":
+            values[:, self.features.incomplete(chunk, self.missing == "error")] = np.nan
+        return values
+
+    def to_json(self) -> dict[str, object]:
+        p = len(self.features.numeric)
+        entries = [
+            {"mean": m, "coefficient": c}
+            for m, c in zip(self.means.tolist(), self.coefficients.T.tolist(), strict=True)
+        ]
+        numbers = zip(self.features.numeric, entries, strict=False)
+        return {
+            "missing": self.missing,
+            "intercept": self.intercept.tolist(),
+            "numbers": [{"column": name, "date": name in self.dates, **entry} for name, entry in numbers],
+            "categories": list(self.features.categorical),
+            "levels": [
+                {"column": c, "level": v, **entry} for (c, v), entry in zip(self.keys, entries[p:], strict=True)
+            ],
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Linear":
+        numbers, levels = stored["numbers"], stored["levels"]
+        intercept = np.array(stored["intercept"], float)
+        coefficients = np.array([entry["coefficient"] for entry in numbers + levels], float)
+        return cls(
+            Features(tuple(entry["column"] for entry in numbers), tuple(stored["categories"])),
+            frozenset(entry["column"] for entry in numbers if entry["date"]),
+            tuple((entry["column"], entry["level"]) for entry in levels),
+            np.array([entry["mean"] for entry in numbers + levels], float),
+            intercept,
+            coefficients.reshape(len(numbers + levels), len(intercept)).T,
+            stored["missing"],
+        )

@@ -1,0 +1,192 @@
+"""Turn a listing into a source: read the footers, settle the schema, skip what filters rule out, cut partitions."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from samplegd.data import filters
+from samplegd.data.filters import Filter, Junction
+from samplegd.data.listing import File, Listing
+from samplegd.data.reader import FilePartition, Piece, RowGroup, opened
+from samplegd.data.schema import Column, columns_of, unify
+from samplegd.data.source import Source
+from samplegd.engine.runner import Runner
+from samplegd.errors import InputError
+from samplegd.options import Options
+
+FOOTERS_PER_TASK = 256
+PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
+PARTITION_BYTES = (4 << 20, 512 << 20)
+FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
+DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
+
+
+@dataclass(frozen=True)
+class Footer:
+    piece: Piece
+    schema: bytes  # serialised, so that equal schemas are found, and sent, once
+
+
+def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
+    footers: list[Footer] = _each(runner, partial(_footers, listing.fs), listing.files)
+    filled = [footer for footer in footers if footer.piece.groups] or footers  # empty files have arbitrary types
+    variants = {footer.schema: footer.piece.file.name for footer in reversed(filled)}
+    pieces = [footer.piece for footer in footers if footer.piece.groups]
+    stored = unify(
+        sorted((name, columns_of(pa.ipc.read_schema(pa.py_buffer(s)), name)) for s, name in variants.items()),
+        lambda name: dict(_each(runner, partial(_typed, listing.fs, name), pieces)),
+    )
+    keys = {
+        key: sorted({value for file in listing.files if (value := file.keys.get(key)) is not None})
+        for key in dict.fromkeys(key for file in listing.files for key in file.keys)
+        if key not in stored
+    }
+    columns = stored | {key: _hive_column(key, values, key in listing.outer_keys) for key, values in keys.items()}
+    if not pieces:
+        raise InputError(f"{listing.location} has no rows.")
+    keep, holdout = parse_filters(options, columns, keys)
+    if keep is not None:
+        pieces = [piece for piece in pieces if _folder_may_match(keep, piece.file, keys)]
+        if any(test.column in stored for test in keep.tests()):
+            pieces = _each(runner, partial(_pruned, listing.fs, keep, columns), pieces)
+        if not pieces:
+            raise InputError(f"--filter leaves no rows of {listing.location}.")
+    partitions = [FilePartition(listing.fs, tuple(run)) for run in cut(pieces, len(columns))]
+    sizes = [partition.rows for partition in partitions]
+    return Source(listing.location, columns, partitions, sizes, keep, holdout, files=len(pieces))
+
+
+def parse_filters(
+    options: Options, columns: Mapping[str, Column], keys: Mapping[str, list[str]]
+) -> tuple[Filter | None, Filter | None]:
+    """The rows to keep, and the rows to hold out."""
+    parts = tuple(filters.parse(text, columns, "--filter", keys) for text in options.filter)
+    held = options.holdout_filter
+    return (
+        Junction(True, parts) if parts else None,
+        None if held is None else filters.parse(held, columns, "--holdout-filter", keys),
+    )
+
+
+def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
+    """Runs of row groups of about equal cost. Wide data gets longer runs, since each makes a large summary."""
+    total = sum(FILE_COST + sum(group.bytes for group in piece.groups) for piece in pieces)
+    least, most = PARTITION_BYTES
+    aim = max(min(max(total / PARTITIONS, least), most), 64 * width**2)
+    runs: list[list[Piece]] = [[]]
+    done, due = 0.0, aim
+    for piece in pieces:
+        done += FILE_COST
+        for group in piece.groups:
+            if runs[-1] and done + group.bytes / 2 > due:
+                runs.append([])
+                due = max(due + aim, done + aim / 2)
+            done += group.bytes
+            if runs[-1] and runs[-1][-1].file is piece.file:
+                runs[-1][-1] = Piece(piece.file, (*runs[-1][-1].groups, group))
+            else:
+                runs[-1].append(Piece(piece.file, (group,)))
+    return runs
+
+
+def _each(runner: Runner, fn: Any, items: Sequence[Any]) -> list[Any]:
+    """`fn` maps a few files to a list. It runs on the workers, which shows at once whether they see the data."""
+    batches = [items[i : i + FOOTERS_PER_TASK] for i in range(0, len(items), FOOTERS_PER_TASK)]
+    return runner.fetch(runner.fold(fn, batches, _flatten, "footers")) if batches else []
+
+
+def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
+    return list(chain.from_iterable(lists))
+
+
+def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Schema]:
+    with opened(fs, file, data=False) as handle:
+        reader = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
+        return reader.metadata, reader.schema_arrow
+
+
+def _footers(fs: AbstractFileSystem, files: Sequence[File]) -> list[Footer]:
+    footers = []
+    known: dict[bytes, bytes] = {}
+    for file in files:
+        metadata, schema = _footer(fs, file)
+        groups, first = [], 0
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
+            if group.num_rows:
+                groups.append(RowGroup(index, first, group.num_rows, max(group.total_byte_size, group.num_rows)))
+            first += group.num_rows
+        key = _without_lengths(schema).serialize().to_pybytes()
+        footers.append(Footer(Piece(file, tuple(groups)), known.setdefault(key, key)))
+    return footers
+
+
+def _without_lengths(schema: pa.Schema) -> pa.Schema:
+    """Only pandas' notes matter here, less the row count in them, which would make every file's schema unique."""
+    notes = (schema.metadata or {}).get(b"pandas")
+    return schema.with_metadata({b"pandas": re.sub(rb'"(start|stop)": -?\d+', rb'"\1": 0', notes)} if notes else {})
+
+
+def _statistics(metadata: pq.FileMetaData, group: int, name: str) -> Any:
+    chunks = (metadata.row_group(group).column(i) for i in range(metadata.num_columns))
+    return next((chunk.statistics for chunk in chunks if chunk.path_in_schema == name), None)
+
+
+def _typed(fs: AbstractFileSystem, name: str, pieces: Sequence[Piece]) -> list[tuple[pa.DataType, str]]:
+    """The types under which these files hold any value of the column."""
+    held: dict[pa.DataType, str] = {}
+    for piece in pieces:
+        metadata, schema = _footer(fs, piece.file)
+        column = columns_of(schema, piece.file.name).get(name)
+        for group in piece.groups if column else ():
+            statistics = _statistics(metadata, group.index, name)
+            if column and (statistics is None or statistics.null_count != group.rows):
+                held.setdefault(column.type, piece.file.name)
+    return list(held.items())
+
+
+def _hive_column(key: str, values: list[str], outer: bool) -> Column:
+    column = Column(key, pa.string(), categorical=True, hive=True)
+    if outer:
+        return replace(column, aside="a hive key that all the files share")
+    return replace(column, aside="a hive key that is a date") if values and all(map(DATE.fullmatch, values)) else column
+
+
+def _folder_may_match(keep: Filter, file: File, keys: Mapping[str, list[str]]) -> bool:
+    def bounds(name: str) -> tuple[pa.Array, pa.Array] | None:
+        value = pa.array([file.keys.get(name)], pa.string())
+        return (value, value) if name in keys else None
+
+    return keep.may_match(bounds)
+
+
+def _pruned(fs: AbstractFileSystem, keep: Filter, columns: Mapping[str, Column], pieces: list[Piece]) -> list[Piece]:
+    """The pieces, less the row groups whose statistics show that no row can match."""
+    kept = []
+    for piece in pieces:
+        metadata, schema = _footer(fs, piece.file)
+        stored = columns_of(schema, piece.file.name)
+        plain = {name: c.type for name, c in stored.items() if c.type == columns[name].type and c.kind != "other"}
+        groups = [g for g in piece.groups if keep.may_match(partial(_bounds, metadata, g.index, plain))]
+        kept += [Piece(piece.file, tuple(groups))] if groups else []
+    return kept
+
+
+def _bounds(
+    metadata: pq.FileMetaData, group: int, types: Mapping[str, pa.DataType], name: str
+) -> tuple[pa.Array, pa.Array] | None:
+    statistics = _statistics(metadata, group, name) if name in types else None
+    if statistics is None or not statistics.has_min_max:
+        return None
+    try:
+        ends = pa.array([statistics.min, statistics.max], types[name], from_pandas=True)
+    except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
+        return None
+    return None if ends.null_count else (ends[:1], ends[1:])

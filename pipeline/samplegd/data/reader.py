@@ -1,0 +1,153 @@
+"""Stream the rows of Parquet files."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from samplegd.data.listing import File, stamp
+from samplegd.data.outputs import redact
+from samplegd.data.schema import LEVELS, conform
+from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
+from samplegd.errors import InputError, RunError
+
+SMALL_FILE = 4 << 20  # read in one request
+REMOTE_GROUP = 128 << 20  # a remote row group up to this size is fetched at once, and a larger one is streamed
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    index: int
+    first: int
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some row groups of one file."""
+
+    file: File
+    groups: tuple[RowGroup, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.groups)
+
+
+@dataclass(frozen=True)
+class FilePartition:
+    fs: AbstractFileSystem
+    pieces: tuple[Piece, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
+        size = chunk_rows(schema)
+        if limit is not None:
+            return coalesce(self._head(schema, limit, min(size, limit)), size)
+        chunks = coalesce((chunk for piece in self.pieces for chunk in read(self.fs, piece, schema, size)), size)
+        return chunks if isinstance(self.fs, LocalFileSystem) else _ahead(chunks)
+
+    def _head(self, schema: pa.Schema, limit: int, size: int) -> Iterator[Chunk]:
+        size = -(-limit // -(-limit // size))  # whole chunks that add up to the limit
+        for piece in self.pieces:
+            for chunk in read(self.fs, piece, schema, size, whole=False):
+                yield chunk.where(np.arange(len(chunk)) < limit)
+                limit -= len(chunk)
+                if limit <= 0:
+                    return
+
+
+def read(fs: AbstractFileSystem, piece: Piece, schema: pa.Schema, size: int, whole: bool = True) -> Iterator[Chunk]:
+    file = piece.file
+    local = isinstance(fs, LocalFileSystem)
+    at_once = whole and not local and max(group.bytes for group in piece.groups) <= REMOTE_GROUP
+    streamed = not at_once and file.size > SMALL_FILE
+    with opened(fs, file, data=True) as handle:
+        settings: dict[str, Any] = {
+            "pre_buffer": at_once,
+            "buffer_size": (1 << 16 if local else 1 << 21) if streamed else 0,
+            "coerce_int96_timestamp_unit": "us",
+        }
+        reader = pq.ParquetFile(handle, **settings)
+        stored = set(reader.schema_arrow.names)
+        names = [name for name in schema.names if name in stored]
+        if coded := [name for name in names if schema.field(name).type == LEVELS]:
+            reader = pq.ParquetFile(handle, metadata=reader.metadata, read_dictionary=coded, **settings)
+        for group in piece.groups:
+            first = group.first
+            for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
+                yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
+                first += batch.num_rows
+    _check_unchanged(fs, file)
+
+
+@contextmanager
+def opened(fs: AbstractFileSystem, file: File, data: bool) -> Iterator[Any]:
+    """The file, for Arrow to read, with a message that names it on any failure."""
+    try:
+        if data and file.size <= SMALL_FILE:
+            yield pa.BufferReader(fs.cat_file(file.path))
+        elif isinstance(fs, LocalFileSystem):
+            with pa.OSFile(file.path) as handle:
+                yield handle
+        else:
+            with fs.open(file.path, "rb", cache_type="none") as handle:
+                yield handle
+    except FileNotFoundError:
+        where = "was removed during the run, or a worker cannot see it"
+        raise RunError(f"{file.path} {where}. Every worker must find the data at the same path.") from None
+    except (OSError, pa.ArrowException) as error:
+        _check_unchanged(fs, file)
+        raise InputError(f"Cannot read {file.path} as Parquet: {redact(str(error)).splitlines()[0]}") from None
+
+
+def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
+    """Passes over different contents would add up to a model of neither."""
+    fs.invalidate_cache(file.path)
+    try:
+        same = stamp(fs.info(file.path)) == file.stamp
+    except FileNotFoundError:
+        same = False
+    if not same:
+        raise RunError(f"{file.path} changed during the run. Run the job again.")
+
+
+def _conformed(batch: pa.RecordBatch, schema: pa.Schema, file: File) -> pa.RecordBatch:
+    if batch.schema.equals(schema):
+        return batch
+    stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+    arrays: Sequence[pa.Array] = [
+        conform(stored[field.name], field.type)
+        if field.name in stored
+        else _constant(file.keys.get(field.name), field.type, batch.num_rows)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else batch
+
+
+def _constant(value: str | None, type_: pa.DataType, rows: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(rows, type_)
+    if type_ == LEVELS:
+        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.array([value]), safe=False)
+    return pa.repeat(pa.scalar(value).cast(type_), rows)
+
+
+def _ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Fetch the next chunk while this one is being computed on."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk

@@ -1,0 +1,77 @@
+"""Which rows a job uses: filters, the holdout, and rows that cannot be learnt from."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from samplegd.data.features import Features, floats, is_missing, refuse
+from samplegd.data.filters import Filter
+from samplegd.data.hashing import uniform, value_ids
+from samplegd.data.source import Chunk, Source
+from samplegd.options import Options
+
+HELD_OUT = "held out"
+
+
+@dataclass(frozen=True)
+class Rows:
+    options: Options
+    filter: Filter | None
+    holdout_filter: Filter | None
+
+    @classmethod
+    def of(cls, source: Source, options: Options) -> "Rows":
+        return cls(options, source.filter, source.holdout_filter)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that have a role other than that of a feature."""
+        o = self.options
+        tested = [test.column for f in (self.filter, self.holdout_filter) if f is not None for test in f.tests()]
+        return [name for name in (o.target, o.weight, o.offset, o.exposure, o.holdout_by) if name] + tested
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.options.holdout or self.holdout_filter)
+
+    def select(self, chunk: Chunk, features: Features, dropped: Counter[str], holdout: bool = False) -> Chunk:
+        """The training rows, or the `holdout` ones. `dropped` counts the others, by reason."""
+        if self.filter is not None:
+            chunk = _without(chunk, {"filtered": ~self.filter.mask(chunk.batch)}, dropped)
+        o, batch = self.options, chunk.batch
+        reasons = {"no target": is_missing(batch.column(o.target))} if o.target else {}
+        for name in (o.weight, o.offset, o.exposure):
+            if name:
+                reasons[f"no {name}"] = missing = is_missing(batch.column(name))
+                if o.missing != "drop":
+                    unusable = missing & ~reasons.get("no target", np.False_)
+                    refuse(chunk, name, unusable, "needs a value in every row (or use --missing drop)")
+        if o.weight:
+            weights = floats(chunk, o.weight)
+            refuse(chunk, o.weight, weights < 0, "holds weights, so it cannot be negative")
+            reasons["zero weight"] = weights == 0
+        if o.missing != "fill":
+            reasons["missing feature"] = features.incomplete(chunk, o.missing == "error")
+        if self.holds_out:
+            reasons[HELD_OUT] = self._held(chunk) ^ holdout
+        return _without(chunk, reasons, dropped)
+
+    def draw(self, chunk: Chunk, purpose: str) -> np.ndarray:
+        """A random number for each row, shared by the rows of a --holdout-by group."""
+        by = self.options.holdout_by
+        return uniform(value_ids(chunk.batch.column(by)) if by else chunk.ids, self.options.seed, purpose)
+
+    def _held(self, chunk: Chunk) -> np.ndarray:
+        if self.holdout_filter is not None:
+            return self.holdout_filter.mask(chunk.batch)
+        return self.draw(chunk, "holdout") < (self.options.holdout or 0)
+
+
+def _without(chunk: Chunk, reasons: dict[str, np.ndarray], dropped: Counter[str]) -> Chunk:
+    keep = np.ones(len(chunk), bool)
+    for reason, rows in reasons.items():
+        if count := np.count_nonzero(rows & keep):
+            dropped[reason] += int(count)
+            keep &= ~rows
+    return chunk.where(keep)

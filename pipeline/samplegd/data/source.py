@@ -1,0 +1,143 @@
+"""What Parquet files and frames have in common: columns, and partitions that yield chunks of rows."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.filters import Filter
+from samplegd.data.schema import LEVELS, Column
+
+CHUNK_VALUES = 600_000  # a chunk and its encoded copy stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive rows of one file."""
+
+    file: str
+    first: int
+    rows: int
+
+    @property
+    def first_id(self) -> int:
+        """Rows have ids that depend on the file's name and the row alone."""
+        return (text_hash(self.file) >> 1) + self.first
+
+    def ids(self) -> np.ndarray:
+        return np.arange(self.rows, dtype=np.uint64) + np.uint64(self.first_id)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows as the source holds them, cast to the schema that was asked for."""
+
+    batch: pa.RecordBatch
+    ids: np.ndarray
+    spans: tuple[Span, ...] = ()  # where the rows came from, for messages
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, *spans: Span) -> "Chunk":
+        return cls(batch, np.concatenate([span.ids() for span in spans]), spans)
+
+    @classmethod
+    def empty(cls, schema: pa.Schema) -> "Chunk":
+        return cls(
+            pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema=schema), np.zeros(0, np.uint64)
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def where(self, mask: np.ndarray) -> "Chunk":
+        return self if mask.all() else Chunk(self.batch.filter(pa.array(mask)), self.ids[mask], self.spans)
+
+    def origins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's span, and its number in that span's file."""
+        starts = np.array([span.first_id for span in self.spans], np.uint64)
+        order = np.argsort(starts)
+        spans = order[np.searchsorted(starts[order], self.ids, "right") - 1]
+        return spans, (self.ids - starts[spans]).astype(np.int64) + np.array([s.first for s in self.spans])[spans]
+
+    def file_of(self, row: int) -> str:
+        return self.spans[self.origins()[0][row]].file if self.spans else "the data"
+
+
+class Partition(Protocol):
+    """What one task reads."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
+        """Its rows in order, or about `limit` of them."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """Chunks that have been read already, with at least the columns that will be asked for."""
+
+    held: Sequence[Chunk]
+    rows: int  # in the partitions that they were taken from
+
+    def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
+        return iter(self.held)
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str
+    columns: Mapping[str, Column]
+    partitions: Sequence[Any]  # each a `Partition`, or a Dask `Delayed` that gives one
+    sizes: Sequence[int] | None  # rows in each partition before filtering, where that is known without reading
+    filter: Filter | None = None
+    holdout_filter: Filter | None = None
+    files: int = 0
+    curated: bool = False  # the caller chose these columns as features, so none is left out as an id or a date
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.sizes is None else sum(self.sizes)
+
+    def schema(self, names: Iterable[str], levels: Iterable[str] = ()) -> pa.Schema:
+        """The schema to read `names` with. Text named in `levels` is read as dictionaries, which is faster."""
+        coded = {name for name in levels if self.columns[name].kind == "text"}
+        return pa.schema([(n, LEVELS if n in coded else self.columns[n].type) for n in dict.fromkeys(names)])
+
+
+def chunk_rows(schema: pa.Schema) -> int:
+    return int(np.clip(CHUNK_VALUES // (len(schema) + 8), 4096, 32768)) // 64 * 64
+
+
+def text_hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=8).digest(), "little")
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    return Chunk(
+        pa.concat_batches([chunk.batch for chunk in chunks]),
+        np.concatenate([chunk.ids for chunk in chunks]),
+        tuple(span for chunk in chunks for span in chunk.spans),
+    )
+
+
+def coalesce(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
+    """Join small chunks, so that small files and row groups do not each pay a block's fixed costs."""
+    waiting: list[Chunk] = []
+    held = 0
+    for chunk in chunks:
+        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 2):
+            yield join(waiting)
+            waiting, held = [], 0
+        if len(chunk) > rows // 2:
+            yield chunk
+        else:
+            waiting.append(chunk)
+            held += len(chunk)
+    if waiting:
+        yield join(waiting)

@@ -1,0 +1,53 @@
+"""The memory plan: how large a sample may be, how wide a model, and whether blocks can be cached."""
+
+import math
+from dataclasses import dataclass
+
+from samplegd.engine.runner import FAN_IN
+from samplegd.errors import InputError
+
+MOST_COEFFICIENTS = 16_384
+FIXED = 150 << 20  # a task's blocks and read buffers, and its share of the interpreter
+SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the sample, and working arrays
+SAMPLE_BYTES = 256 << 20
+LEAST_SAMPLE = 20_000
+CACHE_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class Budget:
+    task_memory: int
+    partitions: int
+    folds: int
+
+    def summaries(self, width: int, outputs: int) -> int:
+        """The bytes to merge summaries of this width, and to factorise a Hessian."""
+        squares = self.folds + max(outputs * (outputs - 1) // 2, 1)
+        return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + 6 * outputs**2)
+
+    def sample_size(self, rows: float, dense: int, width: int, outputs: int) -> int:
+        """Enough rows that one correction usually lands within the tolerance, as far as memory allows."""
+        coefficients = width * max(outputs - 1, 1)
+        wanted = max(LEAST_SAMPLE, 40 * coefficients, 5 * math.sqrt(rows))
+        room = min(SAMPLE_BYTES, (self.task_memory - FIXED - self.summaries(width, outputs)) / SAMPLE_COPIES)
+        return int(min(wanted, max(room / (8 * dense), 4 * coefficients)))
+
+    def check(self, dense: int, width: int, outputs: int, sample: int, widest: str = "") -> None:
+        """Refuse a plan that cannot run. `widest` describes the column to blame."""
+        advice = f"{widest and ' '}{widest} Use fewer columns or levels"
+        if (width - 2) * outputs > MOST_COEFFICIENTS:
+            raise InputError(
+                f"The model has at least {(width - 2) * outputs:,} coefficients, "
+                f"and the limit is {MOST_COEFFICIENTS:,}.{advice}."
+            )
+        need = FIXED + self.summaries(width, outputs) + SAMPLE_COPIES * 8 * dense * sample
+        if need > self.task_memory:
+            raise InputError(
+                f"{width - 2:,} encoded columns and a sample of {sample:,} rows need about {need / 1e9:.2f} GB for one "
+                f"task, but a worker thread has {self.task_memory / 1e9:.2f} GB.{advice}, a smaller --sample-size, or "
+                "workers with more memory."
+            )
+
+
+def can_cache(rows: int, dense: int, coded: int, total_memory: int) -> bool:
+    return rows * (8 * (dense + 3) + 4 * coded) <= CACHE_SHARE * total_memory

@@ -1,0 +1,107 @@
+"""The fitted model, and its file format: versioned JSON that holds all that prediction needs."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.features import Levels, offsets
+from samplegd.data.frames import open_frame
+from samplegd.data.linear import Linear
+from samplegd.data.outputs import read_file, redact, to_json
+from samplegd.data.source import Chunk, Source
+from samplegd.errors import InputError
+from samplegd.glm.families import DISTRIBUTIONS, Family
+from samplegd.options import Options
+
+FILE, FORMAT, VERSION = "model.json", "samplegd-model", 1
+LABEL_TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64()}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    family: Family
+    linear: Linear
+    target: str
+    classes: tuple[str, ...]  # as text; the binomial's positive class is the last
+    label_type: str
+    offset: str | None
+    exposure: str | None
+    fit: Mapping[str, Any]  # the coefficient table and the statistics of the fit
+
+    @property
+    def labels(self) -> pa.Array:
+        """The classes, in the target's own type."""
+        return pa.array(self.classes, pa.string()).cast(LABEL_TYPES[self.label_type])
+
+    def schema(self, source: Source, plain: list[str]) -> pa.Schema:
+        return self.linear.schema(source, [name for name in (self.offset, self.exposure) if name], plain)
+
+    def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
+        """The linear predictors, as (outputs, n)."""
+        eta, offset = self.linear.apply(chunk, levels, unseen), offsets(chunk, self.offset, self.exposure)
+        return eta if offset is None else eta + offset
+
+    def decision_function(self, data: Any) -> np.ndarray:
+        """The linear predictor of each row of a frame or array in memory; one for each class of a multinomial."""
+        return _by_row(np.hstack(list(self._etas(open_frame(data, Options())))))
+
+    def predict(self, data: Any) -> np.ndarray:
+        """The mean of each row: the positive class's probability, or for the multinomial every class's."""
+        return _by_row(self.family.mean(np.atleast_2d(self.decision_function(data).T)))
+
+    def _etas(self, source: Source) -> Iterator[np.ndarray]:
+        schema, levels = self.schema(source, []), self.linear.levels()
+        return (self.eta(chunk, levels, Counter()) for part in source.partitions for chunk in part.chunks(schema))
+
+    def to_json(self) -> str:
+        return to_json(
+            {
+                "format": FORMAT,
+                "version": VERSION,
+                "family": self.family.name,
+                "link": self.family.link,
+                "shape": self.family.shape,
+                "target": self.target,
+                "classes": self.classes,
+                "label_type": self.label_type,
+                "offset": self.offset,
+                "exposure": self.exposure,
+                **self.linear.to_json(),
+                "fit": self.fit,
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes, where: str) -> "Model":
+        try:
+            stored = json.loads(text)
+            if stored["format"] != FORMAT:
+                raise ValueError(f"its format is {stored['format']!r}")
+            if stored["version"] > VERSION:
+                raise ValueError(f"its version is {stored['version']}, and this samplegd reads {VERSION}; upgrade it")
+            linear = Linear.from_json(stored)
+            if stored["link"] not in DISTRIBUTIONS[stored["family"]].links or stored["label_type"] not in LABEL_TYPES:
+                raise ValueError("its link or label type is unknown")
+            if not np.isfinite(linear.theta).all():
+                raise ValueError("a coefficient is not a number")
+            family = Family(stored["family"], stored["link"], float(stored["shape"]), len(linear.intercept))
+            rest = (stored[key] for key in ("label_type", "offset", "exposure", "fit"))
+            return cls(family, linear, stored["target"], tuple(stored["classes"]), *rest)
+        except (KeyError, TypeError, ValueError) as error:
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
+
+
+def _by_row(values: np.ndarray) -> np.ndarray:
+    return values[0] if len(values) == 1 else values.T
+
+
+def load_model(folder: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Model:
+    location = os.fspath(folder).removesuffix("/" + FILE)
+    return Model.from_json(read_file(location, FILE, storage_options), f"{redact(location)}/{FILE}")

@@ -1,0 +1,94 @@
+"""Pick the sample from the candidates, by what the PCA says of each row."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.encoding import Encoder, Encoding
+from samplegd.data.source import Chunk
+from samplegd.glm.block import Block
+from samplegd.sampling import scores
+from samplegd.sampling.candidates import Candidates
+from samplegd.sampling.raking import rake
+from samplegd.summary.layout import Layout
+from samplegd.summary.pca import Components
+from samplegd.summary.survey import outcomes_of
+
+FLOOR = 0.3  # the share of the sample that is drawn without regard to scores
+
+
+@dataclass(frozen=True)
+class Sample:
+    block: Block  # its weights add up to the full data's
+    rows: np.ndarray  # which candidates these are
+    moment_error: float
+    matched: str  # what the weights were made to match: covariance, variances, count, or all for the whole data
+
+    def __sizeof__(self) -> int:
+        return self.block.__sizeof__()
+
+    def record(self) -> dict[str, object]:
+        return {"rows": len(self.block), "moment_error": self.moment_error, "matched": self.matched}
+
+
+def encoded(candidates: Candidates, encoding: Encoding) -> Block:
+    batch = pa.concat_batches(candidates.table.to_batches())
+    return Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True)
+
+
+def pick(
+    candidates: Candidates, encoding: Encoding, layout: Layout, components: Components, size: int, tol: float
+) -> Sample:
+    """`size` rows, more only if the levels need it. A smaller sample is part of a larger one.
+
+    Rows enter in the order of u / p, and a row's weight is one over its chance of having passed both stages.
+    """
+    block = encoded(candidates, encoding)
+    if len(block) == layout.moments.rows <= size:
+        return Sample(block, np.arange(len(block)), 0.0, "all")
+    u, needed = candidates.u, candidates.standing_for_levels
+    outcome = outcomes_of(encoding, block.y)
+    for k in np.unique(outcome):
+        needed[np.where(outcome == k, u, 1).argmin()] = True
+    p = FLOOR * block.weights / layout.moments.weight + (1 - FLOOR) * _scores(block, outcome, layout, components)
+    order = np.argsort(np.where(needed, -1, u / p), kind="stable")
+    count = max(size, int(np.count_nonzero(needed)))
+    cut = (u / p)[order[count]] if count < len(order) else np.inf
+    rows = np.sort(order[:count])
+    chance = np.minimum(np.minimum(candidates.net.chance(candidates.score), cut * p), 1)
+    picked = block.take(rows)
+    weights, error, matched = rake(picked, picked.weights / np.maximum(chance, u)[rows], layout.gram, tol)
+    return Sample(replace(picked, weight=weights), rows, error, matched)
+
+
+def pick_uniform(candidates: Candidates, encoding: Encoding, layout: Layout, size: int) -> Sample:
+    """A simple random sample with plain weights, to compare with."""
+    rows = np.sort(np.argsort(candidates.u)[: min(size, np.count_nonzero(candidates.u < candidates.net.floor))])
+    picked = encoded(candidates, encoding).take(rows)
+    weights, error, matched = rake(picked, picked.weights, layout.gram, None)
+    return Sample(replace(picked, weight=weights), rows, error, matched)
+
+
+def _scores(block: Block, outcome: np.ndarray, layout: Layout, components: Components) -> np.ndarray:
+    """As in the survey, but the numbers are judged by leverage in the kept components and energy outside them."""
+    moments, d = layout.moments, len(block.dense)
+    squares = np.diagonal(layout.gram)
+    by_column, by_outcome = scores.shares(squares, moments.outcome_weights, d)
+    numbers = by_column[: d - 1] @ squares[: d - 1]
+    by_column[: d - 1] = 0
+    total = scores.scores(block, outcome, by_column, by_outcome)
+    variances, kept = components.variances, components.kept
+    if not variances.any():
+        return total
+    spread = np.r_[
+        variances[:kept], np.full(len(variances) - kept, variances[kept:].mean() if variances[kept:].any() else 0)
+    ]
+    live = spread > 1e-13 * variances[0]
+    # Levels have a score of their own, so only the dense part is projected.
+    axes = components.working(layout, slice(None))[live, :d] / np.sqrt(spread[live])[:, None]
+    leverage = np.empty(len(block))
+    for start in range(0, len(block), 4096):
+        projected = axes @ block.dense[:, start : start + 4096]
+        leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)
+    return total + numbers * block.weights * leverage / (np.count_nonzero(live) * moments.weight)

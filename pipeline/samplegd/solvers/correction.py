@@ -1,0 +1,163 @@
+"""Correct a sample's fit against the full data, and bound what is left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from samplegd.glm.block import Block
+from samplegd.glm.linalg import Factor
+from samplegd.glm.objective import Objective, Point, Problem
+from samplegd.glm.sums import Sums, Wants, assembled, tally
+from samplegd.solvers.driver import Status, descend, separated
+from samplegd.solvers.metric import Metric
+from samplegd.solvers.rules import Settings, lower
+
+MOST_PASSES = 60
+INNER_EPOCHS = 60
+STEADY = 0.05  # a last step may change no row's curvature by more than this share
+SINGLE_ERROR = 1e-3  # what a Hessian in single precision may add to a Newton step, as a share of the step
+SINGLE_INFLATION = 100
+
+
+@dataclass(frozen=True)
+class Solution:
+    point: Point  # with the full data's sums
+    distance: float  # from the full-data optimum
+    measured: float  # the distance at the last pass; a last Newton step may have followed
+    status: Status
+    corrections: int = 0
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the sample makes of the full data's gradient and Hessian at one point."""
+
+    distance: float
+    newton: np.ndarray
+    corrected: np.ndarray  # the better guess at the optimum
+    final: Solution | None
+    single: bool  # the next Hessian may be gathered in single precision
+
+
+def correct(full: Objective, start: np.ndarray, advise: Callable[[Point, Wants], Advice], tol: float) -> Solution:
+    """Alternate one pass over the full data with one descent on the corrected sample.
+
+    The corrected loss need not be convex, so a step that raises the full loss gives way to Newton's, and then to
+    ever shorter ones.
+    """
+    problem = full.problem
+    point = full.at(start, hessian=True)
+    if not np.isfinite(point.loss):
+        point = full.at(problem.start, hessian=True)
+    corrections, spent = 0, 1
+    while True:
+        advice = advise(point, full.wants)
+        if separated(problem, point):
+            return Solution(point, advice.distance, advice.distance, "separated", corrections)
+        if advice.final:
+            return replace(advice.final, corrections=corrections + advice.final.corrections)
+        full = replace(full, wants=replace(full.wants, single=advice.single))
+        trials = [advice.corrected, *(point.v + (advice.newton - point.v) / 4**cut for cut in range(12))]
+        for v in trials[int(advice.corrected is advice.newton) :][: max(MOST_PASSES - spent, 0)]:
+            trial, spent = full.at(v, hessian=True), spent + 1
+            if lower(full, point, trial):
+                point, corrections = trial, corrections + 1
+                break
+        else:
+            status: Status = "converged" if advice.distance <= tol else "stalled"
+            return Solution(point, advice.distance, advice.distance, status, corrections)
+
+
+def solve_quadratic(full: Objective, start: np.ndarray) -> Solution:
+    """For least squares the corrected loss is the full loss, so one step is enough. A second mends rounding."""
+    point = full.at(start, hessian=True)
+    metric = Metric.at(full.problem, point)
+    for _ in range(2):
+        point = full.at(point.v + metric.step(point), hessian=True)
+    distance = metric.distance(point)
+    return Solution(point, distance, distance, "converged", 1)
+
+
+def advise(problem: Problem, sample: Block, tol: float, point: Point, wants: Wants) -> Advice:
+    """Finish with a Newton step if it is certain to end within `tol`, and else descend on the corrected sample.
+
+    If no row's curvature changes by more than the share k along a Newton step, the step leaves at most k / 2 of the
+    distance. k is read off the sample, which holds the rows of most leverage, and is doubled for the others.
+    """
+    metric = Metric.at(problem, point)
+    step = metric.step(point)
+    distance = metric.norm(step) / np.sqrt(point.dispersion)
+    newton = point.v + step
+    change = curvature_change(problem, sample, point.v, newton)
+    left = distance * (change + (SINGLE_ERROR if wants.single else 1e-9))
+    if change <= STEADY and left <= tol:
+        final = Solution(_stepped(problem, sample, point, newton, wants), left, distance, "converged", 1)
+        return Advice(distance, newton, newton, final, False)
+    if distance <= tol:
+        return Advice(distance, newton, newton, Solution(point, distance, distance, "converged"), False)
+    corrected = descend_corrected(problem, sample, problem.space.theta(point.v), point.sums, point.v, metric, tol)
+    trusted = corrected is not None and metric.norm(corrected - point.v) <= 10 * metric.norm(step)
+    single = single_suffices(point.sums, len(sample.dense))
+    return Advice(distance, newton, corrected if trusted and corrected is not None else newton, None, single)
+
+
+def corrected_objective(problem: Problem, sample: Block, anchor: np.ndarray, full: Sums) -> Objective:
+    """The sample's loss, plus the quadratic that gives it the full data's gradient and Hessian at `anchor`."""
+    family = problem.family
+    own = tally(family, anchor, Wants(hessian=True, single=single_suffices(full, len(sample.dense))), [sample])
+    gap = replace(full, squares={"hessian": full.squares["hessian"]}).plus(own, -1)
+    bend = assembled(gap.squares["hessian"], family.outputs)
+
+    def measure(theta: np.ndarray, wants: Wants) -> Sums:
+        sums = tally(family, theta, Wants(), [sample])
+        u = (theta - anchor).ravel()
+        pull = bend @ u
+        loss = sums.loss + gap.loss + (gap.gradient.ravel() + pull / 2) @ u
+        gradient = sums.gradient + gap.gradient + pull.reshape(theta.shape)
+        # The anchor's Hessian stands in for the one here: it only has to tell when this descent is done.
+        return Sums(loss, gradient, full.pearson, squares=full.squares if wants.hessian else {})
+
+    return Objective(problem, measure)
+
+
+def descend_corrected(
+    problem: Problem, sample: Block, anchor: np.ndarray, full: Sums, start: np.ndarray, metric: Metric, tol: float
+) -> np.ndarray | None:
+    """The minimum of the corrected loss, or None if it runs away."""
+    objective = corrected_objective(problem, sample, anchor, full)
+    if not np.isfinite(objective.at(start).loss):
+        return None
+    descent = descend(objective, Settings(epochs=INNER_EPOCHS, tol=tol / 10), start, metric)
+    fell = descent.distance <= max(metric.distance(objective.at(start)) / 10, tol)
+    return descent.point.v if fell and descent.point.loss >= 0 else None
+
+
+def curvature_change(problem: Problem, sample: Block, before: np.ndarray, after: np.ndarray) -> float:
+    family, theta = problem.family, problem.space.theta
+    first = family.terms(sample.y, sample.eta(theta(before)), sample.weights)
+    old, size = first.curvature.copy(), np.maximum(np.abs(first.curvature), first.expected)
+    second = family.terms(sample.y, sample.eta(theta(after)), sample.weights)
+    change = float((np.abs(second.curvature - old) / np.maximum(size, 1e-200)).max())
+    return change if np.isfinite(second.loss) and np.isfinite(change) else np.inf
+
+
+def _stepped(problem: Problem, sample: Block, point: Point, v: np.ndarray, wants: Wants) -> Point:
+    """The full data's sums after a short step: the loss by its quadratic, the rest by the change in the sample's."""
+    family, sums = problem.family, point.sums
+    wants = replace(wants, hessian=True, null=None)
+    before, after = problem.space.theta(point.v), problem.space.theta(v)
+    moved = sums.plus(tally(family, after, wants, [sample]).plus(tally(family, before, wants, [sample]), -1))
+    u = (after - before).ravel()
+    pull = assembled(sums.squares["hessian"], family.outputs) @ u
+    loss = sums.loss + (sums.gradient.ravel() + pull / 2) @ u
+    return problem.point(v, replace(moved, loss=loss, gradient=sums.gradient + pull.reshape(after.shape)))
+
+
+def single_suffices(sums: Sums, dense: int) -> bool:
+    """Whether Hessians like this one keep their accuracy in single precision. The last dense column is the target."""
+    block = sums.squares["hessian"].sum(axis=0)[: dense - 1, : dense - 1]
+    size = np.diagonal(block)
+    live = np.flatnonzero(size)
+    in_range = bool(((size[live] > 1e-20) & (size[live] < 1e30)).all())
+    return in_range and Factor.of(block[np.ix_(live, live)]).inflation() < SINGLE_INFLATION

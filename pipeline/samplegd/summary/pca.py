@@ -1,0 +1,92 @@
+"""The exact PCA of the encoded features, from the survey's cross-products."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samplegd.glm.linalg import skipping_cholesky
+from samplegd.options import Options
+from samplegd.summary.layout import Layout
+
+WIDEST_FOR_DASK_ML = 2000
+
+
+@dataclass(frozen=True)
+class Components:
+    features: np.ndarray  # the features that the PCA is of
+    scales: np.ndarray  # what each was divided by
+    axes: np.ndarray  # (components, features)
+    variances: np.ndarray
+    kept: int
+    engine: str
+
+    @property
+    def ratios(self) -> np.ndarray:
+        return self.variances / (self.variances.sum() or 1)
+
+    def working(self, layout: Layout, components: slice) -> np.ndarray:
+        """The working coefficients that give these components' scores, as (components, width)."""
+        return np.ascontiguousarray((layout.deviations(self.features) @ (self.axes[components] / self.scales).T).T)
+
+    def record(self) -> dict[str, Any]:
+        return {"n_components": self.kept, "explained_variance_ratio": self.ratios.tolist(), "engine": self.engine}
+
+
+def fewest(variances: np.ndarray, share: float) -> int:
+    """The fewest components that explain `share` of the variance."""
+    reached = np.cumsum(variances) >= (share - 1e-12) * variances.sum()
+    return int(np.argmax(reached)) + 1 if len(variances) else 0
+
+
+def principal_components(layout: Layout, features: np.ndarray, options: Options, scheduler: Any) -> Components:
+    """With a Dask `scheduler`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here."""
+    if not len(features):
+        return Components(features, np.zeros(0), np.zeros((0, 0)), np.zeros(0), 0, "none")
+    scales = _scales(layout, features, options.scale)
+    factor = scatter_factor(layout, features) / scales
+    if scheduler is None or len(features) > WIDEST_FOR_DASK_ML:
+        engine, (_, singular, axes) = "lapack", np.linalg.svd(factor, full_matrices=False)
+    else:
+        engine, (singular, axes) = "dask-ml", _dask_ml(factor, scheduler)
+    moments = layout.moments
+    count = min(len(features), moments.rows)
+    variances = singular[:count] ** 2 * moments.rows / moments.weight / max(moments.rows - 1, 1)
+    return Components(features, scales, _signed(axes[:count]), variances, fewest(variances, options.variance), engine)
+
+
+def scatter_factor(layout: Layout, features: np.ndarray) -> np.ndarray:
+    """`L`, with at least as many rows as columns, such that `LᵀL` is the features' centred cross-products."""
+    deviations = layout.deviations(features)
+    used = np.union1d([0], deviations.indices)
+    factor = (deviations[used].T @ skipping_cholesky(layout.gram[np.ix_(used, used)], 1e-14)).T
+    return factor * (layout.spreads[features] > 0)
+
+
+def _scales(layout: Layout, features: np.ndarray, scale: str) -> np.ndarray:
+    scales = np.ones(layout.moments.width)
+    if scale == "standard":
+        scales = layout.spreads
+    elif scale == "minmax":
+        assert layout.moments.ranges is not None
+        scales[layout.numbers] = -layout.moments.ranges.sum(axis=0)
+    return np.where(scales[features] > 0, scales[features], 1)
+
+
+def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of [L; -L] / sqrt(2) have mean zero and the data's own scatter, so their PCA is the data's."""
+    import dask
+    import dask.array as da
+    from dask_ml.decomposition import PCA
+
+    rows = np.vstack([factor, -factor]) / np.sqrt(2)
+    with dask.config.set(scheduler=scheduler):
+        fitted = PCA(svd_solver="full").fit(da.from_array(rows, chunks=-1))
+    return fitted.singular_values_, fitted.components_
+
+
+def _signed(axes: np.ndarray) -> np.ndarray:
+    """Each component's largest entry is positive, as in scikit-learn. The first one counts in a tie."""
+    sizes = np.abs(axes)
+    largest = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) - 1e-10, axis=1)
+    return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None]

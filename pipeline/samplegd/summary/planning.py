@@ -1,0 +1,211 @@
+"""Plan a survey from a peek at some rows: the features, the basis, the sample's size, and a pilot fit."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.encoding import Encoding
+from samplegd.data.features import Basis
+from samplegd.data.filters import is_number
+from samplegd.data.roles import Roles, ruled_out, too_many_levels
+from samplegd.data.rows import Rows
+from samplegd.data.schema import Column, as_levels, as_numbers
+from samplegd.data.source import Held, Source, join
+from samplegd.engine.memory import Budget
+from samplegd.errors import InputError, RunError, listed
+from samplegd.glm.block import InMemory
+from samplegd.glm.families import Family
+from samplegd.glm.objective import Objective
+from samplegd.options import Options
+from samplegd.sampling.candidates import Net
+from samplegd.solvers.correction import single_suffices
+from samplegd.solvers.driver import descend
+from samplegd.solvers.rules import Settings
+from samplegd.summary.conditioning import refined
+from samplegd.summary.layout import Layout, in_order
+from samplegd.summary.moments import Moments
+from samplegd.summary.spaces import pose, unpenalised
+from samplegd.summary.survey import Pilot, Plan, Survey, survey
+
+# How far rounding errors may be magnified before the basis is refined. On the full data that costs a pass.
+INFLATION_WHOLE, INFLATION_PEEK, INFLATION_FULL = 1e2, 1e3, 1e5
+REFINEMENTS = 5
+PILOT_RIDGE = 0.25  # a prior of standard deviation 2 on each level, of which the peek may hold very few rows
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is known before any row is read."""
+
+    source: Source  # without its partitions
+    options: Options
+    roles: Roles
+    budget: Budget
+    sample: bool  # keep candidate rows
+    pilot: bool
+    carry: tuple[str, ...] = ()  # more columns to keep with the candidates
+    numeric_target: bool = False  # a survey has shown more than 0 and 1
+
+    @property
+    def rows(self) -> Rows:
+        return Rows.of(self.source, self.options)
+
+    def schema(self, roles: Roles, coded: bool) -> pa.Schema:
+        others = [*self.rows.columns, *self.carry]
+        tested = set(self.rows.columns[bool(self.options.target) :])
+        levels = {*roles.features.categorical, self.options.target or ""} & set(self.source.columns) - tested
+        return self.source.schema([*roles.order, *others], levels if coded and not self.labels_are_numbers else ())
+
+    @property
+    def labels_are_numbers(self) -> bool:
+        """A hive key is text, but serves as a numeric target if the family asks for one."""
+        target = self.options.target
+        return target is not None and self.source.columns[target].hive and self.labelled is False
+
+    @property
+    def labelled(self) -> bool | None:
+        """Whether the target holds labels. None if that depends on its values."""
+        options = self.options
+        if options.target is None:
+            return False
+        column = self.source.columns[options.target]
+        if options.family not in (None, "binomial", "multinomial"):
+            _check_numeric(column, options)
+            return False
+        named = options.family or options.positive is not None or options.target in options.categorical
+        if named or column.categorical or column.kind in ("text", "binary", "boolean"):
+            return True
+        return False if self.numeric_target else None
+
+
+def _check_numeric(column: Column, options: Options) -> None:
+    if column.kind in ("text", "binary") and not column.hive:
+        raise InputError(f"Column {column.name!r} is text, but the {options.family} family needs numbers.")
+    if options.positive is not None or column.name in options.categorical:
+        raise InputError(f"The {options.family} family has no classes, so --positive and --categorical cannot apply.")
+
+
+def make_plan(request: Request, peek: Held, total: float, whole: bool) -> tuple[Plan, Survey | None]:
+    """`total` is the number of rows to expect. If the peek is the `whole` data, its survey comes along."""
+    raw = join(peek.held).batch
+    roles = request.roles.without(ruled_out(request.roles, raw))
+    plan = _first_plan(request, roles, peek)
+    plan, moments = _conditioned(plan, peek, INFLATION_WHOLE if whole else INFLATION_PEEK, whole)
+    if whole and (rare := nearly_unique(roles, moments)):
+        return make_plan(replace(request, roles=roles.without(rare)), peek, total, whole)
+    options, growth = request.options, total / max(len(raw), 1)
+    moments = moments.arranged(moments.keys, ordered_classes(moments.classes, options))
+    encoding = replace(plan.encoding, keys=moments.keys, classes=moments.classes)
+    rows, outputs = max(moments.rows, 1) * growth, len(moments.classes) if len(moments.classes) > 2 else 1
+    size = options.sample_size or request.budget.sample_size(rows, moments.dense, moments.width, outputs)
+    net = Net.of(min(size, int(total)), 1 if whole else rows) if request.sample else None
+    squares, outcomes = np.diagonal(moments.gram) * growth, moments.outcome_weights * growth
+    plan = replace(plan, encoding=encoding, net=net, squares=squares, outcomes=outcomes)
+    plan.surprises(moments.keys, moments.classes)
+    if whole:
+        return plan, survey(plan, peek)
+    return replace(plan, pilot=_pilot(plan, peek, moments) if request.pilot else None), None
+
+
+def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
+    options, rows, labelled = request.options, request.rows, request.labelled
+    batch = join([rows.select(chunk, roles.features, Counter()) for chunk in peek.held]).batch
+    labels: list[str] = []
+    if options.target and labelled is not False:
+        column = batch.column(options.target)
+        numbers = as_numbers(column) if labelled is None else np.zeros(0)
+        if ((numbers == 0) | (numbers == 1)).all():
+            labelled, labels = True, as_levels(column[:1]).to_pylist()
+    family = Family.of(options.family or "gaussian", options) if options.target and not labelled else None
+    shift = [_centre(as_numbers(batch.column(name))) for name in roles.features.numeric]
+    numeric_target = family and options.target and not request.labels_are_numbers
+    shift.append(_centre(as_numbers(batch.column(options.target))) if numeric_target else 0.0)
+    basis, base = Basis(np.array(shift)), labels[0] if labels else None
+    encoding = Encoding(request.schema(roles, coded=True), rows, roles.features, basis, (), family, (), base)
+    return Plan(roles, encoding, request.budget, bool(labelled) and request.labelled is None)
+
+
+def _centre(values: np.ndarray) -> float:
+    """About the mean, and exactly the value of a constant."""
+    values = values[np.isfinite(values)].astype(np.float64)
+    return float(values[0] + np.mean(values - values[0])) if len(values) else 0.0
+
+
+def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Plan, Moments]:
+    for left in reversed(range(REFINEMENTS)):
+        moments = survey(plan, peek).moments
+        assert moments is not None  # what could surprise it has been ruled out on these same rows
+        check_finite(moments, plan)
+        enough = moments.rows > (0 if whole else 2 * moments.dense)
+        basis = left and enough and refined(moments, plan.encoding.basis, plan.encoding.features, limit)
+        if not basis:
+            break
+        plan = replace(plan, encoding=replace(plan.encoding, basis=basis))
+    assert moments is not None
+    return plan, moments
+
+
+def check_finite(moments: Moments, plan: Plan) -> None:
+    sizes = np.diagonal(moments.gram)[: moments.dense]
+    if not np.isfinite(sizes).all():
+        options = plan.encoding.rows.options
+        name = [options.weight, *plan.encoding.features.numeric, options.target][int(np.argmin(np.isfinite(sizes)))]
+        raise InputError(f"Column {name!r} has values too large to square, above about 1e150. Rescale it.")
+
+
+def nearly_unique(roles: Roles, moments: Moments) -> Mapping[str, str]:
+    counts = Counter(name for name, level in moments.keys if level is not None and name in roles.optional)
+    return {name: why for name, count in counts.items() if (why := too_many_levels(count, moments.rows))}
+
+
+def ordered_classes(classes: tuple[str, ...], options: Options) -> tuple[str, ...]:
+    """In sort order, but with the positive class last."""
+    return tuple(sorted(in_order(list(classes)), key=lambda label: _is_positive(label, options.positive)))
+
+
+def _is_positive(label: str, positive: str | None) -> bool:
+    if positive is None:
+        return False
+    numeric = is_number(label) and is_number(positive) and float(label) == float(positive)
+    return label == positive or numeric or (label in ("true", "false") and label == positive.lower())
+
+
+def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
+    if encoding.family:
+        return encoding.family
+    options = encoding.rows.options
+    if len(classes) < 2:
+        raise InputError(
+            f"Column {options.target!r} has only the value {listed(classes)}, so there is nothing to learn."
+        )
+    if options.positive is not None and options.family == "multinomial":
+        raise InputError("--positive does not go with the multinomial family, which predicts every class.")
+    if options.positive is not None and not _is_positive(classes[-1], options.positive):
+        raise InputError(f"--positive {options.positive!r} is not a label of {options.target!r}: {listed(classes)}.")
+    return Family.of(options.family or ("binomial" if len(classes) == 2 else "multinomial"), options, len(classes))
+
+
+def _pilot(plan: Plan, peek: Held, moments: Moments) -> Pilot | None:
+    encoding, options = plan.encoding, plan.encoding.rows.options
+    if moments.rows < 10 * moments.width or (encoding.family and encoding.family.least_squares):
+        return None
+    layout = Layout(moments, encoding.basis, encoding.features, plan.roles.order)
+    try:
+        family = family_of(encoding, moments.classes)
+        if options.penalised and options.alpha != "cv":
+            problem = pose(layout, family, options).problem
+        else:
+            problem = unpenalised(layout, family, options.intercept, freeze=False).problem
+            levels = abs(problem.space.matrix) @ np.tile(np.arange(moments.width) >= moments.dense, family.outputs)
+            problem = replace(problem, l2=PILOT_RIDGE * (levels > 0))
+        rows = InMemory(list(encoding.blocks(peek, keep=True)))
+        descent = descend(Objective.over(problem, rows), Settings("lbfgs", epochs=60, tol=0.5))
+    except (InputError, RunError):  # these few rows may hold one class only; the survey will judge all of them
+        return None
+    if descent.status != "converged":
+        return None
+    single = single_suffices(descent.point.sums, moments.dense)
+    return Pilot(family, problem.space.theta(descent.point.v), single)

@@ -1,0 +1,244 @@
+"""The survey: one task streams a partition, and returns its moments and its candidate rows."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.encoding import Encoder, Encoding
+from samplegd.data.features import Key
+from samplegd.data.hashing import uniform
+from samplegd.data.roles import Roles, too_many_levels
+from samplegd.data.schema import LEVELS, as_numbers
+from samplegd.data.source import Chunk, Partition
+from samplegd.engine.memory import Budget
+from samplegd.errors import InputError, listed
+from samplegd.glm.block import Block
+from samplegd.glm.families import Family
+from samplegd.glm.linalg import mirrored
+from samplegd.glm.products import compiled
+from samplegd.glm.sums import Tally, Wants
+from samplegd.sampling import candidates, scores
+from samplegd.sampling.candidates import Candidates, Net
+from samplegd.summary import moments
+from samplegd.summary.moments import Moments
+
+MOST_CLASSES = 100
+NOT_BINARY = "not only 0 and 1"
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """A first fit. The survey gathers the gradient and Hessian there, which saves the correction a pass."""
+
+    family: Family
+    theta: np.ndarray
+    single: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a peek at the data has settled. It may be wrong in ways that cost time, but never the answer."""
+
+    roles: Roles
+    encoding: Encoding
+    budget: Budget
+    binary_guess: bool = False  # a numeric target is read as labels, since it has shown only 0 and 1
+    net: Net | None = None  # None if no sample is wanted
+    squares: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the totals to expect, for scoring rows
+    outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    pilot: Pilot | None = None
+
+    def surprises(self, keys: Sequence[Key], classes: Sequence[str]) -> dict[str, str]:
+        """The columns that are not what the plan took them for. What no new plan could mend is an error."""
+        options, dense = self.encoding.rows.options, self.encoding.dense
+        counts = Counter(name for name, level in keys if level is not None)
+        found = {n: why for n in counts if n in self.roles.optional and (why := too_many_levels(counts[n], None))}
+        if self.binary_guess and not set(classes) <= {"0", "1"}:
+            return found | {str(options.target): NOT_BINARY}
+        binary = options.family == "binomial" or (options.family is None and options.positive is not None)
+        if len(classes) > (2 if binary else MOST_CLASSES):
+            takes = "a binomial target has two" if binary else f"the limit is {MOST_CLASSES}"
+            raise InputError(f"Column {options.target!r} has the labels {listed(sorted(classes))}, but {takes}.")
+        if not found:
+            widest = "".join(f"Column {name!r} has at least {count:,} levels." for name, count in counts.most_common(1))
+            outputs = len(classes) if len(classes) > 2 else 1
+            self.budget.check(dense, dense + len(keys), outputs, self.net.size if self.net else 0, widest)
+        return found
+
+
+@dataclass(frozen=True)
+class Survey:
+    moments: Moments | None  # None if there were surprises
+    candidates: Candidates | None = None
+    surprises: Mapping[str, str] = field(default_factory=dict)
+
+    def __sizeof__(self) -> int:
+        return (self.moments.grams.nbytes if self.moments else 0) + self.candidates.__sizeof__()
+
+    def summary(self) -> tuple["Survey", int]:
+        """What the client needs: no rows, only their number."""
+        return Survey(self.moments, None, self.surprises), len(self.candidates or ())
+
+
+def survey(plan: Plan, partition: Partition) -> Survey:
+    running = _Running(plan)
+    for chunk in partition.chunks(plan.encoding.schema):
+        if surprises := running.add(chunk):
+            return Survey(None, None, surprises)
+    return running.total()
+
+
+def merge(plan: Plan, parts: Sequence[Survey]) -> Survey:
+    surprises = {name: why for part in parts for name, why in part.surprises.items()}
+    whole = [part.moments for part in parts if part.moments]
+    surprises = surprises or plan.surprises(
+        list({key for part in whole for key in part.keys}), list({label for part in whole for label in part.classes})
+    )
+    if surprises:
+        return Survey(None, None, surprises)
+    kept = [part.candidates for part in parts if part.candidates is not None]
+    return Survey(moments.merge(whole), candidates.merge(kept) if kept else None)
+
+
+def outcomes_of(encoding: Encoding, y: np.ndarray) -> np.ndarray:
+    """Each row's class; for counts, whether it is above 0; otherwise 0."""
+    if encoding.family is None:
+        return y.astype(np.int32)
+    return (y > 0).astype(np.int32) if encoding.family.has_zeros else np.zeros(len(y), np.int32)
+
+
+def _padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)], constant_values=fill)
+
+
+class _Running:
+    """One task's sums. They grow as new levels and classes turn up."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.encoding, self.options = plan, plan.encoding, plan.encoding.rows.options
+        self.encoder = Encoder(plan.encoding, grow=True)
+        self.dropped: Counter[str] = Counter()
+        self.grams, self.outcomes = np.zeros((plan.budget.folds, 0, 0)), np.zeros((0, 0))
+        self.outcome_weights, self.least = np.zeros(0), np.zeros(0)
+        self.offset = self.constant = 0.0
+        self.ranges = np.full((2, self.encoding.dense - 2), np.nan) if self.options.scale == "minmax" else None
+        pilot = plan.pilot
+        self.tally = pilot and Tally(pilot.family, pilot.theta, Wants(hessian=True, single=pilot.single))
+        self.net = plan.net
+        self.plain = pa.schema([f.with_type(pa.string()) if f.type == LEVELS else f for f in self.encoding.schema])
+        self.kept: list[tuple[pa.RecordBatch, np.ndarray, np.ndarray, np.ndarray]] = []
+        self.earlier: list[Candidates] = []
+        self._grow()
+
+    def add(self, chunk: Chunk) -> dict[str, str]:
+        encoding = self.encoding
+        chunk = encoding.rows.select(chunk, encoding.features, self.dropped)
+        if not len(chunk):
+            return {}
+        block = self.encoder.encode(chunk)
+        if block.width > self.grams.shape[-1] or len(self.encoder.labels.index) > self.classes:
+            if surprises := self.plan.surprises(list(self.encoder.levels.index), self.encoder.classes):
+                return surprises
+            self._grow()
+        with np.errstate(all="ignore"):  # overflow is reported once, from the merged sums
+            self._add_moments(chunk, block)
+            outcome, u = outcomes_of(encoding, block.y), uniform(chunk.ids, self.options.seed, "sample")
+            least = _count(block.codes, outcome, block.weights, u, self.outcomes, self.outcome_weights, self.least)
+            if self.net:
+                self._add_candidates(self.net, chunk, block, outcome, u, least)
+            if self.tally:
+                self.tally.add(block)
+        return {}
+
+    def _grow(self) -> None:
+        levels, family, self.classes = len(self.encoder.levels.index), self.encoding.family, len(self.encoder.classes)
+        width, count = self.encoding.dense + levels, max(self.classes, 2 if family and family.has_zeros else 1)
+        self.grams = _padded(self.grams, (len(self.grams), width, width))
+        self.outcomes = _padded(self.outcomes, (count, 1 + levels))
+        self.outcome_weights = _padded(self.outcome_weights, (count,))
+        self.least = _padded(self.least, (levels,), 1)
+        self.expected = _padded(self.plan.squares, (width,)), _padded(self.plan.outcomes, (count,))
+        if self.classes > len(self.encoding.classes):
+            self.tally = None
+
+    def _add_moments(self, chunk: Chunk, block: Block) -> None:
+        for k, gram in enumerate(self.grams):
+            part = block if block.fold is None else block.take(np.flatnonzero(block.fold == k))
+            part.add_gram(gram, part.weight)
+        if block.offset is not None:
+            self.offset += float(block.weights @ block.offset)
+        if self.encoding.family:
+            self.constant += self.encoding.family.likelihood_constant(block.y, block.weight)
+        if self.ranges is not None:
+            values = [as_numbers(chunk.batch.column(name)) for name in self.encoding.features.numeric]
+            ends = [[float(np.fmin.reduce(v)) for v in values], [-float(np.fmax.reduce(v)) for v in values]]
+            self.ranges = np.fmin(self.ranges, ends)
+
+    def _add_candidates(
+        self, net: Net, chunk: Chunk, block: Block, outcome: np.ndarray, u: np.ndarray, least: np.ndarray
+    ) -> None:
+        """A total is what the peek suggests, or what this partition alone has shown, whichever is more."""
+        squares = np.maximum(self.expected[0], np.einsum("kii->i", self.grams))
+        shares = scores.shares(squares, np.maximum(self.expected[1], self.outcome_weights), len(block.dense))
+        score = scores.scores(block, outcome, *shares)
+        rows = np.flatnonzero((u < net.chance(score)) | least)
+        batch = chunk.batch if chunk.batch.schema.names == self.plain.names else chunk.batch.select(self.plain.names)
+        self.kept.append((batch.take(rows), chunk.ids[rows], u[rows], score[rows]))
+        if sum(len(ids) for _, ids, _, _ in self.kept) > 2 * net.size:
+            self.earlier = [self._candidates(net)]
+            self.net, self.kept = self.earlier[0].net, []
+
+    def _candidates(self, net: Net) -> Candidates:
+        least = {key: u for key, u in zip(self.encoder.levels.index, self.least.tolist(), strict=True) if u < 1}
+        if not self.kept:
+            empty = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0)
+            return candidates.merge([*self.earlier, Candidates(net, self.plain.empty_table(), *empty, least)])
+        batches, *arrays = zip(*self.kept, strict=True)
+        table = pa.Table.from_batches(batches).cast(self.plain).combine_chunks()
+        ids, u, score = map(np.concatenate, arrays)
+        return candidates.merge([*self.earlier, Candidates(net, table, ids, u, score, least)])
+
+    def total(self) -> Survey:
+        summary = Moments(
+            tuple(self.encoder.levels.index),
+            self.encoder.classes,
+            mirrored(self.grams),
+            self.outcomes,
+            self.outcome_weights,
+            self.dropped,
+            self.offset,
+            self.constant,
+            self.ranges,
+            self.tally.total() if self.tally else None,
+        )
+        return Survey(summary, self._candidates(self.net) if self.net else None)
+
+
+@compiled
+def _count(
+    codes: np.ndarray,
+    outcome: np.ndarray,
+    weight: np.ndarray,
+    u: np.ndarray,
+    outcomes: np.ndarray,
+    outcome_weights: np.ndarray,
+    least: np.ndarray,
+) -> np.ndarray:
+    """Count rows by outcome and level, and lower each level's least u. Returns the rows that lowered one."""
+    lowered = np.zeros(len(u), np.bool_)
+    for i in range(len(u)):
+        outcomes[outcome[i], 0] += 1
+        outcome_weights[outcome[i]] += weight[i]
+        for c in range(len(codes)):
+            level = codes[c, i]
+            if level >= 0:
+                outcomes[outcome[i], level + 1] += 1
+                if u[i] < least[level]:
+                    least[level] = u[i]
+                    lowered[i] = True
+    return lowered

@@ -1,0 +1,71 @@
+"""The principal components of a dataset, and each row's scores on them."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.linear import Linear
+from samplegd.data.outputs import PartWriter
+from samplegd.data.rows import Rows
+from samplegd.data.source import Chunk
+from samplegd.engine.runner import Runner
+from samplegd.options import Options
+from samplegd.workflows.results import linear_of
+from samplegd.workflows.rowwise import Maker, write_rows
+from samplegd.workflows.study import Study, study
+
+
+@dataclass(frozen=True)
+class Projection:
+    study: Study
+    linear: Linear  # from a row to its scores on the kept components
+    record: dict[str, Any]
+
+
+def project(data: Any, options: Options, runner: Runner) -> Projection:
+    began = time.perf_counter()
+    studied = study(data, options, runner, sample=False, pilot=False)
+    layout, found = studied.layout, studied.components(options, levels=True)
+    coefficients = np.zeros((found.kept, layout.moments.width))
+    coefficients[:, found.features] = found.axes[: found.kept] / found.scales
+    coefficients[:, 0] = -coefficients @ layout.means
+    record = studied.record() | found.record()
+    record |= {
+        "columns": [layout.names[j] for j in found.features],
+        "scale": options.scale,
+        "means": layout.means[found.features].tolist(),
+        "scales": found.scales.tolist(),
+        "explained_variance": found.variances.tolist(),
+        "components": found.axes[: found.kept].tolist(),
+        "seconds": time.perf_counter() - began,
+    }
+    return Projection(studied, linear_of(studied, coefficients), record)
+
+
+def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = None) -> dict[str, Any]:
+    """With `parts`, the scores of the rows that the PCA is of are written there."""
+    began = time.perf_counter()
+    found = project(data, options, runner)
+    if parts is None:
+        return found.record
+    source, encoding = found.study.source, found.study.encoding
+    writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(found.record["n_components"])])
+    start = partial(_start, found.linear, encoding.rows)
+    written = write_rows(source, runner, parts, encoding.schema, writes, start, "scores")
+    more = {"parts": written.parts, "passes": found.record["passes"] + 1, "seconds": time.perf_counter() - began}
+    return found.record | more
+
+
+def _start(linear: Linear, rows: Rows, counts: Counter[str]) -> Maker:
+    levels = linear.levels()
+
+    def make(chunk: Chunk) -> tuple[Chunk, list[pa.Array]]:
+        chunk = rows.select(chunk, linear.features, Counter())
+        return chunk, [pa.array(scores) for scores in linear.apply(chunk, levels, counts)]
+
+    return make

@@ -1,0 +1,222 @@
+"""From a solved problem to what users get: the model, and the record of how it was fitted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.linear import Linear
+from samplegd.errors import RunError
+from samplegd.glm import inference
+from samplegd.model import Model
+from samplegd.options import Options
+from samplegd.solvers.metric import Metric
+from samplegd.summary.spaces import Posed
+from samplegd.workflows.fitting import Outcome
+from samplegd.workflows.study import Study
+
+TRACED = 64  # the history follows this many coefficients
+IN_MODEL = (
+    "rows", "intercept", "coefficients", "intercept_std_error", "std_errors", "tests", "robust", "converged",
+    "distance", "deviance", "null_deviance", "dispersion", "df_residual", "log_likelihood", "aic", "alpha", "l1_ratio",
+    "aliased", "separated", "references", "features", "family", "link", "target", "classes", "positive", "trained_on",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    record: dict[str, Any]
+
+
+class FitFailed(RunError):
+    """The solver ended without an optimum. `fit` is where it stopped."""
+
+    def __init__(self, message: str, fit: Fit | None = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+def linear_of(study: Study, coefficients: np.ndarray) -> Linear:
+    """`coefficients` is (outputs, width), in users' units."""
+    layout, columns = study.layout, study.source.columns
+    features = np.r_[layout.numbers, layout.moments.dense : layout.moments.width].astype(np.intp)
+    return Linear(
+        layout.features,
+        frozenset(name for name in layout.features.numeric if columns[name].kind == "time"),
+        layout.moments.keys,
+        layout.means[features],
+        coefficients[:, 0].copy(),
+        coefficients[:, features],
+        study.options.missing,
+    )
+
+
+def user_coefficients(study: Study, posed: Posed, v: np.ndarray, intercept: bool) -> np.ndarray:
+    layout, space = study.layout, posed.problem.space
+    coefficients = (layout.to_user @ space.theta(v).T).T
+    if posed.directions is not None:  # taken as they are, so that zeros stay exact
+        penalised = posed.directions > 0
+        coefficients[:, 1:] = 0
+        coefficients[:, posed.directions[penalised]] = space.filled(v)[:, penalised]
+    coefficients[:, 0] *= intercept
+    return coefficients + 0.0  # no negative zeros
+
+
+class _Namer:
+    """Arrays of shape (outputs, width) as objects by feature name, and for a multinomial first by class."""
+
+    def __init__(self, study: Study, posed: Posed) -> None:
+        self.names = {j: name for j, name in study.layout.names.items() if j not in posed.references}
+        self.classes = study.encoding.classes if posed.problem.family.outputs > 1 else ()
+
+    def each(self, values: list[Any]) -> Any:
+        return dict(zip(self.classes, values, strict=True)) if self.classes else values[0]
+
+    def features(self, array: np.ndarray, most: int | None = None) -> Any:
+        names = list(self.names.items())[:most]
+        return self.each([{name: row[j] for j, name in names} for row in _plain(array)])
+
+    def intercept(self, array: np.ndarray) -> Any:
+        return self.each([row[0] for row in _plain(array[:, :1])])
+
+
+def _plain(array: np.ndarray) -> list[list[float | None]]:
+    values = array.astype(object)
+    values[~np.isfinite(array)] = None
+    return values.tolist()
+
+
+def result(study: Study, posed: Posed, options: Options, outcome: Outcome) -> Fit:
+    problem, solution, layout = posed.problem, outcome.solution, study.layout
+    family, namer, classes = problem.family, _Namer(study, posed), study.encoding.classes
+    coefficients = user_coefficients(study, posed, solution.point.v, options.intercept)
+    separated = posed.separated | _running_away(study, posed, outcome, coefficients)
+    converged = solution.status == "converged"
+    classical = converged and options.correct and not (options.penalised or options.project)
+    errors = inference.std_errors(problem, solution.point, layout.to_user) if classical else coefficients * np.nan
+    errors[:, list(separated)] = np.nan
+    errors[:, 0] *= 1 if options.intercept else np.nan
+    tests = inference.tests(problem, coefficients, errors, options.robust) if classical else {}
+    record = study.record() | {
+        "target": options.target,
+        "family": family.name,
+        "link": family.link,
+        "classes": list(classes),
+        "positive": classes[-1] if family.kind == "binomial" else None,
+        "method": options.method,
+        "solver": options.solver,
+        "alpha": options.alpha,
+        "l1_ratio": options.l1_ratio,
+        "sample_rows": outcome.sample["rows"] if outcome.sample else None,
+        "columns": problem.space.basis.shape[1] - options.intercept,
+        "intercept": namer.intercept(coefficients),
+        "coefficients": namer.features(coefficients),
+        "intercept_std_error": namer.intercept(errors) if classical else None,
+        "std_errors": namer.features(errors) if classical else None,
+        "tests": {k: {"intercept": namer.intercept(a), "coefficients": namer.features(a)} for k, a in tests.items()},
+        "robust": options.robust,
+        "converged": converged,
+        "status": solution.status,
+        "distance": float(solution.distance),
+        "epochs": outcome.descent.epochs,
+        "passes": study.passes + outcome.passes,
+        **inference.statistics(problem, solution.point, layout.moments.constant, classical),
+        "null_deviance": outcome.null_deviance,
+        "references": [layout.names[j] for j in layout.names if j in posed.references],
+        "aliased": [layout.names[j] for j in layout.names if j in posed.aliased],
+        "separated": [layout.names[j] for j in layout.names if j in separated],
+        "trained_on": {name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
+        "history": _history(study, posed, options, outcome, namer),
+    }
+    if outcome.sample:
+        record |= _sample_and_correction(study, posed, options, outcome, namer)
+    column = study.source.columns[str(options.target)]
+    kept = {key: record[key] for key in IN_MODEL}
+    linear, label_type = linear_of(study, coefficients), _label_type(column.type, classes)
+    return Fit(Model(family, linear, column.name, classes, label_type, options.offset, options.exposure, kept), record)
+
+
+def _label_type(type_: pa.DataType, classes: tuple[str, ...]) -> str:
+    if pa.types.is_boolean(type_):
+        return "boolean"
+    if pa.types.is_integer(type_) and all(abs(int(label)) < 2**63 for label in classes):
+        return "integer"
+    return "float" if pa.types.is_floating(type_) else "text"
+
+
+def _history(study: Study, posed: Posed, options: Options, outcome: Outcome, namer: _Namer) -> list[dict[str, Any]]:
+    """Epoch 0 is the start. Seconds and passes count from the descent's own beginning."""
+    rows = []
+    for number, epoch in enumerate(outcome.descent.history):
+        coefficients = user_coefficients(study, posed, epoch.v, options.intercept)
+        rows.append(
+            {
+                "epoch": number,
+                "loss": epoch.loss,
+                "gradient_norm": float(epoch.gradient_norm),
+                "seconds": epoch.seconds,
+                "passes": epoch.passes,
+                "intercept": namer.intercept(coefficients),
+                "coefficients": namer.features(coefficients, TRACED),
+            }
+        )
+    return rows
+
+
+def _sample_and_correction(
+    study: Study, posed: Posed, options: Options, outcome: Outcome, namer: _Namer
+) -> dict[str, Any]:
+    solution, own = outcome.solution, outcome.descent.point.v
+    coefficients = user_coefficients(study, posed, own, options.intercept)
+    sample = {
+        **(outcome.sample or {}),
+        "epochs": outcome.descent.epochs,
+        "status": outcome.descent.status,
+        "intercept": namer.intercept(coefficients),
+        "coefficients": namer.features(coefficients),
+    }
+    if not options.correct:
+        return {"sample": sample, "correction": None}
+    moved = Metric.at(posed.problem, solution.point).norm(solution.point.v - own) / np.sqrt(solution.point.dispersion)
+    steps = {"steps": solution.corrections, "moved": float(moved), "last_measured_distance": float(solution.measured)}
+    return {"sample": sample, "correction": steps | {"loss": solution.point.loss / posed.problem.rows}}
+
+
+def _running_away(study: Study, posed: Posed, outcome: Outcome, coefficients: np.ndarray) -> frozenset[int]:
+    """Features that separate some rows though they are no level: Newton's next step is long, yet gains nothing."""
+    problem, solution = posed.problem, outcome.solution
+    family, point = problem.family, solution.point
+    if problem.penalised or solution.distance < solution.measured or not (family.classifies or family.has_zeros):
+        return frozenset()
+    metric = Metric.at(problem, point)
+    step = metric.step(point)
+    plain = step @ problem.first_hessian() @ step
+    if solution.status != "separated" and (
+        plain < 0.1 * problem.row_curvature or metric.norm(step) ** 2 > 1e-3 * plain
+    ):
+        return frozenset()
+    moves = np.abs(user_coefficients(study, posed, point.v + step, True) - coefficients)
+    sizes = (moves * (moves > 0.005 * np.abs(coefficients))).max(axis=0) * study.layout.spreads
+    return frozenset(j for j in study.layout.names if sizes[j] > 0.1 * sizes[1:].max())
+
+
+def raise_unless_done(fit: Fit, options: Options) -> Fit:
+    record = fit.record
+    if record["status"] == "separated":
+        culprits = f", mainly by {', '.join(map(repr, record['separated'][:5]))}" if record["separated"] else ""
+        raise FitFailed(
+            f"Complete separation: the classes of {options.target!r} are perfectly separated{culprits}, so no finite "
+            "coefficients are best. Remove a feature that leaks the target, or add a penalty with --alpha.",
+            fit,
+        )
+    limited = options.epochs is not None and (options.method == "full" or not options.correct)
+    if record["status"] in ("stalled", "epochs") and not limited:
+        raise FitFailed(
+            f"The fit did not converge: it is {record['distance']:.3g} standard errors from the optimum after "
+            f"{record['epochs']} epochs and {record['passes']:.3g} passes. "
+            "Try --solver newton, --alpha, or a larger --tol.",
+            fit,
+        )
+    return fit

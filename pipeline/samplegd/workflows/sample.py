@@ -1,0 +1,43 @@
+"""A small weighted sample of real rows that keeps the data's means and variances."""
+
+import time
+from typing import Any
+
+import pyarrow as pa
+
+from samplegd.data.outputs import PartWriter
+from samplegd.engine.runner import Handle, Runner
+from samplegd.options import Options
+from samplegd.sampling.selection import Sample
+from samplegd.summary.survey import Survey
+from samplegd.workflows.study import study
+from samplegd.workflows.train import MATCH_ALONE
+
+WEIGHT = "sample_weight"
+
+
+def sample_rows(data: Any, options: Options, runner: Runner) -> tuple[Handle, dict[str, Any]]:
+    """A handle to the rows as an Arrow table, with all their columns, and the record."""
+    began = time.perf_counter()
+    studied = study(data, options, runner, sample=True, pilot=False, carry=True)
+    components = studied.components(options, levels=False)
+    picked = studied.sample(components, studied.sample_size, MATCH_ALONE)
+    order = [name for name in studied.source.columns if name in studied.encoding.schema.names and name != WEIGHT]
+    table = runner.submit(_table, studied.survey, picked, [name for name in order if name not in options.exclude])
+    about = runner.fetch(runner.submit(Sample.record, picked))
+    record = {"sample_rows": about["rows"], "moment_error": about["moment_error"], "matched": about["matched"]}
+    return table, studied.record() | record | {"pca": components.record(), "seconds": time.perf_counter() - began}
+
+
+def sample(data: Any, options: Options, runner: Runner, parts: PartWriter) -> dict[str, Any]:
+    table, record = sample_rows(data, options, runner)
+    return record | {"parts": [runner.fetch(runner.submit(_write, parts, table))]}
+
+
+def _table(found: Survey, picked: Sample, columns: list[str]) -> pa.Table:
+    assert found.candidates is not None
+    return found.candidates.table.select(columns).take(picked.rows).append_column(WEIGHT, [picked.block.weights])
+
+
+def _write(parts: PartWriter, table: pa.Table) -> str:
+    return parts.write(0, "", table.schema, table.combine_chunks().to_batches())

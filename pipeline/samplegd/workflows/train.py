@@ -1,0 +1,67 @@
+"""Fit one model."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from samplegd.engine.runner import Handle, Runner
+from samplegd.errors import InputError
+from samplegd.options import Options
+from samplegd.summary.pca import Components
+from samplegd.summary.spaces import Posed, pose
+from samplegd.workflows import holdout
+from samplegd.workflows.fitting import Outcome, fit_full, fit_sample
+from samplegd.workflows.results import Fit, raise_unless_done, result
+from samplegd.workflows.study import Study, study
+
+# How closely the sample's moments are matched. A correction makes up for whatever is left.
+MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
+
+
+@dataclass(frozen=True)
+class Run:
+    """A fit, with the working objects behind it."""
+
+    study: Study
+    posed: Posed
+    outcome: Outcome
+    fit: Fit
+
+
+def train(data: Any, options: Options, runner: Runner) -> Fit:
+    options = holdout.with_holdout(options, wanted=False)
+    studied = study_for(data, options, runner)
+    fit = raise_unless_done(run(studied, options).fit, options)
+    began = time.perf_counter()
+    (fit.record["holdout"],) = holdout.score(studied, [fit.model])
+    fit.record["passes"] += holdout.held_share(studied)
+    fit.record["seconds"] += time.perf_counter() - began
+    return fit
+
+
+def study_for(data: Any, options: Options, runner: Runner) -> Study:
+    if options.target is None:
+        raise InputError("--target is needed: name the column to predict.")
+    sampled = options.method == "sample"
+    return study(data, options, runner, sample=sampled, pilot=sampled)
+
+
+def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
+    """One fit from a study, whose passes and seconds it is charged for. By default it picks its own sample."""
+    began, family = time.perf_counter(), studied.family
+    size = min(options.sample_size or studied.sample_size, studied.sample_size)
+    guide: Components | None = None
+    if options.method == "sample" and sample is None:
+        guide = studied.components(options, levels=False, size=size)
+        sample = studied.sample(guide, size, MATCH_BEFORE_CORRECTION if options.correct else MATCH_ALONE)
+    if options.project and (guide is None or studied.layout.moments.keys):
+        guide = studied.components(options, levels=True, size=size)
+    posed = pose(studied.layout, family, options, guide)
+    if options.method == "full":
+        outcome = fit_full(studied, posed.problem, options)
+    else:
+        outcome = fit_sample(studied, posed.problem, options, sample)
+    fit = result(studied, posed, options, outcome)
+    fit.record["pca"] = guide and guide.record()
+    fit.record["seconds"] += time.perf_counter() - began
+    return Run(studied, posed, outcome, fit)
