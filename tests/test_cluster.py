@@ -24,7 +24,7 @@ from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
-from servers import dask_processes, shared_cluster, wait_until  # noqa: F401
+from servers import dask_processes, wait_until
 
 LOCAL = {"module": "dask.distributed", "class": "LocalCluster"}
 
@@ -39,7 +39,7 @@ def described(tmp_path):
 
 
 @pytest.fixture
-def runner(shared_cluster):  # noqa: F811
+def runner(shared_cluster):
     with open_cluster(choose_cluster(scheduler=shared_cluster.address)) as runner:
         yield runner
 
@@ -86,7 +86,7 @@ def test_every_worker_gets_work_whatever_the_functions_size(runner, tasks, size)
     assert {total for _, total in results} == {size // 2}
 
 
-def test_runs_leave_a_shared_cluster_running_and_empty(shared_cluster):  # noqa: F811
+def test_runs_leave_a_shared_cluster_running_and_empty(shared_cluster):
     with dask.config.set({"scheduler-address": shared_cluster.address}):
         spec = choose_cluster()
     kept = []
@@ -97,7 +97,7 @@ def test_runs_leave_a_shared_cluster_running_and_empty(shared_cluster):  # noqa:
     assert wait_until(lambda: tasks_on(shared_cluster.address) == 0)
 
 
-def test_an_interrupt_cancels_our_tasks_on_a_users_client(shared_cluster):  # noqa: F811
+def test_an_interrupt_cancels_our_tasks_on_a_users_client(shared_cluster):
     with Client(shared_cluster.address) as client:
         runner = ClusterRunner(client)
         theirs = client.submit(abs, -1)
@@ -191,7 +191,7 @@ def test_no_scheduler_and_no_scheduler_file(described, tmp_path):
         pass
 
 
-def test_workers_must_match_and_see_the_data(shared_cluster, monkeypatch):  # noqa: F811
+def test_workers_must_match_and_see_the_data(shared_cluster, monkeypatch):
     spec = choose_cluster(scheduler=shared_cluster.address)
     with pytest.raises(RunError, match=r"worker tcp.* cannot see /absent"), open_cluster(spec, paths=["/absent"]):
         pass

@@ -17,7 +17,6 @@ import pytest
 
 from samplegd.data.outputs import add_files, disk, publish, read_file, read_record, redact, refuse_inside, store
 from samplegd.errors import InputError, RunError
-from servers import bucket, s3_options  # noqa: F401
 
 
 @dataclass
@@ -61,7 +60,7 @@ def local(tmp_path):
 
 
 @pytest.fixture
-def remote(bucket):  # noqa: F811
+def remote(bucket):
     return Place(bucket.url + "/out", bucket.options)
 
 

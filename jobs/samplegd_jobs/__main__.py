@@ -1,0 +1,3 @@
+from samplegd_jobs.main import main
+
+main()

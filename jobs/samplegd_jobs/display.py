@@ -1,0 +1,48 @@
+"""Print summaries. Names and values from the user's data are never read as markup."""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+MOST_ROWS = 60  # of a table; the record has them all
+
+
+def print_summary(pieces: Iterable[Any], out: str | None) -> None:
+    from rich.console import Console
+
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # So wide that Rich never cuts a name or a number. A terminal wraps what is too long for it.
+    console = Console(markup=False, highlight=False, emoji=False, width=10_000)
+    for piece in pieces:
+        console.print(piece)
+    if out:
+        console.print(f"\nWritten to {out}")
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[Any]], left: int = 1) -> Any:
+    """The first `left` columns are text. Numbers are formatted, and a long table is cut."""
+    from rich.console import Group
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False)
+    for index, header in enumerate(headers):
+        made.add_column(shown(header), justify="left" if index < left else "right")
+    for row in rows[:MOST_ROWS]:
+        made.add_row(*map(shown, row))
+    rest = len(rows) - MOST_ROWS
+    return Group(made, f"... and {rest:,} more: see --json") if rest > 0 else made
+
+
+def shown(value: Any, digits: int = 5) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    return f"{shown(count, 3)} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,165 @@
+"""How a job declares its settings, and how flags and a job file become their values."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from samplegd.errors import InputError
+from samplegd.options import SPECS, STORAGE, Options, Spec, flag
+
+Record = dict[str, Any]
+
+OUTPUT, CLUSTER = "Output", "Cluster"
+LISTS = ("columns", "texts")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A flag or an argument, and the job file's key of the same name."""
+
+    name: str
+    spec: Spec
+    default: Any = None
+    required: bool = False
+    positional: bool = False
+    metavar: str | None = None
+
+    @property
+    def label(self) -> str:
+        return (self.metavar or self.name.upper()) if self.positional else flag(self.name)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job's name, and a value for each of its settings."""
+
+    job: str
+    values: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values[name]
+
+    def build(self, kind: type) -> Any:
+        """`Options` or a `Recipe`, which checks the values."""
+        return kind(**{field.name: self[field.name] for field in fields(kind) if field.name in self.values})
+
+
+@dataclass(frozen=True)
+class Job:
+    """To add a job, write a module that makes one of these, and list it in `app.JOBS`."""
+
+    name: str
+    help: str
+    examples: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    run: Callable[[Request], Record]  # imports what it needs, so that `--help` stays quick
+    summary: Callable[[Record], Iterable[Any]]  # lines and Rich tables
+
+
+def declared(kind: type, names: Iterable[str], required: Iterable[str] = ()) -> tuple[Setting, ...]:
+    """Settings for these fields of `Options` or `Recipe`."""
+    names, required = set(names), set(required)
+    return tuple(
+        Setting(field.name, field.metadata["spec"], field.default, field.name in required)
+        for field in fields(kind)
+        if field.name in names
+    )
+
+
+def all_options_but(*names: str) -> list[str]:
+    return [name for name in SPECS if name not in names]
+
+
+def out(help: str, default: str | None = None, required: bool = True) -> Setting:
+    return Setting("out", Spec("text", OUTPUT, help), default, required and default is None, metavar="DIR")
+
+
+DATA = Setting(
+    "data", Spec("text", STORAGE, "Parquet: a file, a folder, a quoted glob or an fsspec URL."), None, True, True
+)
+COLUMNS = ("features", "exclude", "categorical", "filter")
+PLACES = (
+    *declared(Options, ["storage_options"]),
+    Setting("cluster", Spec("text", CLUSTER, "A cluster.yaml that describes where to run."), metavar="FILE"),
+    Setting(
+        "scheduler",
+        Spec("text", CLUSTER, "A running Dask scheduler. Default: the configured one, else this machine."),
+        metavar="ADDRESS",
+    ),
+)
+JSON = Setting("json", Spec("flag", OUTPUT, "Print the result record, alone, in place of the summary."), False)
+
+
+def request_for(job: Job, values: Mapping[str, Any]) -> Request:
+    """Those of `values` that the job takes, and its defaults for the rest."""
+    return Request(job.name, {each.name: values.get(each.name, each.default) for each in (*job.settings, JSON)})
+
+
+def resolve(job: Job, flags: Mapping[str, Any], config: str | None) -> Request:
+    """Flags override the job file, which overrides the defaults."""
+    settings = {setting.name: setting for setting in (*job.settings, JSON)}
+    from_file = _read_job_file(config, settings) if config is not None else {}
+    from_flags = {name: _parsed(settings[name], value) for name, value in flags.items() if value not in (None, [])}
+    if from_flags.keys() & {"cluster", "scheduler"}:  # two ways to say one thing
+        from_file = {name: value for name, value in from_file.items() if name not in ("cluster", "scheduler")}
+    values = from_file | from_flags
+    if "storage_options" in from_file.keys() & from_flags.keys():
+        values["storage_options"] = from_file["storage_options"] | from_flags["storage_options"]
+    for name, setting in settings.items():
+        if setting.required and not values.get(name):
+            raise InputError(f"{job.name} needs {setting.label}. See: samplegd {job.name} --help")
+    return request_for(job, values)
+
+
+def _parsed(setting: Setting, value: Any) -> Any:
+    if setting.spec.kind == "columns":
+        return _split(value)
+    if setting.spec.kind == "mapping":
+        return {name: item for text in value for name, item in _pairs(text).items()}
+    return value
+
+
+def _split(lists: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for names in lists for name in names.split(",") if name.strip())
+
+
+def _pairs(text: str) -> dict[str, Any]:
+    """`key=value` or a JSON object. Messages never quote it, since it may be a secret."""
+    name, equals, value = text.partition("=")
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text)
+        if name and equals:
+            if value.lower() in ("true", "false"):
+                return {name: value.lower() == "true"}
+            return {name: json.loads(value) if value.startswith("{") else value}
+    except ValueError:
+        pass
+    raise InputError("--storage-option takes key=value, or a JSON object.")
+
+
+def _read_job_file(path: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
+    from samplegd.yaml_file import read_settings
+
+    textual = [name for name, setting in settings.items() if setting.spec.kind in ("text", "column", "choice", *LISTS)]
+    values = read_settings(path, settings, textual)
+    for name, value in values.items():
+        kind = settings[name].spec.kind
+        if kind in LISTS and isinstance(value, str):
+            value = _split([value]) if kind == "columns" else [value]
+        if problem := _wrong_shape(kind, value):
+            raise InputError(f"{path}: {name} must be {problem}.")
+        values[name] = value
+    return values
+
+
+def _wrong_shape(kind: str, value: Any) -> str | None:
+    if kind in LISTS:
+        texts = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+        return None if texts else "a list of texts"
+    if kind == "mapping":
+        return None if isinstance(value, dict) else "a mapping of names to values"
+    if kind == "flag":
+        return None if isinstance(value, bool) else "true or false"
+    return "a single value" if isinstance(value, list | dict) else None

@@ -1,0 +1,195 @@
+"""The command line's own behaviour: flags, job files, streams, signals and exit statuses."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+
+import pandas as pd
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from samplegd.errors import InputError, NotPublished, RunError
+from samplegd.options import Options
+from samplegd_jobs import app, train
+from samplegd_jobs.display import table
+from servers import wait_until
+
+COMMAND = [sys.executable, "-m", "samplegd_jobs"]
+TRAIN = ("train", "data", "--target", "y", "--out", "model")
+
+
+def samplegd(*arguments):
+    return CliRunner().invoke(app.build_app(), list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def train_does(monkeypatch):
+    """Keeps `train`'s flags and replaces its work."""
+    return lambda run, **more: monkeypatch.setattr(app, "JOBS", [replace(train.JOB, run=run, **more)])
+
+
+@pytest.fixture
+def options_from(train_does):
+    def parse(*arguments):
+        seen = []
+        train_does(lambda request: seen.append(request) or {})
+        result = samplegd(*arguments, "--json")
+        assert result.exit_code == 0, result.stderr
+        return seen[0].build(Options)
+
+    return parse
+
+
+def test_help_loads_nothing_heavy():
+    heavy = {"numpy", "pandas", "dask", "pyarrow", "fsspec", "rich"}
+    shown = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "train", "-h"], capture_output=True)
+    assert b"--no-intercept" in shown.stdout and b"Examples:" in shown.stdout
+    assert not heavy & set(re.findall(r"\| +(\w+)", shown.stderr.decode()))
+
+
+@pytest.mark.parametrize("job", app.JOBS, ids=lambda job: job.name)
+def test_examples_use_only_the_jobs_own_flags(job):
+    help = samplegd(job.name, "--help").stdout
+    flags, examples = (set(re.findall(r"--[a-z][\w-]+", part)) for part in help.split("Examples:"))
+    assert examples and examples <= flags
+
+
+def test_flags_become_options(options_from):
+    options = options_from(
+        *TRAIN, "--features", "a, b", "--features", "c", "--filter", "a in (1, 2)", "--filter", "b > 0",
+        "--no-intercept", "--alpha", "1e-3", "--storage-option", "key=12=", "--storage-option", "anon=False",
+        "--storage-option", '{"client_kwargs": {"retries": 2}}',
+    )  # fmt: skip
+    assert options == Options(
+        target="y", features=("a", "b", "c"), filter=("a in (1, 2)", "b > 0"), intercept=False, alpha=0.001,
+        storage_options={"key": "12=", "anon": False, "client_kwargs": {"retries": 2}},
+    )  # fmt: skip
+
+
+def test_flags_override_the_job_file(options_from, tmp_path):
+    lines = [
+        "data: d", "out: m", "target: no", "positive: 01", "features: [on, 'a,b']", "exclude: c, d", "tol: 1e-2",
+        "sample-size: 1_000", "intercept: false", "seed: 1", "filter: a > 1", "storage_options: {a: 1, b: 2}",
+        "weight:",
+    ]  # fmt: skip
+    (tmp_path / "job.yaml").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    in_file = Options(
+        target="no", positive="01", features=("on", "a,b"), exclude=("c", "d"), tol=0.01, sample_size=1000,
+        intercept=False, seed=1, filter=("a > 1",), storage_options={"a": 1, "b": 2},
+    )  # fmt: skip
+    assert options_from("train", "--config", "job.yaml") == in_file
+    flags = ("--intercept", "--seed", "0", "--features", "z", "--storage-option", "b=x")
+    assert options_from("train", "--config", "job.yaml", *flags) == replace(
+        in_file, intercept=True, seed=0, features=("z",), storage_options={"a": 1, "b": "x"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "job_file", "message"),
+    [
+        (["train", "data", "--out", "m"], None, "train needs --target"),
+        (["predict", "--out", "m"], None, "predict needs MODEL_DIR"),
+        ([*TRAIN, "--seed", "x"], None, "--seed must be a whole number"),
+        ([*TRAIN, "--family", "poison"], None, "Did you mean 'poisson'"),
+        ([*TRAIN, "--storage-option", "hunter2"], None, "key=value"),
+        ([*TRAIN, "--config", "absent.yaml"], None, "Cannot read absent.yaml"),
+        (TRAIN, "l1_ration: 1", "job.yaml, line 1: unknown key 'l1_ration'. Did you mean 'l1_ratio'"),
+        (TRAIN, "intercept: maybe", "job.yaml: intercept must be true or false"),
+        (TRAIN, "weight: [a, b]", "job.yaml: weight must be a single value"),
+        (TRAIN, "storage_options: {secret: hunter2", "job.yaml, line 1 is not valid YAML"),
+        (["pca", "data", "--out", "m"], "solver: adam", "unknown key 'solver'"),
+        (["compare", *TRAIN[1:], "--solvers", "lbfsg"], None, "Did you mean 'lbfgs'"),
+        (["generate", "--out", "m", "--cluster", "absent.yaml"], None, "Cannot read absent.yaml"),
+        (["generate", "--out", "m", "--scheduler", "nowhere"], None, "--scheduler must look like"),
+        (["generate", "--out", "m", "--scheduler", "a:1", "--cluster", "c"], None, "not both"),
+        (["train", "[red]absent", *TRAIN[2:]], None, "[red]absent"),
+    ],
+)
+def test_a_wrong_command_gives_one_message_and_no_output(tmp_path, arguments, job_file, message):
+    if job_file:
+        (tmp_path / "job.yaml").write_text(job_file)
+    result = samplegd(*arguments, *(["--config", "job.yaml"] if job_file else []))
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr and "hunter2" not in result.stderr
+    assert set(os.listdir()) <= {"job.yaml"}
+
+
+def test_a_job_refuses_an_option_that_would_not_affect_it():
+    result = samplegd("predict", "model", "data", "--out", "scored", "--alpha", "1")
+    assert result.exit_code == 2 and "--alpha" in result.stderr
+
+
+@pytest.mark.parametrize(("kind", "status"), [(RunError, 1), (InputError, 2), (NotPublished, 3), (OSError, 1)])
+def test_exit_statuses_and_no_secrets(train_does, kind, status):
+    def fail(request):
+        raise kind("hunter2 failed at ftp://me:word@host/[bold]")
+
+    train_does(fail)
+    result = samplegd(*TRAIN, "--storage-option", "secret=hunter2")
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (status, "", 1)
+    assert "*** failed at ftp://***@host/[bold]" in result.stderr
+
+
+def test_the_users_text_is_never_markup_and_never_cut(train_does):
+    name = "[/red] :smile: " + "long " * 40
+    train_does(lambda request: {}, summary=lambda record: [name, table([name, "b"], [[name + "\x1b[2J", 1.0]])])
+    shown = samplegd(*TRAIN).stdout
+    assert shown.count(name.strip()) == 3 and "\x1b" not in shown
+
+
+def test_json_is_alone_on_standard_output_and_logs_are_plain_lines():
+    result = samplegd("generate", "--rows", 100, "--out", "data", "--json")
+    with open("data/_result.json") as file:
+        assert json.loads(result.stdout) == json.load(file)
+    assert json.loads(result.stdout)["versions"]["pyarrow"]
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\S+ generate: 8 of 8 tasks in \S+ s\n", result.stderr)
+    assert len(pd.read_parquet("data")) == 100
+
+
+def test_a_terminal_gets_a_bar_on_standard_error():
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "generate", "--rows", "100", "--out", "data", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as job:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # Linux's way to say that the terminal's other end has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+        assert json.load(job.stdout)["rows"] == 100
+    os.close(ours)
+    assert b"generate" in shown and b"100%" in shown
+
+
+@pytest.mark.parametrize(("number", "moment"), [(signal.SIGINT, "starting"), (signal.SIGTERM, "writing")])
+def test_a_signal_stops_the_workers_and_keeps_the_old_result(tmp_path, number, moment):
+    samplegd("generate", "--rows", 100, "--out", "data")
+    command = [*COMMAND, "generate", "--rows", "20000000", "--columns", "2", "--files", "2000", "--out", "data"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+        wait_until(lambda: len(psutil.Process(job.pid).children()) > 1)
+        if moment == "writing":
+            wait_until(lambda: any(tmp_path.glob(".data.samplegd/stage/*/*.parquet")))
+        children = psutil.Process(job.pid).children()
+        (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)  # a terminal signals the whole group
+        said = job.communicate(timeout=60)[1]  # ends when the last worker has let go of the pipe
+    assert job.returncode == 128 + number
+    assert [line for line in said.splitlines() if not line[:4].isdigit()] == [f"Stopped by {number.name}."]
+    assert wait_until(lambda: not any(alive(child) for child in children))
+    assert (os.listdir(), len(pd.read_parquet("data"))) == (["data"], 100)
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
