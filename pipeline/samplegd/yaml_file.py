@@ -21,7 +21,7 @@ def read_settings(path: str, known: Collection[str], verbatim: Collection[str] =
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
-    if not isinstance(typed, dict):
+    if node is None or not isinstance(typed, dict):
         raise InputError(f"{path} must hold lines of the form `key: value`.")
     settings: dict[str, Any] = {}
     for key, _ in node.value:

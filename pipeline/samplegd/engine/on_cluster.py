@@ -98,7 +98,7 @@ class ClusterRunner:
         return tasks, keys
 
     def _start(self, tasks: list[Task], items: Sequence[Any], wanted: list[Any]) -> list[Future]:
-        lazy = [item for item in items if isinstance(item, Delayed)]
+        lazy: list[Any] = [item for item in items if isinstance(item, Delayed)]
         graph = HighLevelGraph.from_collections(_name("pass"), {task.key: task for task in tasks}, lazy)
         futures = self.client.get(graph, wanted, sync=False)
         self._futures.update(futures)
@@ -139,9 +139,7 @@ def _follow(futures: list[Future], report: Callable[[int], None], total: int) ->
 
 
 def _argument(item: Any) -> Any:
-    if isinstance(item, Delayed):
-        return TaskRef(item.key)
-    return item
+    return TaskRef(item.key) if isinstance(item, Delayed) else item
 
 
 def _call(fn: Any, item: Any) -> Any:
