@@ -1,7 +1,7 @@
 """The one loop that runs an update rule: it decides when to stop, keeps the history and notices divergence."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
@@ -52,11 +52,16 @@ def separated(problem: Problem, point: Point) -> bool:
 
 
 def descend(
-    objective: Objective, settings: Settings, start: np.ndarray | None = None, metric: Metric | None = None
+    objective: Objective,
+    settings: Settings,
+    start: np.ndarray | None = None,
+    metric: Metric | None = None,
+    each_epoch: Callable[[Epoch], None] | None = None,
 ) -> Descent:
     """Minimise from `start`. The result has its Hessian, and so its true distance.
 
     `settings.rate` is a step on the mean loss in whitened coordinates, or under the `metric` if one is given.
+    `each_epoch` is called after every epoch.
     """
     problem, began = objective.problem, time.perf_counter()
     point = objective.at(problem.start if start is None else start, hessian=settings.solver == "newton")
@@ -73,11 +78,11 @@ def descend(
     limit = settings.epochs or MOST_EPOCHS
     status = watch.see(point)
     while status is None and len(watch.history) <= limit:
-        status = _round(watch, given, limit + 1 - len(watch.history))
+        status = _round(watch, given, limit + 1 - len(watch.history), each_epoch)
     return Descent(*watch.measured(), status or "epochs", tuple(watch.history))
 
 
-def _round(watch: "_Watch", given: Settings, left: int) -> Status | None:
+def _round(watch: "_Watch", given: Settings, left: int, each_epoch: Callable[[Epoch], None] | None) -> Status | None:
     """Some epochs under one metric."""
     settings = watch.settings
     rewhiten = not settings.rate and settings.solver not in STOCHASTIC
@@ -86,7 +91,10 @@ def _round(watch: "_Watch", given: Settings, left: int) -> Status | None:
     for point in islice(_epochs(watch.objective, watch.point, watch.metric, settings), count):
         if settings.rate and watch.rising(point):
             raise _divergence(watch, given)
-        if status := watch.see(point):
+        status = watch.see(point)
+        if each_epoch:
+            each_epoch(watch.history[-1])
+        if status:
             return status
     if len(watch.history) - done == 0 or (len(watch.history) - done < count and not rewhiten):
         return "levelled" if settings.solver in STOCHASTIC else "stalled"
