@@ -1,0 +1,144 @@
+"""Peek at the data, plan a survey, and run it until the plan holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.source import Chunk, Held, Partition, Source
+from samplegd.engine.runner import Handle, Runner
+from samplegd.errors import InputError
+from samplegd.sampling.candidates import Net
+from samplegd.summary import planning, survey
+from samplegd.summary.conditioning import refined
+from samplegd.summary.moments import Moments
+from samplegd.summary.planning import Request
+from samplegd.summary.survey import NOT_BINARY, Plan, Survey
+
+GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
+PEEK_VALUES = 25_000_000
+
+
+class Reader:
+    """Plans and surveys until the plan holds, and counts what that reads."""
+
+    def __init__(self, source: Source, runner: Runner) -> None:
+        self.source, self.runner = source, runner
+        self.passes = 0.0
+        self.files_read = source.files
+
+    def settle(self, request: Request) -> tuple[Plan, Handle, Moments]:
+        plan, handle = self.plan(request)
+        for left in reversed(range(2 * planning.REFINEMENTS + len(request.roles.order))):
+            handle = self.survey(plan) if handle is None else handle
+            found, candidates = self.runner.fetch(self.runner.submit(Survey.summary, handle))
+            surprises = dict(found.surprises or planning.nearly_unique(plan.roles, _moments(found)))
+            if surprises:
+                numeric = surprises.pop(str(request.options.target), None) == NOT_BINARY or request.numeric_target
+                request = replace(request, roles=plan.roles.without(surprises), numeric_target=numeric)
+                plan, handle = self.plan(request)
+                continue
+            moments = self._checked(plan, _moments(found))
+            better = self.mended(plan, moments, candidates) if left > len(request.roles.order) else None
+            if better is None:
+                break
+            plan, handle = better, None
+        return plan, handle, moments
+
+    def survey(self, plan: Plan) -> Handle:
+        self.passes += 1
+        return self.runner.fold(
+            partial(survey.survey, plan), self.source.partitions, partial(survey.merge, plan), "survey"
+        )
+
+    def plan(self, request: Request) -> tuple[Plan, Handle | None]:
+        """The plan, and the survey too if the peek was the whole data."""
+        numbers, total = len(request.roles.features.numeric), self.source.rows
+        size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 2, numbers + 2, 1)
+        request.budget.check(numbers + 2, numbers + 2, 1, min(size, total or size) if request.sample else 0)
+        glance = max(min((total or np.inf) // 50, 16_000), 1000, 4 * numbers)
+        if total is not None and total <= max(size if request.sample else 0, glance):
+            return self._peek(request, len(self.source.partitions), None)[:2]
+        options = request.options
+        least_squares = options.family in (None, "gaussian") and options.link in (None, "identity")
+        if not request.pilot or total is None or (least_squares and not request.labelled):
+            plan, handle, total = self._peek(replace(request, pilot=False), GLANCE, int(glance))
+            family = plan.encoding.family
+            if not request.pilot or handle is not None or (family and family.least_squares):
+                return plan, handle
+        rows = min(0.075 * total, max(50_000, 100 * numbers, total / 200), 250_000, PEEK_VALUES / (numbers + 2))
+        return self._peek(request, PILOT, int(max(rows, glance)))[:2]
+
+    def mended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
+        """The plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
+        encoding = plan.encoding
+        basis = refined(moments, encoding.basis, encoding.features, planning.INFLATION_FULL)
+        if basis is None and (plan.net is None or candidates >= min(self.enough(plan, plan.net), moments.rows)):
+            return None
+        squares = np.diagonal(moments.gram).copy()
+        squares[: moments.dense] *= basis is None
+        return replace(
+            plan,
+            encoding=replace(encoding, basis=basis or encoding.basis, keys=moments.keys, classes=moments.classes),
+            net=plan.net and Net.of(plan.net.size, moments.rows),
+            squares=squares,
+            outcomes=moments.outcome_weights,
+            pilot=None,
+        )
+
+    def enough(self, plan: Plan, net: Net) -> int:
+        """The fewest candidates that will do."""
+        return net.size
+
+    def _peek(self, request: Request, spots: int, rows: int | None) -> tuple[Plan, Handle | None, int]:
+        partitions, runner = self.source.partitions, self.runner
+        places = np.unique(np.linspace(0, len(partitions) - 1, spots).round().astype(int))
+        head = partial(_head, request.schema(request.roles, coded=False), rows and -(-rows // len(places)))
+        peek = runner.fold(head, [partitions[i] for i in places], _joined, "peek")
+        planned = runner.submit(_plan, request, peek, self.source.rows, len(partitions) / len(places))
+        plan, share, total = runner.fetch(runner.submit(_outline, planned))
+        self.passes += share
+        return plan, runner.submit(_survey_of, planned) if share == 1 else None, total
+
+    def _checked(self, plan: Plan, moments: Moments) -> Moments:
+        if not moments.rows:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in moments.dropped.items())
+            raise InputError(f"No row of {self.source.location} is left to learn from{reasons and ': '}{reasons}.")
+        planning.check_finite(moments, plan)
+        return moments
+
+
+def _moments(found: Survey) -> Moments:
+    assert found.moments is not None
+    return found.moments
+
+
+def _head(schema: pa.Schema, rows: int | None, partition: Partition) -> Held:
+    return Held(list(partition.chunks(schema, rows)), partition.rows)
+
+
+def _joined(parts: Sequence[Held]) -> Held:
+    return Held([chunk for part in parts for chunk in part.held], sum(part.rows for part in parts))
+
+
+Planned = tuple[Plan, Survey | None, float, int]
+
+
+def _plan(request: Request, peek: Held, total: int | None, stride: float) -> Planned:
+    """Without footers to tell the `total`, the partitions that were visited stand for the others."""
+    seen = sum(map(len, peek.held))
+    if not seen:
+        peek = Held([Chunk.empty(request.schema(request.roles, False))], 0)
+    whole = seen == total or (stride == 1 and seen == peek.rows)
+    total = total or max(int(peek.rows * stride), seen + (not whole), 1)
+    return *planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total
+
+
+def _outline(planned: Planned) -> tuple[Plan, float, int]:
+    return planned[0], planned[2], planned[3]
+
+
+def _survey_of(planned: Planned) -> Survey | None:
+    return planned[1]
