@@ -10,6 +10,7 @@ from samplegd.options import Options
 from samplegd.summary.pca import Components
 from samplegd.summary.spaces import Posed, pose
 from samplegd.workflows import holdout
+from samplegd.workflows.crossval import cross_validate
 from samplegd.workflows.fitting import Outcome, fit_full, fit_sample
 from samplegd.workflows.results import Fit, raise_unless_done, result
 from samplegd.workflows.study import Study, study
@@ -43,7 +44,7 @@ def study_for(data: Any, options: Options, runner: Runner) -> Study:
     if options.target is None:
         raise InputError("--target is needed: name the column to predict.")
     sampled = options.method == "sample"
-    return study(data, options, runner, sample=sampled, pilot=sampled)
+    return study(data, options, runner, sample=sampled or options.alpha == "cv", pilot=sampled)
 
 
 def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
@@ -51,9 +52,13 @@ def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
     began, family = time.perf_counter(), studied.family
     size = min(options.sample_size or studied.sample_size, studied.sample_size)
     guide: Components | None = None
-    if options.method == "sample" and sample is None:
+    sampled = options.method == "sample" or (options.alpha == "cv" and not family.least_squares)
+    if sampled and sample is None:
         guide = studied.components(options, levels=False, size=size)
         sample = studied.sample(guide, size, MATCH_BEFORE_CORRECTION if options.correct else MATCH_ALONE)
+    search = None
+    if options.alpha == "cv":
+        options, search = cross_validate(studied, options, sample)
     if options.project and (guide is None or studied.layout.moments.keys):
         guide = studied.components(options, levels=True, size=size)
     posed = pose(studied.layout, family, options, guide)
@@ -63,5 +68,7 @@ def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
         outcome = fit_sample(studied, posed.problem, options, sample)
     fit = result(studied, posed, options, outcome)
     fit.record["pca"] = guide and guide.record()
+    if search:
+        fit.record["cv"] = search
     fit.record["seconds"] += time.perf_counter() - began
     return Run(studied, posed, outcome, fit)
