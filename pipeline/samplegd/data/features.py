@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 from typing import Final
 
 import numpy as np
 import pyarrow as pa
 
+from samplegd.data.filters import is_number
 from samplegd.data.schema import as_levels, as_numbers
 from samplegd.data.source import Chunk
 from samplegd.errors import InputError
@@ -50,12 +53,23 @@ class Levels:
     def code(self, key: Key) -> int:
         return self.index.setdefault(key, len(self.index)) if self.grow else self.index.get(key, NO_LEVEL)
 
+    def _known(self, name: str, value: str | None) -> int:
+        """In new data, a number stands for its level however it is spelled: the folder month=01 for the integer 1."""
+        code = self.index.get((name, value), NO_LEVEL)
+        if code == NO_LEVEL and not self.grow and value is not None and is_number(value):
+            return self._by_number.get((name, Decimal(value)), NO_LEVEL)
+        return code
+
+    @cached_property
+    def _by_number(self) -> dict[tuple[str, Decimal], int]:
+        return {(name, Decimal(v)): code for (name, v), code in self.index.items() if v is not None and is_number(v)}
+
     def codes(self, name: str, array: pa.Array) -> np.ndarray:
         levels = as_levels(array)
         values, indices = levels.dictionary, levels.indices
         places = (indices.fill_null(len(values)) if indices.null_count else indices).to_numpy()
         if name not in self._last or not self._last[name][0].equals(values):
-            known = [self.index.get((name, value), NO_LEVEL) for value in [*values.to_pylist(), None]]
+            known = [self._known(name, value) for value in [*values.to_pylist(), None]]
             self._last[name] = values, np.array(known, np.int32)
         table = self._last[name][1]
         codes = table.take(places)

@@ -34,8 +34,9 @@ OPPOSITES |= {b: a for a, b in OPPOSITES.items()}
 SPELLINGS = {"=": "==", "<>": "!=", "&": "and", "|": "or", "[": "(", "]": ")"}
 DEEPEST = 50
 
-Bounds = Callable[[str], tuple[pa.Array, pa.Array] | None]
-"""A column's least and greatest value in some rows, where they are known."""
+Ends = tuple[pa.Array, pa.Array, bool]
+"""A column's least and greatest value in some rows, and whether it may be missing in any."""
+Bounds = Callable[[str], Ends | None]
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ class Test:
         known = bounds(self.column)
         if known is None:
             return True
-        low, high = known
+        low, high, gaps = known
         if self.op in ("null", "present"):
-            return self.op == "null" or bool(low.is_valid()[0].as_py())
+            return gaps if self.op == "null" else not low.null_count
         if self.op == "==":
             return bool(self._holds(low, "<=")[0] and self._holds(high, ">=")[0])
         return bool(self._holds(low, self.op)[0] or self._holds(high, self.op)[0])
@@ -218,4 +219,4 @@ class _Parser:
 
 
 def is_number(text: Any) -> bool:
-    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) is not None
+    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", text) is not None

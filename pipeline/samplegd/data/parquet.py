@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
 from samplegd.data import filters
-from samplegd.data.filters import Filter, Junction
+from samplegd.data.filters import Ends, Filter, Junction
 from samplegd.data.listing import File, Listing
 from samplegd.data.reader import FilePartition, Piece, RowGroup, opened
 from samplegd.data.schema import Column, columns_of, unify
@@ -160,9 +160,9 @@ def _hive_column(key: str, values: list[str], outer: bool) -> Column:
 
 
 def _folder_may_match(keep: Filter, file: File, keys: Mapping[str, list[str]]) -> bool:
-    def bounds(name: str) -> tuple[pa.Array, pa.Array] | None:
+    def bounds(name: str) -> Ends | None:
         value = pa.array([file.keys.get(name)], pa.string())
-        return (value, value) if name in keys else None
+        return (value, value, bool(value.null_count)) if name in keys else None
 
     return keep.may_match(bounds)
 
@@ -179,9 +179,7 @@ def _pruned(fs: AbstractFileSystem, keep: Filter, columns: Mapping[str, Column],
     return kept
 
 
-def _bounds(
-    metadata: pq.FileMetaData, group: int, types: Mapping[str, pa.DataType], name: str
-) -> tuple[pa.Array, pa.Array] | None:
+def _bounds(metadata: pq.FileMetaData, group: int, types: Mapping[str, pa.DataType], name: str) -> Ends | None:
     statistics = _statistics(metadata, group, name) if name in types else None
     if statistics is None or not statistics.has_min_max:
         return None
@@ -189,4 +187,4 @@ def _bounds(
         ends = pa.array([statistics.min, statistics.max], types[name], from_pandas=True)
     except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
         return None
-    return None if ends.null_count else (ends[:1], ends[1:])
+    return None if ends.null_count else (ends[:1], ends[1:], True)

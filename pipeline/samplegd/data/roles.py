@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samplegd.data.features import Features
-from samplegd.data.schema import Column, find
+from samplegd.data.schema import Column, as_levels, find
 from samplegd.data.source import Source
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
@@ -104,21 +104,30 @@ def _reason(column: Column, curated: bool, columns: Mapping[str, Column]) -> str
     return column.aside or KINDS_LEFT_OUT.get(column.kind)
 
 
-def ruled_out(roles: Roles, batch: pa.RecordBatch) -> dict[str, str]:
+def ruled_out(roles: Roles, batch: pa.RecordBatch, source: Source) -> dict[str, str]:
     """The optional features that some rows already show to be of no use."""
+    kept = None if source.filter is None else source.filter.mask(batch)
     reasons = {}
     for name in roles.order:
         array = batch.column(name)
         if name not in roles.optional:
             continue
         if name in roles.features.categorical:
-            if reason := too_many_levels(pc.count_distinct(array).as_py(), None):
+            if reason := too_many_levels(_levels_at_least(array, source.columns[name], kept), None):
                 reasons[name] = reason
         elif pa.types.is_integer(array.type) and len(array) >= 100 and len(roles.order) > 1:
             values = array.to_numpy(zero_copy_only=False)
             if np.mean(np.diff(values) == 1) > 0.9 and len(np.unique(values)) > 0.1 * len(values):
                 reasons[name] = "a row counter"
     return reasons
+
+
+def _levels_at_least(array: pa.Array, column: Column, kept: np.ndarray | None) -> int:
+    """Parquet's dictionary lists a whole row group's values, but one that the writer declared may list unused ones."""
+    levels = as_levels(array if kept is None else array.filter(kept))
+    return (
+        len(levels.dictionary) if kept is None and not column.categorical else pc.count_distinct(levels.indices).as_py()
+    )
 
 
 def too_many_levels(levels: int, rows: int | None) -> str | None:

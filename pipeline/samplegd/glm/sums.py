@@ -37,7 +37,7 @@ class Sums:
             self.gradient + sign * other.gradient,
             self.pearson + sign * other.pearson,
             self.mistakes + other.mistakes,
-            {name: square + sign * other.squares[name] for name, square in self.squares.items()},
+            self.squares | {name: self.squares[name] + sign * square for name, square in other.squares.items()},
             self.null.plus(other.null, sign) if self.null and other.null else self.null,
         )
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from samplegd.data.encoding import Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.products import compiled
 
@@ -23,8 +24,21 @@ def shares(squares: np.ndarray, outcomes: np.ndarray, dense: int) -> tuple[np.nd
     return np.r_[0, numbers, levels], classes
 
 
-def scores(block: Block, outcome: np.ndarray, by_column: np.ndarray, by_outcome: np.ndarray) -> np.ndarray:
-    return _scores(block.dense, block.codes, block.weights, outcome, by_column, by_outcome)
+def emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray:
+    """Each row's weight, raised for large counts: under a log link, a row's curvature is about its count.
+
+    `mean_square` is that of the dense target column, which is shifted.
+    """
+    family, size = encoding.family, np.hypot(encoding.basis.shift[-1], np.sqrt(mean_square))
+    if family is None or not family.has_zeros or family.link != "log" or not size:
+        return block.weights
+    return block.weights * (0.5 + block.y / size)
+
+
+def scores(
+    block: Block, weight: np.ndarray, outcome: np.ndarray, by_column: np.ndarray, by_outcome: np.ndarray
+) -> np.ndarray:
+    return _scores(block.dense, block.codes, weight, outcome, by_column, by_outcome)
 
 
 @compiled

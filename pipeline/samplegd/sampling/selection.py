@@ -51,12 +51,15 @@ def pick(
     outcome = outcomes_of(encoding, block.y)
     for k in np.unique(outcome):
         needed[np.where(outcome == k, u, 1).argmin()] = True
-    p = FLOOR * block.weights / layout.moments.weight + (1 - FLOOR) * _scores(block, outcome, layout, components)
+    caught = np.minimum(candidates.net.chance(candidates.score), 1)
+    score = _scores(block, encoding, outcome, layout, components)
+    total = (score / np.maximum(caught, u)).sum() or 1
+    p = FLOOR * block.weights / layout.moments.weight + (1 - FLOOR) * score / total
     order = np.argsort(np.where(needed, -1, u / p), kind="stable")
     count = max(size, int(np.count_nonzero(needed)))
     cut = (u / p)[order[count]] if count < len(order) else np.inf
     rows = np.sort(order[:count])
-    chance = np.minimum(np.minimum(candidates.net.chance(candidates.score), cut * p), 1)
+    chance = np.minimum(caught, cut * p)
     picked = block.take(rows)
     weights, error, matched = rake(picked, picked.weights / np.maximum(chance, u)[rows], layout.gram, tol)
     return Sample(replace(picked, weight=weights), rows, error, matched)
@@ -70,14 +73,17 @@ def pick_uniform(candidates: Candidates, encoding: Encoding, layout: Layout, siz
     return Sample(replace(picked, weight=weights), rows, error, matched)
 
 
-def _scores(block: Block, outcome: np.ndarray, layout: Layout, components: Components) -> np.ndarray:
+def _scores(
+    block: Block, encoding: Encoding, outcome: np.ndarray, layout: Layout, components: Components
+) -> np.ndarray:
     """As in the survey, but the numbers are judged by leverage in the kept components and energy outside them."""
     moments, d = layout.moments, len(block.dense)
     squares = np.diagonal(layout.gram)
     by_column, by_outcome = scores.shares(squares, moments.outcome_weights, d)
     numbers = by_column[: d - 1] @ squares[: d - 1]
     by_column[: d - 1] = 0
-    total = scores.scores(block, outcome, by_column, by_outcome)
+    weight = scores.emphasis(block, encoding, squares[d - 1] / moments.weight)
+    total = scores.scores(block, weight, outcome, by_column, by_outcome)
     variances, kept = components.variances, components.kept
     if not variances.any():
         return total
@@ -91,4 +97,4 @@ def _scores(block: Block, outcome: np.ndarray, layout: Layout, components: Compo
     for start in range(0, len(block), 4096):
         projected = axes @ block.dense[:, start : start + 4096]
         leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)
-    return total + numbers * block.weights * leverage / (np.count_nonzero(live) * moments.weight)
+    return total + numbers * weight * leverage / (np.count_nonzero(live) * moments.weight)

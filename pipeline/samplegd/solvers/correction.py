@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from samplegd.glm.block import Block
+from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.sums import Sums, Wants, assembled, tally
@@ -15,8 +16,10 @@ from samplegd.solvers.rules import Settings, lower
 
 MOST_PASSES = 60
 INNER_EPOCHS = 60
-STEADY = 0.05  # a last step may change no row's curvature by more than this share
-SINGLE_ERROR = 1e-3  # what a Hessian in single precision may add to a Newton step, as a share of the step
+# A last step may change no row's curvature by more than this share. The sample shows what that does to the Hessian,
+# but not to the meat of robust errors, where its weights would be squared.
+STEADY, STEADY_ROBUST = 0.1, 1e-3
+SINGLE_ERROR = 2e-4  # what a Hessian in single precision may add to a Newton step, as a share of the step
 SINGLE_INFLATION = 100
 
 
@@ -82,16 +85,16 @@ def solve_quadratic(full: Objective, start: np.ndarray) -> Solution:
 def advise(problem: Problem, sample: Block, tol: float, point: Point, wants: Wants) -> Advice:
     """Finish with a Newton step if it is certain to end within `tol`, and else descend on the corrected sample.
 
-    If no row's curvature changes by more than the share k along a Newton step, the step leaves at most k / 2 of the
-    distance. k is read off the sample, which holds the rows of most leverage, and is doubled for the others.
+    If the rows' curvatures change by the share k along a Newton step, in the root mean square, the step leaves at most
+    k / 2 of the distance. k is read off the sample, which holds the rows of most leverage, and is doubled for safety.
     """
     metric = Metric.at(problem, point)
     step = metric.step(point)
     distance = metric.norm(step) / np.sqrt(point.dispersion)
     newton = point.v + step
-    change = curvature_change(problem, sample, point.v, newton)
+    largest, change = curvature_change(problem.family, sample, *map(problem.space.theta, (point.v, newton)))
     left = distance * (change + (SINGLE_ERROR if wants.single else 1e-9))
-    if change <= STEADY and left <= tol:
+    if largest <= (STEADY_ROBUST if wants.meat else STEADY) and left <= tol:
         final = Solution(_stepped(problem, sample, point, newton, wants), left, distance, "converged", 1)
         return Advice(distance, newton, newton, final, False)
     if distance <= tol:
@@ -133,19 +136,41 @@ def descend_corrected(
     return descent.point.v if fell and descent.point.loss >= 0 else None
 
 
-def curvature_change(problem: Problem, sample: Block, before: np.ndarray, after: np.ndarray) -> float:
-    family, theta = problem.family, problem.space.theta
-    first = family.terms(sample.y, sample.eta(theta(before)), sample.weights)
+def noise_left(problem: Problem, sample: Block, anchor: np.ndarray, full: Sums, v: np.ndarray) -> float:
+    """About what share of the sample's error at `v` a correction from `anchor` would leave. It may be above 1.
+
+    The sample then estimates only what the quadratic misses in each row's gradient, and not the gradient itself.
+    """
+    family, theta = problem.family, problem.space.theta(v)
+    u = (theta - anchor).ravel()
+    length = np.sqrt(abs(u @ assembled(full.squares["hessian"], family.outputs) @ u))
+    spread = np.sqrt(tally(family, theta, Wants(), [sample]).pearson or problem.weight)
+    return float(length * curvature_change(family, sample, anchor, theta)[1] / 2 / spread)
+
+
+def curvature_change(family: Family, sample: Block, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The share by which rows' curvatures change along a step: the largest, and the root mean square.
+
+    The mean weighs each row by its part in the step's squared length.
+    """
+    start, end = sample.eta(before), sample.eta(after)
+    first = family.terms(sample.y, start, sample.weights)
     old, size = first.curvature.copy(), np.maximum(np.abs(first.curvature), first.expected)
-    second = family.terms(sample.y, sample.eta(theta(after)), sample.weights)
-    change = float((np.abs(second.curvature - old) / np.maximum(size, 1e-200)).max())
-    return change if np.isfinite(second.loss) and np.isfinite(change) else np.inf
+    second = family.terms(sample.y, end, sample.weights)
+    if not np.isfinite(second.loss):
+        return np.inf, np.inf
+    moves, (a, b) = end - start, np.triu_indices(family.outputs, 1)
+    parts = size * (moves if family.outputs == 1 else moves[a] - moves[b]) ** 2
+    with np.errstate(all="ignore"):
+        changes = np.abs(second.curvature - old) / np.maximum(size, 1e-200)
+        typical = np.sqrt(np.vdot(parts, changes**2) / max(parts.sum(), 1e-300))
+    return float(changes[size > 1e-12 * size.mean()].max(initial=0)), float(typical)
 
 
 def _stepped(problem: Problem, sample: Block, point: Point, v: np.ndarray, wants: Wants) -> Point:
     """The full data's sums after a short step: the loss by its quadratic, the rest by the change in the sample's."""
     family, sums = problem.family, point.sums
-    wants = replace(wants, hessian=True, null=None)
+    wants = replace(wants, hessian=True, meat=False, null=None)
     before, after = problem.space.theta(point.v), problem.space.theta(v)
     moved = sums.plus(tally(family, after, wants, [sample]).plus(tally(family, before, wants, [sample]), -1))
     u = (after - before).ravel()

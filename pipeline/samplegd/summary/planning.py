@@ -91,7 +91,7 @@ def _check_numeric(column: Column, options: Options) -> None:
 def make_plan(request: Request, peek: Held, total: float, whole: bool) -> tuple[Plan, Survey | None]:
     """`total` is the number of rows to expect. If the peek is the `whole` data, its survey comes along."""
     raw = join(peek.held).batch
-    roles = request.roles.without(ruled_out(request.roles, raw))
+    roles = request.roles.without(ruled_out(request.roles, raw, request.source))
     plan = _first_plan(request, roles, peek)
     plan, moments = _conditioned(plan, peek, INFLATION_WHOLE if whole else INFLATION_PEEK, whole)
     if whole and (rare := nearly_unique(roles, moments)):

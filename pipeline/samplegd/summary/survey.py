@@ -185,7 +185,8 @@ class _Running:
         """A total is what the peek suggests, or what this partition alone has shown, whichever is more."""
         squares = np.maximum(self.expected[0], np.einsum("kii->i", self.grams))
         shares = scores.shares(squares, np.maximum(self.expected[1], self.outcome_weights), len(block.dense))
-        score = scores.scores(block, outcome, *shares)
+        weight = scores.emphasis(block, self.encoding, squares[len(block.dense) - 1] / squares[0])
+        score = scores.scores(block, weight, outcome, *shares)
         rows = np.flatnonzero((u < net.chance(score)) | least)
         batch = chunk.batch if chunk.batch.schema.names == self.plain.names else chunk.batch.select(self.plain.names)
         self.kept.append((batch.take(rows), chunk.ids[rows], u[rows], score[rows]))
