@@ -45,7 +45,7 @@ JOB = Job(
         DATA,
         out("The folder for the components."),
         Setting("scores", Spec("flag", OUTPUT, "Also write each row's projection, as Parquet."), False),
-        *declared(Options, [*COLUMNS, "missing", "weight", "variance", "scale"]),
+        *declared(Options, [*COLUMNS, "missing", "weight", "variance", "scale", "state"]),
         *PLACES,
     ),
     run,

@@ -34,6 +34,7 @@ JOB = Job(
         *declared(
             Options, ["target", *COLUMNS, "missing", "weight", "family", "variance", "scale", "sample_size", "seed"]
         ),
+        *declared(Options, ["state"]),
         *PLACES,
     ),
     run,

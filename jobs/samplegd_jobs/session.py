@@ -6,11 +6,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import PurePosixPath
 from typing import Any
 
 from samplegd import __version__
 from samplegd.data.listing import Listing, list_files
-from samplegd.data.outputs import PartWriter, Stage, publish, redact
+from samplegd.data.outputs import PartWriter, Stage, publish, redact, refuse_inside
+from samplegd.data.outputs.folder import Folder, on_same_storage
 from samplegd.engine.runner import LocalRunner, Runner
 from samplegd.errors import InputError
 from samplegd.options import Options
@@ -34,6 +36,10 @@ class Output:
         assert self.stage is not None
         return self.stage.parts
 
+    @property
+    def holds_model(self) -> bool:
+        return bool(self.stage and self.stage.previous and MODEL in self.stage.previous["output_files"])
+
     def finish(self, record: Record, data: Listing | None = None, files: dict[str, str] | None = None) -> Record:
         """Say how the result was made, and publish it."""
         whole = {"job": self.request.job, **record, **_provenance(self.request, data, record.get("inputs", {}))}
@@ -54,11 +60,12 @@ def claim_output(request: Request, *, rows: bool = False, names: Sequence[str] =
     if "model" in request.values:  # the file, since an output may lie below the model's folder
         inputs.append(f"{request['model'].removesuffix('/' + MODEL)}/{MODEL}")
     with publish(request["out"], inputs, request["storage_options"], rows=rows, names=names) as stage:
-        if stage.previous and MODEL in stage.previous["output_files"] and MODEL not in names:
+        output = Output(request, stage)
+        if output.holds_model and MODEL not in names:
             raise InputError(
                 f"--out {request['out']} holds a model, which {request.job} would delete. Choose another folder."
             )
-        yield Output(request, stage)
+        yield output
 
 
 @contextmanager
@@ -91,10 +98,21 @@ def session(
 ) -> Iterator[tuple[Listing, Runner, Output]]:
     """For a job that reads `data` through the workflow of its own name. The cheap checks come first."""
     data = list_files(request["data"], request["storage_options"])
+    if (state := request.values.get("state")) is not None:
+        _check_state(state, request)
     with ExitStack() as stack:
         output = stack.enter_context(claim_output(request, rows=rows, names=names))
         paths = [data.files[0].path] if data.local else []
         yield data, stack.enter_context(open_runner(request, data.bytes, [request.job], pca, paths)), output
+
+
+def _check_state(state: str, request: Request) -> None:
+    secrets = request["storage_options"]
+    refuse_inside(state, [request["data"]], "--state", secrets)
+    place = Folder.at(state, secrets)
+    for out in on_same_storage(place, [request["out"]], secrets):
+        if PurePosixPath(place.root).is_relative_to(out.root):
+            raise InputError(f"--state {place.shown} is inside --out, which each run replaces. Put it beside that.")
 
 
 def _provenance(request: Request, data: Listing | None, inputs: Record) -> Record:
@@ -102,7 +120,7 @@ def _provenance(request: Request, data: Listing | None, inputs: Record) -> Recor
     made: Record = {}
     if data is not None:
         checked = request.build(Options).record()
-        made["options"] = {name: checked.get(name, _redacted(value)) for name, value in options.items()}
+        made["options"] = {name: _redacted(checked.get(name, value)) for name, value in options.items()}
         made["inputs"] = {**inputs, "data": data.location, "files": len(data.files), "bytes": data.bytes}
         if "model" in request.values:
             made["inputs"]["model"] = redact(request["model"])

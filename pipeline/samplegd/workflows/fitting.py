@@ -1,5 +1,6 @@
 """The two arms: descend on the sample and correct, or descend on the full data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,15 +8,17 @@ import numpy as np
 
 from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block, InMemory
+from samplegd.glm.families import Family
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.sums import Measure, Sums, Wants, measure_gram
 from samplegd.options import STOCHASTIC, Options
 from samplegd.sampling.selection import Sample
 from samplegd.solvers import correction
 from samplegd.solvers.correction import Advice, Solution
-from samplegd.solvers.driver import Descent, descend
+from samplegd.solvers.driver import Descent, Epoch, descend
 from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import Settings
+from samplegd.state import descents
 from samplegd.summary.null import NullModel
 from samplegd.workflows.study import Study
 
@@ -39,15 +42,56 @@ def settings_of(options: Options) -> Settings:
 
 
 def fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
+    return _once(study, problem, options, partial(_fit_full, study, problem, options))
+
+
+def fit_sample(study: Study, problem: Problem, options: Options, sample: Handle) -> Outcome:
+    """Only sums and coefficients come to the client. The sample stays with the worker that picked it."""
+    return _once(study, problem, options, partial(_fit_sample, study, problem, options, sample))
+
+
+def _once(study: Study, problem: Problem, options: Options, fit: Callable[[], Outcome]) -> Outcome:
+    """With --state, the same rows and options are not fitted twice."""
+    memo = study.memo
+    if memo is None:
+        return fit()
+    key = memo.key(options)
+    outcome = memo.recall("fit", key, (Outcome, Solution, Descent, Epoch, Point, Sums))
+    will_score = study.encoding.rows.holds_out and not (outcome and memo.recall("holdout", memo.key(study.options)))
+    if outcome is None:
+        outcome = fit()
+        memo.keep("fit", key, replace(outcome, passes=0.0))
+        if outcome.solution.status == "converged":
+            descents.keep_optimum(memo, problem, study.layout.moments, outcome.solution.point.v)
+    memo.swept |= bool(outcome.passes or will_score)
+    return outcome
+
+
+def _last_optimum(study: Study, problem: Problem) -> np.ndarray | None:
+    return descents.last_optimum(study.memo, problem, study.layout.moments) if study.memo else None
+
+
+def _fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
     data = study.dataset(cache=True)
     null = NullModel.of(study.layout, problem.family, options)
     full = Objective.over(problem, data, Wants(information=True, meat=options.robust, null=null.guess(None)))
     if problem.family.least_squares and not options.robust:
         full = replace(full, measure=partial(_with_known_hessian, full.measure, problem.gram))
-    descent = descend(full, replace(settings_of(options), tol=_tolerance(problem, options)))
+    settings = replace(settings_of(options), tol=_tolerance(problem, options))
+    if study.memo:
+        # A start from the last model must not change what the options ask for, nor give a new row an invalid mean.
+        warm = not options.epochs and options.solver not in STOCHASTIC and _valid_everywhere(problem.family)
+        start = _last_optimum(study, problem) if warm else None
+        descent = descents.resumable(study.memo, study.memo.key(options), full, settings, start)
+    else:
+        descent = descend(full, settings)
     solution = Solution(descent.point, descent.distance, descent.distance, descent.status)
     deviance = null.deviance(descent.point, full)
     return Outcome(solution, descent, data.passes, deviance)
+
+
+def _valid_everywhere(family: Family) -> bool:
+    return family.link not in ("identity", "inverse") and (family.link, family.kind) != ("log", "binomial")
 
 
 def _with_known_hessian(measure: Measure, gram: np.ndarray, theta: np.ndarray, wants: Wants) -> Sums:
@@ -55,12 +99,11 @@ def _with_known_hessian(measure: Measure, gram: np.ndarray, theta: np.ndarray, w
     return replace(measure(theta, Wants()), squares={"hessian": gram[None]})
 
 
-def fit_sample(study: Study, problem: Problem, options: Options, sample: Handle) -> Outcome:
-    """Only sums and coefficients come to the client. The sample stays with the worker that picked it."""
+def _fit_sample(study: Study, problem: Problem, options: Options, sample: Handle) -> Outcome:
     runner, layout, data = study.runner, study.layout, study.dataset()
     null = NullModel.of(layout, problem.family, options)
     anchor = None if problem.space.frozen else study.anchor  # a pilot knows nothing of separated levels
-    task = _OnSample(problem, options, layout.target(), anchor, null)
+    task = _OnSample(problem, options, layout.target(), anchor, null, _last_optimum(study, problem))
     first = runner.fetch(runner.submit(_descend_on_sample, task, sample))
     full = Objective.over(problem, data, first.wants)
     solution = first.solution or _finish(first, full, options, partial(_advise, study, sample, problem, options))
@@ -73,7 +116,7 @@ def fit_sample(study: Study, problem: Problem, options: Options, sample: Handle)
 def _finish(first: "_First", full: Objective, options: Options, advise: partial[Advice]) -> Solution:
     if options.correct:
         solution = correction.correct(full, first.start, advise, _tolerance(full.problem, options))
-        return replace(solution, corrections=solution.corrections + (first.start is not first.descent.point.v))
+        return replace(solution, corrections=solution.corrections + first.corrected)
     return _uncorrected(full, first.descent)
 
 
@@ -105,6 +148,7 @@ class _OnSample:
     target: np.ndarray
     anchor: tuple[np.ndarray, Sums] | None
     null: NullModel
+    last: np.ndarray | None  # the last run's optimum
 
 
 @dataclass(frozen=True)
@@ -117,6 +161,7 @@ class _First:
     start: np.ndarray  # where the first full pass should look
     solution: Solution | None = None
     null_deviance: float | None = None
+    corrected: bool = False  # `start` is the result of a correction
 
 
 def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
@@ -135,7 +180,17 @@ def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
         exact = replace(exact, wants=wants)
         solution = _solve_here(exact, block, descent, options)
         return replace(first, solution=solution, null_deviance=task.null.deviance(solution.point, exact))
-    return _anchored(task, block, first) if task.anchor else first
+    if task.anchor:
+        return _anchored(task, block, first)
+    if task.last is not None and options.correct and _plausible(own.at(task.last), descent.point, problem, len(block)):
+        return replace(first, start=task.last)
+    return first
+
+
+def _plausible(point: Point, best: Point, problem: Problem, size: int) -> bool:
+    """Whether `point` is about as good on a sample of this size as the full data's optimum would be."""
+    noise = max(best.sums.pearson * problem.scale / problem.rows, best.dispersion) * problem.rows / size
+    return point.loss - best.loss <= noise * (len(point.v) + 5)
 
 
 def _solve_here(exact: Objective, block: Block, descent: Descent, options: Options) -> Solution:
@@ -171,4 +226,6 @@ def _anchored(task: _OnSample, block: Block, first: _First) -> _First:
         return replace(first, solution=_uncorrected(corrected, first.descent))
     start = correction.descend_corrected(problem, block, theta, sums, v, metric, task.options.tol)
     single = correction.single_suffices(sums, len(block.dense))
-    return first if start is None else replace(first, start=start, wants=replace(first.wants, single=single))
+    if start is None:
+        return first
+    return replace(first, start=start, wants=replace(first.wants, single=single), corrected=True)

@@ -11,14 +11,18 @@ import pyarrow as pa
 from samplegd.data.encoding import targets
 from samplegd.data.features import Levels, floats, offsets
 from samplegd.data.rows import HELD_OUT, Rows
-from samplegd.data.source import Partition
+from samplegd.data.source import Partition, Source
+from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.glm.metrics import Score
 from samplegd.model import Model
 from samplegd.options import Options
+from samplegd.state.codec import digest
 from samplegd.workflows.study import Study
 
 DEFAULT_SHARE = 0.2
+
+Metrics = dict[str, float]
 
 
 def with_holdout(options: Options, wanted: bool) -> Options:
@@ -29,27 +33,43 @@ def with_holdout(options: Options, wanted: bool) -> Options:
 
 
 def held_share(study: Study) -> float:
+    """The passes that scoring has taken: none, if --state had the scores."""
     moments = study.layout.moments
+    if study.memo and not study.memo.scored:
+        return 0.0
     return moments.dropped[HELD_OUT] / (moments.rows + moments.dropped.total())
 
 
-def score(study: Study, models: Sequence[Model]) -> list[dict[str, float] | None]:
+def score(study: Study, models: Sequence[Model]) -> list[Metrics | None]:
     """Each model's metrics, or None for each if the job holds nothing out."""
-    rows, runner = study.encoding.rows, study.runner
+    rows, memo = study.encoding.rows, study.memo
     if not rows.holds_out:
         return [None] * len(models)
-    if not held_share(study):
+    if not study.layout.moments.dropped[HELD_OUT]:
         option = (
             "--holdout-filter" if rows.holdout_filter else "--holdout-by" if rows.options.holdout_by else "--holdout"
         )
         raise InputError(f"{option} holds out no rows of {study.source.location}.")
-    fields = {field.name: field for model in models for field in model.schema(study.source, rows.columns)}
-    task = partial(_score, pa.schema(fields.values()), rows, list(models))
-    scores = runner.fetch(runner.fold(task, study.source.partitions, _merge, "holdout"))
-    return [each.metrics() for each in scores]
+    if memo is None:
+        return list(metrics_on(study.source, [rows], study.runner, models))
+    key, scored = memo.key(study.options), digest([model.linear for model in models])
+    known = memo.recall("holdout", key) or {}
+    if scored not in known:
+        known, memo.scored = {scored: metrics_on(study.source, [rows], study.runner, models)}, True
+        memo.keep("holdout", key, known)
+    return known[scored]
 
 
-def _score(schema: pa.Schema, rows: Rows, models: list[Model], partition: Partition) -> list[Score]:
+def metrics_on(source: Source, holdouts: Sequence[Rows], runner: Runner, models: Sequence[Model]) -> list[Metrics]:
+    """Each model's metrics on the rows that all of `holdouts` hold out. The first also names the weights."""
+    plain = [name for rows in holdouts for name in rows.columns]
+    fields = {field.name: field for model in models for field in model.schema(source, plain)}
+    task = partial(_score, pa.schema(fields.values()), holdouts, list(models))
+    return [each.metrics() for each in runner.fetch(runner.fold(task, source.partitions, _merge, "holdout"))]
+
+
+def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], partition: Partition) -> list[Score]:
+    weight = holdouts[0].options.weight
     scores = [Score.empty(model.family, model.linear.centre) for model in models]
     groups: dict[object, list[int]] = {}  # models that encode rows alike share the work
     for i, m in enumerate(models):
@@ -57,14 +77,15 @@ def _score(schema: pa.Schema, rows: Rows, models: list[Model], partition: Partit
         groups.setdefault(key, []).append(i)
     coders = [(group, models[group[0]], models[group[0]].linear.levels()) for group in groups.values()]
     for chunk in partition.chunks(schema):
-        chunk = rows.select(chunk, models[0].linear.features, Counter(), holdout=True)
+        for rows in holdouts:
+            chunk = rows.select(chunk, models[0].linear.features, Counter(), holdout=True)
         for group, first, levels in coders if len(chunk) else ():
             labels = Levels(((first.target, label) for label in first.classes), grow=False)
             y = targets(chunk, first.target, first.family, labels)
             block = replace(
                 first.linear.block(chunk, levels, Counter()),
                 y=y,
-                weight=floats(chunk, rows.options.weight) if rows.options.weight else None,
+                weight=floats(chunk, weight) if weight else None,
                 offset=offsets(chunk, first.offset, first.exposure),
             )
             if first.classes and y.min() < 0:  # a class that training never saw has no probability to score

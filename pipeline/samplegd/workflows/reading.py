@@ -7,10 +7,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from samplegd.data.roles import Roles, choose
 from samplegd.data.source import Chunk, Held, Partition, Source
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
+from samplegd.options import Options
 from samplegd.sampling.candidates import Net
+from samplegd.state.memo import Memo
 from samplegd.summary import planning, survey
 from samplegd.summary.conditioning import refined
 from samplegd.summary.moments import Moments
@@ -28,6 +31,12 @@ class Reader:
         self.source, self.runner = source, runner
         self.passes = 0.0
         self.files_read = source.files
+
+    def roles(self, options: Options) -> Roles:
+        return choose(self.source, options)
+
+    def memo(self) -> Memo | None:
+        return None
 
     def settle(self, request: Request) -> tuple[Plan, Handle, Moments]:
         plan, handle = self.plan(request)

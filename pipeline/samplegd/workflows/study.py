@@ -1,29 +1,34 @@
 """Open the data, peek at it and survey it: what every job does first."""
 
+import os
 import time
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from samplegd.data import roles
 from samplegd.data.encoding import Encoding
+from samplegd.data.listing import Listing, list_files
 from samplegd.data.opening import open_source
+from samplegd.data.outputs import refuse_inside
 from samplegd.data.source import Source
 from samplegd.engine.dataset import Partitioned
 from samplegd.engine.memory import Budget, can_cache
 from samplegd.engine.runner import Handle, Runner
+from samplegd.errors import InputError
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import spread
 from samplegd.glm.sums import Sums
 from samplegd.options import Options
 from samplegd.sampling import selection
+from samplegd.state.memo import Memo
 from samplegd.summary import planning
 from samplegd.summary.layout import Layout, sorted_keys
 from samplegd.summary.moments import Moments
 from samplegd.summary.pca import Components, principal_components
 from samplegd.summary.planning import Request
 from samplegd.summary.survey import Plan, Survey
+from samplegd.workflows.incremental import IncrementalReader
 from samplegd.workflows.reading import Reader
 
 
@@ -39,8 +44,9 @@ class Study:
     survey: Handle  # it holds the candidate rows, on a worker
     anchor: tuple[np.ndarray, Sums] | None  # the pilot's coefficients, and the full data's sums there
     passes: float
-    files_read: int
+    files_read: int  # by the survey
     seconds: float
+    memo: Memo | None = None  # with --state
 
     @property
     def options(self) -> Options:
@@ -81,7 +87,7 @@ class Study:
             "dropped": dict(moments.dropped),
             "inputs": {"data": source.location, "files": source.files, "partitions": len(source.partitions)},
             "passes": self.passes,
-            "files_read": self.files_read,
+            "files_read": source.files if self.memo and self.memo.swept else self.files_read,
             "seconds": self.seconds,
         }
 
@@ -94,16 +100,28 @@ def _pick(found: Survey, *arguments: Any) -> selection.Sample:
 def study(data: Any, options: Options, runner: Runner, sample: bool, pilot: bool, carry: bool = False) -> Study:
     """`sample` keeps candidate rows, with every column if they `carry`. `pilot` prepares for a correction."""
     began = time.perf_counter()
-    source = open_source(data, options, runner)
+    job = "sample" if carry else "pca" if not options.target else "train" if sample else "train-full"
+    reader = _reader(data, options, runner, job)
+    source = reader.source
     budget = Budget(runner.task_memory, len(source.partitions), options.folds if options.alpha == "cv" else 1)
     carried = tuple(n for n, column in source.columns.items() if n not in options.exclude and not column.conflict)
     header = replace(source, partitions=(), sizes=None)
-    request = Request(header, options, roles.choose(source, options), budget, sample, pilot, carried if carry else ())
-    reader = Reader(source, runner)
+    request = Request(header, options, reader.roles(options), budget, sample, pilot, carried if carry else ())
     plan, handle, moments = reader.settle(request)
     encoding, layout, anchor = _final(plan, moments.seen())
-    seconds = time.perf_counter() - began
-    return Study(source, runner, plan, encoding, layout, handle, anchor, reader.passes, reader.files_read, seconds)
+    cost = reader.passes, reader.files_read, time.perf_counter() - began
+    return Study(source, runner, plan, encoding, layout, handle, anchor, *cost, reader.memo())
+
+
+def _reader(data: Any, options: Options, runner: Runner, job: str) -> Reader:
+    if options.state is None:
+        return Reader(open_source(data, options, runner), runner)
+    if isinstance(data, str | os.PathLike):
+        refuse_inside(options.state, [data], "--state", options.storage_options)
+        data = list_files(data, options.storage_options)
+    if not isinstance(data, Listing):
+        raise InputError("--state needs the path of Parquet files, and serves train, pca and sample.")
+    return IncrementalReader(data, open_source(data, options, runner), runner, options, job)
 
 
 def _final(plan: Plan, moments: Moments) -> tuple[Encoding, Layout, tuple[np.ndarray, Sums] | None]:

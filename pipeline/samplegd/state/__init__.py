@@ -1,0 +1,1 @@
+"""What a run with `--state` keeps for the next one."""

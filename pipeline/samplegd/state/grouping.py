@@ -1,0 +1,170 @@
+"""Which row groups each entry covers: keep the entries that still hold, merge small ones, and group the new rows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.filters import Filter, Junction
+from samplegd.data.listing import File, Listing
+from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS
+from samplegd.data.reader import FilePartition, Piece, RowGroup
+from samplegd.data.source import Source, text_hash
+from samplegd.state.codec import digest
+
+T = TypeVar("T")
+
+SUMMARY_SHARE, SUMMARY_BYTES = 0.015, 2 << 20  # summaries may take this share of the data, or these bytes if more
+MOST_ENTRIES = 2000
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The row groups of one entry, by identities that change whenever their summary would."""
+
+    groups: np.ndarray
+    files: np.ndarray
+
+    def name(self, plan_id: str) -> str:
+        return f"entry-{digest(plan_id, self.groups)}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    cover: Cover
+    partition: FilePartition
+    parts: tuple["Entry", ...] = ()  # the stored entries that it can be merged from
+
+    @property
+    def leaves(self) -> tuple["Entry", ...]:
+        return self.parts or (self,)
+
+
+@dataclass(frozen=True)
+class _Group:
+    place: int
+    id: int
+    file: File
+    group: RowGroup
+    bytes: float  # on the disk
+
+
+class Selection:
+    """The row groups that this run uses."""
+
+    def __init__(self, listing: Listing, source: Source) -> None:
+        self.listing, self.source = listing, source
+        self.groups: dict[int, _Group] = {}
+        effects: dict[object, str] = {}
+        pieces = (piece for partition in source.partitions for piece in partition.pieces)
+        for file, own in groupby(pieces, lambda piece: piece.file):
+            keys = tuple(file.keys.items())
+            effect = effects[keys] = effects.get(keys) or self._filtering(file)
+            groups = [group for piece in own for group in piece.groups]
+            shrink, identity = file.size / sum(group.bytes for group in groups), _file_id(file)
+            for group in groups:
+                id_ = text_hash(f"{identity} {group.index} {effect}")
+                self.groups[id_] = _Group(len(self.groups), id_, file, group, shrink * group.bytes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(np.array(list(self.groups), np.uint64))
+
+    def sort(self, stored: Iterable[Cover]) -> tuple[list[Cover], list[Cover]]:
+        """The entries that this run can use, and those whose files are unchanged but not selected."""
+        selected = {_file_id(each.file) for each in self.groups.values()}
+        idle = {_file_id(file) for file in self.listing.files} - selected
+        stored = list(stored)
+        return (
+            [cover for cover in stored if all(id_ in self.groups for id_ in cover.groups.tolist())],
+            [cover for cover in stored if idle.issuperset(cover.files.tolist())],
+        )
+
+    def entries(self, usable: Sequence[Cover], summary_bytes: int, compact: bool) -> list[Entry]:
+        """Entries that cover every row group once. With `compact`, stored ones that are too small are merged."""
+        total = _bytes(self.groups.values())
+        affordable = min(max(SUMMARY_SHARE * total, SUMMARY_BYTES) / summary_bytes, MOST_ENTRIES)
+        least, apart = total / affordable, self._keys_kept_apart(affordable)
+        most = max(least, float(np.clip(total / PARTITIONS, *PARTITION_BYTES)))
+        kept = [[self.groups[id_] for id_ in cover.groups.tolist()] for cover in usable]
+        covered = {each.id for run in kept for each in run}
+        new = (each for each in self.groups.values() if each.id not in covered)
+        files = (list(own) for _, own in groupby(new, lambda each: each.file))
+        fresh = [run for own in files for run in _packed(own, lambda each: each.bytes, most)]
+        entries = [self._entry(runs, False) for runs in _joined(fresh, apart, least, least)]
+        entries += [self._entry(runs, True) for runs in _joined(kept, apart, compact * least / 2, least)]
+        return sorted(entries, key=lambda entry: self.groups[int(entry.cover.groups[0])].place)
+
+    def _entry(self, runs: list[list[_Group]], stored: bool) -> Entry:
+        groups = sorted((each for run in runs for each in run), key=lambda each: each.place)
+        pieces = tuple(
+            Piece(file, tuple(each.group for each in own)) for file, own in groupby(groups, lambda each: each.file)
+        )
+        ids, files = [each.id for each in groups], [_file_id(piece.file) for piece in pieces]
+        parts = tuple(self._entry([run], False) for run in runs) if stored and len(runs) > 1 else ()
+        cover = Cover(np.array(ids, np.uint64), np.array(files, np.uint64))
+        return Entry(cover, FilePartition(self.listing.fs, pieces), parts)
+
+    def _keys_kept_apart(self, affordable: float) -> list[str]:
+        """The hive keys that no entry straddles: all of them, or with too many folders those that are tested."""
+        keys = [name for name, column in self.source.columns.items() if column.hive]
+        if len({each.file.hive_folder for each in self.groups.values()}) <= affordable:
+            return keys
+        filters = [each for each in (self.source.filter, self.source.holdout_filter) if each is not None]
+        return [key for key in keys if any(test.column == key for each in filters for test in each.tests())]
+
+    def _filtering(self, file: File) -> str:
+        """What the filters do within this file. A rolling window changes that only for files at its ends."""
+        source = self.source
+        keys = {name: file.keys.get(name) for name, column in source.columns.items() if column.hive}
+        keep, hold = source.filter, source.holdout_filter
+        return repr((keep is None or _residual(keep, keys), hold is not None and _residual(hold, keys)))
+
+
+def _file_id(file: File) -> int:
+    return text_hash(f"{file.path}\0{file.name}\0{file.stamp}")
+
+
+def _residual(condition: Filter, keys: Mapping[str, str | None]) -> bool | str:
+    """The outcome if hive keys with these values decide it, and else what is left to test in each row."""
+    if not isinstance(condition, Junction):
+        if condition.column not in keys:
+            return repr(condition)
+        value = pa.array([keys[condition.column]], pa.string())
+        return bool(condition.mask(pa.record_batch([value], names=[condition.column]))[0])
+    parts = [_residual(part, keys) for part in condition.parts]
+    if (not condition.every) in parts:
+        return not condition.every
+    left = [part for part in parts if isinstance(part, str)]
+    return repr((condition.every, left)) if len(left) > 1 else left[0] if left else condition.every
+
+
+def _bytes(groups: Iterable[_Group]) -> float:
+    return sum(each.bytes for each in groups)
+
+
+def _joined(runs: list[list[_Group]], apart: list[str], small: float, aim: float) -> Iterator[list[list[_Group]]]:
+    """Each run by itself, except that `small` ones are joined with others that have their values of the keys."""
+    waiting = defaultdict(list)
+    for run in runs:
+        if _bytes(run) >= small:
+            yield [run]
+        else:
+            waiting[frozenset(tuple(each.file.keys.get(key) for key in apart) for each in run)].append(run)
+    for alike in waiting.values():
+        yield from _packed(alike, _bytes, aim)
+
+
+def _packed(items: list[T], size: Callable[[T], float], aim: float) -> Iterator[list[T]]:
+    """Consecutive runs that each reach `aim`, apart from the last."""
+    start, held = 0, 0.0
+    for end, item in enumerate(items, 1):
+        held += size(item)
+        if held >= aim or end == len(items):
+            yield items[start:end]
+            start, held = end, 0.0

@@ -1,0 +1,109 @@
+"""The state's index: the features, the plan that all entries share, and what each entry covers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from samplegd.data import roles
+from samplegd.data.encoding import Encoding
+from samplegd.data.features import Basis, Features
+from samplegd.data.listing import Listing
+from samplegd.data.roles import Roles
+from samplegd.data.schema import Column
+from samplegd.data.source import Source
+from samplegd.errors import InputError
+from samplegd.glm.families import Family
+from samplegd.options import Options
+from samplegd.sampling.candidates import Net
+from samplegd.state.codec import digest
+from samplegd.state.grouping import Cover
+from samplegd.summary.moments import Moments
+from samplegd.summary.planning import Request
+from samplegd.summary.survey import Plan
+
+CHOOSING = ("target", "features", "exclude", "categorical", "weight", "offset", "exposure", "holdout_by")
+# Every other option shapes the summaries. The filters do so file by file, and are part of a row group's identity.
+AFTER_THE_SURVEY = (
+    "filter", "holdout_filter", "intercept", "alpha", "l1_ratio", "standardize", "folds", "robust", "method", "solver",
+    "learning_rate", "epochs", "batch_size", "tol", "correct", "project", "variance", "scale", "sample_size", "state",
+)  # fmt: skip
+NEW_COLUMN = "newer than the feature list in --state"
+
+
+@dataclass(frozen=True)
+class Index:
+    choice: str  # the key of what chose the features
+    settled: Roles | None  # the features, once a whole survey has borne them out
+    shape: str  # the key of the options that shape a summary
+    types: dict[str, str]
+    plan: Plan  # as `stripped` leaves it
+    sample_size: int | None  # the option, as that plan was given it
+    covers: tuple[Cover, ...]  # the most recently used come first
+    rows: int  # in the selected files
+    fingerprint: str  # of the selected row groups
+    moments: Moments | None = None  # of those, once their survey is complete
+
+
+CLASSES = (Index, Roles, Features, Plan, Encoding, Basis, Family, Net, Cover, Moments)
+
+
+def choice_of(listing: Listing, options: Options) -> str:
+    first = listing.files[0]
+    return digest(first.path.removesuffix(first.name), [getattr(options, name) for name in CHOOSING])
+
+
+def shape_of(request: Request) -> str:
+    options = request.options
+    shaping = {name: value for name, value in options.record().items() if name not in AFTER_THE_SURVEY}
+    uncarried = [name for name, column in request.source.columns.items() if column.conflict and request.carry]
+    return digest(shaping, options.scale == "minmax", request.budget.folds, request.sample, uncarried)
+
+
+def types_of(request: Request, plan: Plan) -> dict[str, str]:
+    """Of the columns that the plan reads. Whole numbers give the same summary in any type, though not the same rows."""
+
+    def kind(column: Column) -> str:
+        exact = pa.types.is_integer(column.type) or column.type == pa.float64()
+        return f"{'number' if exact and not request.carry else column.type} {column.categorical}"
+
+    return {name: kind(request.source.columns[name]) for name in plan.encoding.schema.names}
+
+
+def id_of(request: Request, plan: Plan) -> str:
+    """Summaries under plans of one id can be merged."""
+    encoding = plan.encoding
+    return digest(shape_of(request), encoding.features, encoding.basis, encoding.family, encoding.base_class)
+
+
+def stripped(plan: Plan) -> Plan:
+    """Without what each run brings along, which includes the options and so the credentials."""
+    gone: Any = None
+    return replace(plan, encoding=replace(plan.encoding, schema=gone, rows=gone), budget=gone, pilot=None)
+
+
+def restored(index: Index, request: Request) -> Plan | None:
+    """The stored plan, if it suits this run."""
+    plan = index.plan
+    own = request.roles if index.settled else plan.roles
+    if index.shape != shape_of(request) or own.features != plan.encoding.features:
+        return None
+    if any(name not in request.roles.order for name in own.order):
+        return None
+    encoding = replace(plan.encoding, schema=request.schema(own, coded=True), rows=request.rows)
+    plan = replace(plan, roles=own, encoding=encoding, budget=request.budget)
+    return plan if all(index.types.get(name, kind) == kind for name, kind in types_of(request, plan).items()) else None
+
+
+def same_features(settled: Roles, source: Source, options: Options) -> Roles:
+    """The stored features, as if the user had named them. Columns that have appeared since are left out."""
+    for name in settled.order:
+        if name not in source.columns:
+            raise InputError(
+                f"Column {name!r} is a feature in --state, but {source.location} no longer has it. "
+                "Choose the features anew with --features or --exclude."
+            )
+    kept = roles.choose(source, replace(options, features=settled.order))
+    known = {*kept.order, *options.exclude, *(getattr(options, name) for name in CHOOSING)}
+    others = [] if options.features else [name for name in source.columns if name not in known]
+    return replace(kept, left_out={name: settled.left_out.get(name, NEW_COLUMN) for name in others})

@@ -1,0 +1,97 @@
+"""Train, and refuse a model that is worse than the published one on rows that neither has seen."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from samplegd.data.opening import open_source
+from samplegd.data.rows import Rows
+from samplegd.data.schema import find
+from samplegd.engine.runner import Runner
+from samplegd.errors import InputError, NotPublished, listed
+from samplegd.model import Model
+from samplegd.options import Options
+from samplegd.workflows import holdout
+from samplegd.workflows.results import Fit
+from samplegd.workflows.train import train
+
+FLAG = "--max-loss-increase"
+REPLACE = f"Run once without {FLAG} to replace it."
+ROUNDING = 1e-12
+
+
+def train_unless_worse(data: Any, options: Options, runner: Runner, published: Model | None, limit: float) -> Fit:
+    """`limit` is the share by which the mean deviance may rise. A first model has nothing to be compared with."""
+    options = holdout.with_holdout(options, wanted=False)
+    if not (options.holdout or options.holdout_filter):
+        raise InputError(f"{FLAG} needs rows to score on: give --holdout, --holdout-by or --holdout-filter.")
+    earlier = _holdout_of(published, options) if published else None
+    fit = train(data, options, runner)
+    fit.record["guard"] = None
+    if published is None or earlier is None:
+        return fit
+    _check_alike(published, fit.model)
+    new = old = fit.record["holdout"]
+    if not (_same_function(published, fit.model) and published.fit["trained_on"] == fit.record["trained_on"]):
+        new, old = _score_both(data, options, earlier, runner, published, fit)
+    increase = _increase(new["deviance"], old["deviance"])
+    if not increase <= limit + ROUNDING:
+        raise NotPublished(
+            f"The new model's deviance on {new['rows']:,} held-out rows is {new['deviance']:.6g}, and the published "
+            f"model's is {old['deviance']:.6g}. That is an increase of {increase:.3g}, above {FLAG} {limit:g}, so the "
+            "published model stays."
+        )
+    losses = {"loss": new["deviance"], "published_loss": old["deviance"], "increase": increase}
+    fit.record["guard"] = {"rows": new["rows"], **losses}
+    return fit
+
+
+def _holdout_of(published: Model, options: Options) -> Options:
+    if published.target != options.target:
+        raise InputError(f"{FLAG}: the published model predicts {published.target!r}. {REPLACE}")
+    earlier = Options(**published.fit["trained_on"])
+    if not (earlier.holdout or earlier.holdout_filter):
+        raise InputError(f"{FLAG}: the published model was trained without a holdout. {REPLACE}")
+    return earlier
+
+
+def _check_alike(published: Model, new: Model) -> None:
+    """The links may differ, since the deviance is of the mean."""
+    old, family = published.family, new.family
+    if (old.name, old.shape) != (family.name, family.shape):
+        raise InputError(f"{FLAG}: the published model's family, {old.name}, has another deviance. {REPLACE}")
+    if set(published.classes) != set(new.classes):
+        raise InputError(f"{FLAG}: the published model has the classes {listed(published.classes)}. {REPLACE}")
+
+
+def _same_function(a: Model, b: Model) -> bool:
+    return replace(a, fit={}).to_json() == replace(b, fit={}).to_json()
+
+
+def _score_both(
+    data: Any, options: Options, earlier: Options, runner: Runner, published: Model, fit: Fit
+) -> list[holdout.Metrics]:
+    """On the rows that both held out. A holdout filter becomes a plain one, which skips the files that it rules out."""
+    filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
+    own, other = (replace(each, holdout_filter=None) for each in (options, earlier))
+    try:
+        source = open_source(data, replace(own, filter=options.filter + filters), runner)
+        if other.holdout_by:
+            find(source.columns, other.holdout_by, "--holdout-by")
+        both = [Rows.of(source, own), Rows(other, None, None)]
+        scores = holdout.metrics_on(source, both, runner, [fit.model, published])
+    except InputError as error:
+        raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None
+    if not scores[0]["rows"]:
+        raise InputError(f"{FLAG}: no row is in the holdouts of both the new and the published model. {REPLACE}")
+    fit.record["passes"] += scores[0]["rows"] / (fit.record["rows"] + sum(fit.record["dropped"].values()))
+    fit.record["files_read"] = max(fit.record["files_read"], source.files)
+    return scores
+
+
+def _increase(new: float, old: float) -> float:
+    """A model that gives some row an invalid mean is worse than any that does not."""
+    if not np.isfinite(old) and np.isfinite(new):
+        return -1.0
+    return 0.0 if new == old else new / old - 1 if old else np.inf
