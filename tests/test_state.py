@@ -352,6 +352,15 @@ def test_the_last_model_is_a_start_even_with_a_new_reference_level(options):
         assert record["passes"] < 2.1
 
 
+def test_the_last_model_is_no_start_for_rows_far_from_its_own():
+    frame, options = table(4000, "poisson"), {"family": "poisson", "method": "full", "solver": "newton"}
+    write(frame[:3000], "data")
+    nightly(**options)
+    x0 = frame["x0"]
+    save(frame[3000:].assign(x0=x0 + 1e4 * (x0 - x0.mean())), "data/new.parquet")
+    assert_same_model(nightly(**options), fit("data", **options).record)
+
+
 def test_a_wrong_state_is_refused(tmp_path):
     frame = table(100)
     write(frame, "data")

@@ -8,7 +8,6 @@ import numpy as np
 
 from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block, InMemory
-from samplegd.glm.families import Family
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.sums import Measure, Sums, Wants, measure_gram
 from samplegd.options import STOCHASTIC, Options
@@ -62,13 +61,9 @@ def _once(study: Study, problem: Problem, options: Options, fit: Callable[[], Ou
         outcome = fit()
         memo.keep("fit", key, replace(outcome, passes=0.0))
         if outcome.solution.status == "converged":
-            descents.keep_optimum(memo, problem, study.layout.moments, outcome.solution.point.v)
+            descents.keep_optimum(memo, problem, study.layout.moments, outcome.solution.point)
     memo.swept |= bool(outcome.passes or will_score)
     return outcome
-
-
-def _last_optimum(study: Study, problem: Problem) -> np.ndarray | None:
-    return descents.last_optimum(study.memo, problem, study.layout.moments) if study.memo else None
 
 
 def _fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
@@ -79,19 +74,12 @@ def _fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
         full = replace(full, measure=partial(_with_known_hessian, full.measure, problem.gram))
     settings = replace(settings_of(options), tol=_tolerance(problem, options))
     if study.memo:
-        # A start from the last model must not change what the options ask for, nor give a new row an invalid mean.
-        warm = not options.epochs and options.solver not in STOCHASTIC and _valid_everywhere(problem.family)
-        start = _last_optimum(study, problem) if warm else None
-        descent = descents.resumable(study.memo, study.memo.key(options), full, settings, start)
+        descent = descents.continued(study.memo, study.memo.key(options), full, settings, study.layout.moments)
     else:
         descent = descend(full, settings)
     solution = Solution(descent.point, descent.distance, descent.distance, descent.status)
     deviance = null.deviance(descent.point, full)
     return Outcome(solution, descent, data.passes, deviance)
-
-
-def _valid_everywhere(family: Family) -> bool:
-    return family.link not in ("identity", "inverse") and (family.link, family.kind) != ("log", "binomial")
 
 
 def _with_known_hessian(measure: Measure, gram: np.ndarray, theta: np.ndarray, wants: Wants) -> Sums:
@@ -103,7 +91,8 @@ def _fit_sample(study: Study, problem: Problem, options: Options, sample: Handle
     runner, layout, data = study.runner, study.layout, study.dataset()
     null = NullModel.of(layout, problem.family, options)
     anchor = None if problem.space.frozen else study.anchor  # a pilot knows nothing of separated levels
-    task = _OnSample(problem, options, layout.target(), anchor, null, _last_optimum(study, problem))
+    last = descents.last_optimum(study.memo, problem, layout.moments) if study.memo else None
+    task = _OnSample(problem, options, layout.target(), anchor, null, last.v if last else None)
     first = runner.fetch(runner.submit(_descend_on_sample, task, sample))
     full = Objective.over(problem, data, first.wants)
     solution = first.solution or _finish(first, full, options, partial(_advise, study, sample, problem, options))
