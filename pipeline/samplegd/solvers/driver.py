@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Literal
 
 import numpy as np
@@ -18,8 +18,11 @@ Status = Literal["converged", "levelled", "epochs", "stalled", "separated"]
 
 MOST_EPOCHS = 1000
 REWHITEN = 40  # epochs after which an automatic step is whitened anew, by the Hessian where it has got to
-PATIENCE = 3
-LEVEL = 1e-4  # a stochastic solver has levelled off when `PATIENCE` epochs gain less than this share of the loss
+LEVEL, NEAR = 1e-4, 1e-3  # shares of the loss: a gain that counts for nothing, and a gap that counts as near
+PATIENCE, LONG_PATIENCE = 3, 15  # epochs without a gain that end a stochastic descent, near the optimum and anywhere
+RISING = 5  # epochs above the first loss that show divergence
+ROUND_RATES = [float(f"{digit}e{-power}") for power in range(-9, 40) for digit in (3, 1)]
+PROOF = 6  # epochs for which a rate is tried before a smaller one is suggested
 
 
 @dataclass(frozen=True)
@@ -64,44 +67,33 @@ def descend(
     `each_epoch` is called after every epoch.
     """
     problem, began = objective.problem, time.perf_counter()
-    point = objective.at(problem.start if start is None else start, hessian=settings.solver == "newton")
-    if not np.isfinite(point.loss):
+    first = objective.at(problem.start if start is None else start, hessian=settings.solver == "newton")
+    if not np.isfinite(first.loss):
         raise RunError(f"The {problem.family.link} link gives no valid mean at the start. Try another --link.")
-    given, unit = settings, 1.0
-    if not settings.whiten:
-        metric = Metric(problem.rows * np.eye(len(point.v)), problem.l1)
-    elif metric is None:
-        metric = Metric(problem.first_hessian(), problem.l1)
-        unit = 1.0 if settings.solver == "newton" else problem.row_curvature
-        settings = replace(settings, rate=settings.rate and settings.rate * unit)
-    watch = _Watch(objective, settings, metric, began, unit)
+    guess, whitened = (metric, metric) if metric and settings.whiten else _metrics(problem, settings)
+    watch = _Watch(objective, settings, guess, whitened, began)
+    status = watch.see(first)
+    points = _fixed_epochs(watch, first) if settings.rate else _automatic_epochs(watch, guess)
     limit = settings.epochs or MOST_EPOCHS
-    status = watch.see(point)
     while status is None and len(watch.history) <= limit:
-        status = _round(watch, given, limit + 1 - len(watch.history), each_epoch)
-    return Descent(*watch.measured(), status or "epochs", tuple(watch.history))
-
-
-def _round(watch: "_Watch", given: Settings, left: int, each_epoch: Callable[[Epoch], None] | None) -> Status | None:
-    """Some epochs under one metric."""
-    settings = watch.settings
-    rewhiten = not settings.rate and settings.solver not in STOCHASTIC
-    count = min(left, REWHITEN) if rewhiten else left
-    done = len(watch.history)
-    for point in islice(_epochs(watch.objective, watch.point, watch.metric, settings), count):
-        if settings.rate and watch.rising(point):
-            raise _divergence(watch, given)
+        if (point := next(points, None)) is None:
+            status = "stalled"
+            break
         status = watch.see(point)
         if each_epoch:
             each_epoch(watch.history[-1])
-        if status:
-            return status
-    if len(watch.history) - done == 0 or (len(watch.history) - done < count and not rewhiten):
-        return "levelled" if settings.solver in STOCHASTIC else "stalled"
-    if watch.measured()[1] <= settings.tol:
-        return "converged"
-    watch.metric = watch.yardstick
-    return None
+    point, distance = watch.measured()
+    status = "converged" if status != "separated" and distance <= settings.tol else status or "epochs"
+    return Descent(point, distance, status, tuple(watch.history))
+
+
+def _metrics(problem: Problem, settings: Settings) -> tuple[Metric, Metric]:
+    """A first guess at the Hessian, and the metric in which the columns have unit variance."""
+    if not settings.whiten:
+        plain = Metric(problem.rows * np.eye(len(problem.l1)), problem.l1)
+        return plain, plain
+    guess = Metric(problem.first_hessian(), problem.l1)
+    return guess, guess.scaled(1 / problem.row_curvature)
 
 
 def _epochs(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
@@ -115,9 +107,9 @@ def _epochs(objective: Objective, point: Point, metric: Metric, settings: Settin
 class _Watch:
     """Follows a descent. Its yardstick is the latest Hessian, so a new one is needed only to confirm the end."""
 
-    def __init__(self, objective: Objective, settings: Settings, metric: Metric, began: float, unit: float) -> None:
-        self.objective, self.settings, self.began, self.unit = objective, settings, began, unit
-        self.first = self.metric = self.yardstick = metric
+    def __init__(self, objective: Objective, settings: Settings, guess: Metric, whitened: Metric, began: float) -> None:
+        self.objective, self.settings, self.began = objective, settings, began
+        self.yardstick, self.whitened = guess, whitened
         self.history: list[Epoch] = []
         self.point: Point
         self.fresh = False  # the yardstick is the Hessian at `point`
@@ -125,16 +117,17 @@ class _Watch:
     def see(self, point: Point) -> Status | None:
         problem, settings = self.objective.problem, self.settings
         self.point, self.fresh = point, False
-        norm = self.first.norm(self.first.step(point)) * np.sqrt(self.unit / problem.rows)
+        norm = self.whitened.norm(self.whitened.step(point)) / np.sqrt(problem.rows)
         seconds = time.perf_counter() - self.began
         self.history.append(Epoch(point.v, point.loss / problem.rows, norm, seconds, self.objective.passes))
         if separated(problem, point):
             return "separated"
-        if (point.curved or self.yardstick.distance(point) <= settings.tol) and self.measured()[1] <= settings.tol:
+        if self._within(settings.tol):
             return "converged"
-        losses = [epoch.loss for epoch in self.history]
-        settled = len(losses) > PATIENCE + 1 and min(losses[-PATIENCE:]) > (1 - LEVEL) * min(losses[1:-PATIENCE])
-        return "levelled" if settings.solver in STOCHASTIC and settled and not settings.epochs else None
+        if settings.solver in STOCHASTIC and not settings.epochs and self._flat(PATIENCE):
+            near = np.sqrt(2 * NEAR * abs(point.loss) / point.dispersion)  # the distance at which that much is left
+            return "levelled" if self._flat(LONG_PATIENCE) or self._within(near) else None
+        return None
 
     def measured(self) -> tuple[Point, float]:
         if not self.fresh:
@@ -142,26 +135,54 @@ class _Watch:
             self.yardstick, self.fresh = Metric.at(self.objective.problem, self.point), True
         return self.point, self.yardstick.distance(self.point)
 
-    def rising(self, point: Point) -> bool:
-        """Whether a fixed step diverges: the loss is not finite, has soared, or stays above where it began."""
-        losses = [*(epoch.loss for epoch in self.history), point.loss / self.objective.problem.rows]
-        margin = 1.5 if self.settings.solver in STOCHASTIC else 1.001
-        lasting = len(losses) > PATIENCE + 2 and min(losses[-PATIENCE - 2 :]) > margin * losses[0]
-        return not losses[-1] <= 100 * losses[0] or lasting
+    def _within(self, distance: float) -> bool:
+        likely = self.point.curved or self.yardstick.distance(self.point) <= distance
+        return likely and self.measured()[1] <= distance
+
+    def _flat(self, epochs: int) -> bool:
+        losses = [epoch.loss for epoch in self.history[1:]]
+        return len(losses) > epochs and min(losses[-epochs:]) > (1 - LEVEL) * min(losses[:-epochs])
 
 
-def _divergence(watch: _Watch, given: Settings) -> Diverged:
-    """The suggestion is a rate that has just been seen to lower the loss."""
-    assert given.rate
-    start = watch.objective.at(watch.history[0].v, hessian=given.solver == "newton")
-    rate = 10.0 ** min(np.ceil(np.log10(given.rate)) - 1, -1)
-    for _ in range(12):
-        trial = replace(given, rate=rate * watch.unit * 3)  # with room to spare
-        losses = [point.loss for point in islice(_epochs(watch.objective, start, watch.first, trial), PATIENCE)]
-        if losses and max(losses) <= start.loss * (1 + 1e-9):
-            break
-        rate /= 10
-    return Diverged(
-        f"--learning-rate {given.rate:g} diverged in epoch {len(watch.history)} of {given.solver}. "
-        f"Try --learning-rate {rate:g}, or leave it out for an automatic step."
-    )
+def _automatic_epochs(watch: _Watch, metric: Metric) -> Iterator[Point]:
+    """A deterministic rule starts again under the latest Hessian now and then, and when it can go no lower."""
+    settings = watch.settings
+    count = REWHITEN if settings.whiten and settings.solver not in STOCHASTIC else None
+    while True:
+        done = len(watch.history)
+        yield from islice(_epochs(watch.objective, watch.point, metric, settings), count)
+        if count is None or len(watch.history) == done or watch.measured()[1] <= settings.tol:
+            return
+        metric = watch.yardstick
+
+
+def _fixed_epochs(watch: _Watch, first: Point) -> Iterator[Point]:
+    """A rate diverges if the loss is not finite, has soared, or stays above where it began."""
+    settings, above = watch.settings, 0
+    margin = 1.5 if settings.solver in STOCHASTIC else 1.001
+    for point in _epochs(watch.objective, first, watch.whitened, settings):
+        above = above + 1 if point.loss > margin * first.loss else 0
+        if above == RISING or not point.loss <= 100 * first.loss:
+            raise Diverged(
+                f"--learning-rate {settings.rate:g} diverged in epoch {len(watch.history)} of {settings.solver}. "
+                f"Try --learning-rate {_safe_rate(watch, first):g}, or leave it out for an automatic step."
+            )
+        yield point
+
+
+def _safe_rate(watch: _Watch, first: Point) -> float:
+    """About a third of the largest rate that is seen to lower the loss steadily."""
+    settings = watch.settings
+    assert settings.rate
+    most = max(1, 1 / watch.objective.problem.row_curvature)
+    rates = [rate for rate in ROUND_RATES if rate < settings.rate and rate <= most] or [settings.rate]
+    slack = 1.02 if settings.solver in STOCHASTIC else 1 + 1e-9
+    for rate, smaller in pairwise(rates):
+        lowest = first.loss
+        for point in islice(_epochs(watch.objective, first, watch.whitened, replace(settings, rate=rate)), PROOF):
+            if not point.loss <= slack * lowest + 1e-12 * first.loss:
+                break
+            lowest = min(lowest, point.loss)
+        else:
+            return smaller
+    return rates[-1] / 10

@@ -1,5 +1,7 @@
 """The geometry that a solver steps in, and the distance that stops it."""
 
+from copy import copy
+
 import numpy as np
 
 from samplegd.glm.linalg import Factor
@@ -16,6 +18,12 @@ class Metric:
     @classmethod
     def at(cls, problem: Problem, point: Point) -> "Metric":
         return cls(problem.hessian(point.sums.squares["hessian"]), problem.l1)
+
+    def scaled(self, by: float) -> "Metric":
+        """The metric of `by` times this matrix, without a new factorisation."""
+        scaled = copy(self)
+        scaled.matrix, scaled.factor = by * self.matrix, Factor(self.factor.lower, np.sqrt(by) * self.factor.scale)
+        return scaled
 
     def step(self, point: Point, size: float = 1.0) -> np.ndarray:
         """The `d` that minimises `gradient·d + d·matrix·d / (2 size) + l1·|v + d|`."""

@@ -53,13 +53,15 @@ def advance(
     hessian: bool = False,
 ) -> Point | None:
     """The point after `step`, which is cut back until the loss falls unless it is `fixed`."""
-    for _ in range(TRIALS):
+    for cuts in range(TRIALS):
         trial = objective.at(point.v + step, hessian)
         if fixed or lower(objective, point, trial, ceiling):
             return trial
         slope = float(point.gradient @ step)
         bend = trial.loss - point.loss - slope
-        step = step * (np.clip(-slope / (2 * bend), 0.1, 0.5) if bend > 0 else 0.5)
+        # An infinite loss often means that one row's mean has only just left its range, so the first cuts are mild.
+        halve = bend <= 0 or (np.isinf(bend) and cuts < 3)
+        step = step * (0.5 if halve else np.clip(-slope / (2 * bend), 0.1, 0.5))
     return None
 
 
@@ -97,21 +99,20 @@ def cg(objective: Objective, point: Point, metric: Metric, settings: Settings) -
 
 
 def lbfgs(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+    """A fixed rate is a share of the quasi-Newton step. The first has no curvature to go by, so a trial scales it."""
     seen, size = Curvatures(metric.factor.solve), settings.rate or 1.0
-    while new := advance(objective, point, -size * seen.solve(point.gradient), bool(settings.rate)):
+    step = metric.step(point)
+    if settings.rate and (trial := advance(objective, point, step, fixed=False)):
+        step = trial.v - point.v
+    while new := advance(objective, point, size * step, bool(settings.rate)):
         yield new
         seen.add(new.v - point.v, new.gradient - point.gradient)
-        point = new
+        point, step = new, -seen.solve(new.gradient)
 
 
 def newton(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
-    while new := advance(
-        objective,
-        point,
-        Metric.at(objective.problem, point).step(point, settings.rate or 1.0),
-        bool(settings.rate),
-        hessian=True,
-    ):
+    problem, size, fixed = objective.problem, settings.rate or 1.0, bool(settings.rate)
+    while new := advance(objective, point, Metric.at(problem, point).step(point, size), fixed, hessian=True):
         yield new
         point = new
 

@@ -1,174 +1,249 @@
 """The update rules that step on a few rows at a time: sgd, minibatch, momentum, nesterov and adam.
 
 Rows that are all in one place are simply shuffled. Over several partitions, each one descends from the same point, and
-the results are averaged. There a row's gradient is replaced by its change since that point plus the full data's
-gradient at it (as in SVRG), so a partition that holds one class only still heads for the full data's optimum.
+the results are averaged. There the steps are *reduced*, as in SVRG: a row's gradient is replaced by its change since
+that point plus the full data's gradient at it, so a partition of one class still heads for the full data's optimum.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from samplegd.glm.block import Block, InMemory
+from samplegd.glm.block import Block, Dataset, InMemory
 from samplegd.glm.families import Family
+from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.scratch import scratch
 from samplegd.options import STOCHASTIC
 from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import Settings, advance
-from samplegd.solvers.steps import Pace, run_steps
+from samplegd.solvers.steps import ADAM, MOVE, Pace, Rows, run_steps, step
 
-BATCH_SIZE = 32
-REACH = 1.5  # how far a partition may go in one epoch, in whitened full-gradient steps
+BATCH_SIZE, LEAST_BATCHES = 32, 50
+PIECE_VALUES = 1 << 21  # rows are whitened this many values at a time
+# The first epoch's reach, which is the sum of its rates: how far it could go, in whitened full-gradient steps.
+REACH_PLAIN, REACH_REDUCED = 20.0, 1.5
+# Under a fixed rate a partition is pulled back to the epoch's start. Above 1/2, that keeps it from overshooting along
+# a direction in which its own rows do not vary.
+TETHER = 0.6
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """Coordinates in which a single row is cheap to step on: numbers are rotated and scaled, and levels only scaled.
+    """For each output, coordinates in which a Hessian is the identity and the ridge penalty is diagonal."""
 
-    The rotation is a PCA, chosen so that a ridge penalty stays a separate term for each coordinate.
-    """
-
-    back: sparse.csr_array  # (directions, coordinates): from these coordinates to the space's directions
-    dense: np.ndarray  # (dense coordinates, width): the working coefficients of each
-    slots: np.ndarray  # each level's coordinate, or -1
-    scales: np.ndarray  # the value that a level's row has in each coordinate
-    ridge: np.ndarray  # the penalty's curvature in each coordinate, for one row
-    free: np.ndarray
+    back: list[np.ndarray]  # from each output's coordinates to its parameters
+    working: np.ndarray  # (outputs, coordinates, width): their working coefficients, padded with zeros
+    ridge: np.ndarray  # (outputs, coordinates): the penalty's curvature, for one row
 
     @classmethod
-    def of(cls, problem: Problem, d: int, whiten: bool) -> "Whitening":
-        space, basis = problem.space, problem.space.basis
-        ridge = np.zeros(space.free.shape)
-        ridge[space.free] = problem.l2 / problem.rows
-        ridge, gram = ridge.max(axis=0), basis.T @ (basis.T @ problem.gram).T / problem.weight
-        first = basis.indices[basis.indptr[:-1]]
-        alone = (np.diff(basis.indptr) == 1) & (first >= d) & (basis.data[basis.indptr[:-1]] == 1)
-        mixed, levels = np.flatnonzero(~alone), np.flatnonzero(alone)
-        total = gram + np.diag(ridge / problem.row_curvature) if whiten else np.eye(len(gram))
-        rotation = _rotation(total[np.ix_(mixed, mixed)], ridge[mixed])
-        scales = np.r_[np.ones(len(mixed)), 1 / np.sqrt(np.diagonal(total)[levels])]
-        order = np.r_[mixed, levels]
-        back = sparse.csr_array(sparse.block_diag([rotation, sparse.diags_array(scales[len(mixed) :])]))[
-            np.argsort(order)
-        ]
-        slots = np.full(basis.shape[0] - d, -1, np.int32)
-        slots[first[levels] - d] = np.arange(len(mixed), len(order))
-        free = space.free[:, order]
-        free[:, : len(mixed)] = free[:, : len(mixed)].any(axis=1, keepdims=True)
-        dense = np.ascontiguousarray((basis[:, mixed] @ rotation).T)
-        return cls(back, dense, slots, scales, back.power(2).T @ ridge, free)
+    def of(cls, problem: Problem, hessian: np.ndarray) -> "Whitening":
+        basis, free = problem.space.basis, problem.space.free
+        sizes = free.sum(axis=1)
+        back, ridge = [], np.zeros((len(free), sizes.max()))
+        working = np.zeros((*ridge.shape, basis.shape[0]))
+        for k, end in enumerate(np.cumsum(sizes)):
+            own = slice(end - sizes[k], end)
+            factor, l2 = Factor.of(hessian[own, own] / problem.rows), problem.l2[own] / problem.rows
+            rotation = factor.whiten(np.eye(sizes[k])).T
+            if l2.any():
+                ridge[k, : sizes[k]], axes = linalg.eigh(rotation.T * l2 @ rotation)
+                rotation = rotation @ axes
+            back.append(rotation)
+            working[k, : sizes[k]] = (basis[:, np.flatnonzero(free[k])] @ rotation).T
+        return cls(back, working, ridge)
 
-    def rows(self, block: Block, out: np.ndarray) -> np.ndarray:
-        """The block's dense coordinates, with each row's side by side."""
-        d = len(block.dense)
-        if self.dense[:, d:].any():
-            out[:] = block.dot(self.dense).T
-            return out
-        return np.matmul(block.dense.T, self.dense[:, :d].T, out=out)
+    def gradient(self, gradient: np.ndarray) -> np.ndarray:
+        whitened = np.zeros(self.ridge.shape)
+        pieces = np.split(gradient, np.cumsum([len(rotation) for rotation in self.back[:-1]], dtype=int))
+        for own, rotation, piece in zip(whitened, self.back, pieces, strict=True):
+            own[: len(piece)] = piece @ rotation
+        return whitened
 
+    def parameters(self, move: np.ndarray) -> np.ndarray:
+        return np.concatenate([rotation @ own[: len(rotation)] for rotation, own in zip(self.back, move, strict=True)])
 
-def _rotation(total: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.diagonal(total))
-    lifted = total / scale / scale[:, None] + 1e-12 * np.eye(len(scale))
-    if not ridge.any():
-        return linalg.inv(linalg.cholesky(lifted)) / scale[:, None]
-    return linalg.eigh(np.diag(ridge / scale**2), lifted)[1] / scale[:, None]
+    def rows(self, block: Block) -> np.ndarray:
+        out = scratch("whitened", (len(self.back), len(block), self.ridge.shape[1]))
+        for own, working in zip(out, self.working, strict=True):
+            if len(block.codes):
+                own[:] = block.dot(working).T
+            else:
+                np.matmul(block.dense.T, working[:, : len(block.dense)].T, out=own)
+        return out
 
 
 @dataclass(frozen=True)
 class _Epoch:
-    """What a task needs to run its part of one epoch. Steps are measured from `theta`."""
+    """What a task needs to run its part of one epoch. Moves are measured from `theta`."""
 
     family: Family
     whitening: Whitening
     theta: np.ndarray
-    drift: np.ndarray  # added to every step's gradient
+    drift: np.ndarray  # every step's gradient has the term `drift + ridge * move`
+    ridge: np.ndarray
     reduced: bool  # take from each row's gradient the one that it had at `theta`
-    scale: float
+    scale: float  # gives the weights a mean of 1
     pace: Pace
-    seed: tuple[int, ...]
-    steps: int | None = None  # draw this many batches with replacement, in place of a shuffle
+    seed: tuple[int, int]
+    draws: int | None
 
-    def start(self) -> np.ndarray:
-        """The move so far, and the rule's two running averages."""
-        return np.zeros((3, *self.drift.shape))
+    def run(self, blocks: Iterable[Block], state: np.ndarray) -> tuple[np.ndarray, float]:
+        """The move over these rows times their weight, and their weight."""
+        random, seen, weight = np.random.default_rng(self.seed), 0, 0.0
+        state[MOVE] = 0
+        with np.errstate(all="ignore"):
+            for block in blocks:
+                for piece in self._pieces(block, random):
+                    rows, order = self._rows(piece), random.permutation(len(piece))
+                    run_steps(*self.family.codes, self.pace, rows, order, seen, self.drift, self.ridge, state)
+                    seen += len(piece)
+                weight += block.weights.sum()
+            if seen % self.pace.batch:
+                step(self.pace, seen, self.drift, self.ridge, state)
+            return state[MOVE] * weight, weight
 
-    def run(self, block: Block, rows: np.ndarray, state: np.ndarray, seen: int) -> int:
-        random = np.random.default_rng([*self.seed, seen, int(abs(block.dense[-1, 0]) * 1e6) % 2**32])
-        n, w = len(block), self.whitening
-        order = random.permutation(n) if self.steps is None else random.integers(n, size=self.steps * self.pace.batch)
+    def _pieces(self, block: Block, random: np.random.Generator) -> Iterable[Block]:
+        """Random subsets, small enough to be whitened at once."""
+        n, most = len(block), max(PIECE_VALUES // self.ridge.size, 64)
+        if self.draws is None and n <= most:
+            return [block]
+        rows = random.permutation(n) if self.draws is None else random.integers(n, size=self.draws * self.pace.batch)
+        return (block.take(np.sort(piece)) for piece in np.array_split(rows, -(-len(rows) // most)))
+
+    def _rows(self, block: Block) -> Rows:
         eta, weights = block.eta(self.theta), block.weights * self.scale
-        before = self.family.terms(block.y, eta, weights).slope if self.reduced else eta[:0]
-        run_steps(
-            *self.family.codes, self.pace, seen, order, rows, block.codes, w.slots, w.scales, block.y, weights, eta,
-            before, self.drift, w.ridge, w.free, state,
-        )  # fmt: skip
-        return seen + len(order)
+        baseline = self.family.terms(block.y, eta, weights).slope if self.reduced else np.zeros(eta.shape)
+        return Rows(self.whitening.rows(block), block.y, weights, eta, baseline)
+
+
+def _fresh_state(whitening: Whitening) -> np.ndarray:
+    return np.zeros((4, *whitening.ridge.shape))
 
 
 def _part(epoch: _Epoch, blocks: Iterable[Block]) -> tuple[np.ndarray, float]:
-    """One partition's move, times its weight."""
-    state, seen, weight = epoch.start(), 0, 0.0
-    with np.errstate(all="ignore"):
-        for block in blocks:
-            rows = epoch.whitening.rows(block, scratch("rows", (len(block), len(epoch.whitening.dense))))
-            seen, weight = epoch.run(block, rows, state, seen), weight + block.weights.sum()
-        return state[0] * weight, weight
+    return epoch.run(blocks, _fresh_state(epoch.whitening))
 
 
 def _sum(parts: list[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
-    return np.sum([move for move, _ in parts], axis=0), sum(weight for _, weight in parts)
+    with np.errstate(all="ignore"):
+        return np.sum([move for move, _ in parts], axis=0), sum(weight for _, weight in parts)
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """How a rule visits one dataset."""
+
+    problem: Problem
+    data: Dataset
+    settings: Settings
+    block: Block | None  # all the rows, if they are in one place
+    reduced: bool
+    rule: int
+    batch: int
+    rows: float  # that one task steps on in an epoch
+
+    @classmethod
+    def of(cls, objective: Objective, settings: Settings) -> "_Sweep":
+        problem, data = objective.problem, objective.data
+        assert data is not None
+        block = data.blocks[0] if isinstance(data, InMemory) and len(data.blocks) == 1 else None
+        rows = problem.rows / data.parts if block is None else len(block)
+        batch = 1 if settings.solver == "sgd" else settings.batch_size or np.clip(rows // LEAST_BATCHES, 2, BATCH_SIZE)
+        batch = int(batch if settings.draws else min(batch, np.ceil(rows)))
+        rows = settings.draws * batch if settings.draws else rows
+        return cls(problem, data, settings, block, block is None, STOCHASTIC.index(settings.solver), batch, rows)
+
+    @property
+    def steps(self) -> int:
+        return int(np.ceil(self.rows / self.batch))
+
+    def move(
+        self, number: int, point: Point, whitening: Whitening, pace: Pace, state: np.ndarray, tether: float = 0.0
+    ) -> np.ndarray:
+        """The change in the parameters over epoch `number`. Partitions start from a fresh `state` of their own."""
+        problem, block = self.problem, self.block
+        known = point.gradient if self.reduced else problem.l2 * point.v
+        epoch = _Epoch(
+            family=problem.family,
+            whitening=whitening,
+            theta=problem.space.theta(point.v),
+            drift=whitening.gradient(known / problem.rows),
+            ridge=whitening.ridge + tether,
+            reduced=self.reduced,
+            scale=problem.scale if block is None else len(block) / block.weights.sum(),
+            pace=pace,
+            seed=(self.settings.seed, number),
+            draws=self.settings.draws,
+        )
+        if block is None:
+            moves, weight = self.data.fold(partial(_part, epoch), _sum, "steps")
+        else:
+            moves, weight = epoch.run([block], state)
+        with np.errstate(all="ignore"):
+            return whitening.parameters(moves / weight)
 
 
 def stochastic(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
-    problem, data = objective.problem, objective.data
-    assert data is not None
-    space, fixed = problem.space, bool(settings.rate)
-    whitening = Whitening.of(problem, problem.dense, settings.whiten)
-    block = data.blocks[0] if isinstance(data, InMemory) and len(data.blocks) == 1 else None
-    rows = None if block is None else whitening.rows(block, np.empty((len(block), len(whitening.dense))))
-    state, seen = np.zeros((3, *whitening.free.shape)), 0
+    rule = _fixed if settings.rate else _automatic
+    return rule(objective, point, Whitening.of(objective.problem, metric.matrix), _Sweep.of(objective, settings))
+
+
+def _fixed(objective: Objective, point: Point, whitening: Whitening, sweep: _Sweep) -> Iterator[Point]:
+    """The textbook's rules: one rate, and every step is kept."""
+    settings, partitioned = sweep.settings, sweep.block is None
+    assert settings.rate
+    state = _fresh_state(whitening)
+    tether = TETHER * sweep.problem.row_curvature if partitioned and settings.whiten else 0.0
     for number in count():
-        pull = np.zeros(space.free.shape)
-        pull[space.free] = (point.gradient if block is None else problem.l2 * point.v) / problem.rows
-        drift = np.ascontiguousarray(pull @ whitening.back)
-        weight = problem.scale if block is None else len(block) / block.weights.sum()
-        pace = _pace(problem, point, settings, drift, problem.rows / data.parts if block is None else None)
-        theta, seed = space.theta(point.v), (settings.seed, number)
-        epoch = _Epoch(problem.family, whitening, theta, drift, block is None, weight, pace, seed, settings.draws)
-        if block is None or rows is None:
-            moves, total = data.fold(partial(_part, epoch), _sum, "steps")
-            move = moves / total
-        else:
-            state[0] = 0
-            seen, move = epoch.run(block, rows, state, seen), state[0]
+        pace = Pace(sweep.rule, sweep.batch, settings.rate, earlier=0 if partitioned else number * sweep.steps)
+        move = sweep.move(number, point, whitening, pace, state, tether)
         with np.errstate(all="ignore"):
-            move = move @ whitening.back.T
-            # A class's fixed intercept is rotated into its free directions. Shifting all classes alike undoes that.
-            step = (move - move[:1] * ~space.free[:1])[space.free] if len(move) > 1 else move[space.free]
-        new = advance(objective, point, step, fixed, ceiling=None if block is None else 1.02 * point.loss)
-        if new is None:
-            return
-        yield (point := new)
+            point = objective.at(point.v + move)
+        yield point
 
 
-def _pace(problem: Problem, point: Point, settings: Settings, drift: np.ndarray, part_rows: float | None) -> Pace:
-    """A given rate is constant. The automatic one falls as 1 / rows seen, or is constant within a partition's reach."""
-    batch = 1 if settings.solver == "sgd" else settings.batch_size or BATCH_SIZE
-    rule, curvature = STOCHASTIC.index(settings.solver), problem.row_curvature
-    pace = Pace(rule, batch, 0.0, np.inf, False)
-    if settings.rate:
-        return pace._replace(rate=settings.rate / (curvature if settings.whiten else 1))
-    wait = 2.0 * (drift.shape[1] + batch * (5 if rule >= STOCHASTIC.index("momentum") else 1))
-    rate = batch / (curvature * wait)
-    # Adam divides each step by the gradient's size, so its rate must put that size back.
-    noise = 2 * point.loss / problem.rows * curvature / batch if part_rows is None else 0
-    unit = np.sqrt(np.mean(drift**2) + noise) if settings.solver == "adam" else 1.0
-    if part_rows is None:
-        return pace._replace(rate=rate * unit, half=4 * wait, damped=True)
-    return pace._replace(rate=min(rate, REACH * batch / (curvature * part_rows)) * unit, damped=True)
+def _automatic(objective: Objective, point: Point, whitening: Whitening, sweep: _Sweep) -> Iterator[Point]:
+    """The rate grows while epochs fall short, and shrinks when they overshoot or only wander.
+
+    An epoch that raises the loss is cut back. Where the curvature varies, the whitening follows it. Plain steps
+    give way to reduced ones when their noise has forced the rate so low that an epoch would go nowhere.
+    """
+    problem = sweep.problem
+    varying = sweep.settings.whiten and not problem.family.least_squares
+    objective = replace(objective, wants=replace(objective.wants, information=True))
+    stable = sweep.batch / (2 * (len(point.v) + sweep.batch))
+    rate = (REACH_REDUCED if sweep.reduced else 2 * REACH_PLAIN) / sweep.steps
+    for number in count():
+        rate = min(rate, stable)
+        unit = _gradient_size(point, whitening, sweep) if sweep.rule == ADAM else 1.0
+        fade = np.inf if sweep.reduced else float(sweep.rows)
+        pace = Pace(sweep.rule, sweep.batch, rate * unit, fade, damped=sweep.rule != ADAM)
+        move = sweep.move(number, point, whitening, pace, _fresh_state(whitening))
+        slope, curved = point.gradient @ move, varying and number % 2 == 0
+        new = advance(objective, point, move, fixed=False, hessian=curved) if -np.inf < slope < 0 else None
+        rate *= _stretch(point, new, slope) if new else 0.25
+        if rate * sweep.steps < 2 * REACH_REDUCED:
+            sweep = replace(sweep, reduced=True)
+        if new and curved:
+            squares = new.sums.squares
+            whitening = Whitening.of(problem, problem.hessian(squares.get("information", squares["hessian"])))
+        yield (point := new or point)
+
+
+def _stretch(before: Point, after: Point, slope: float) -> float:
+    """The best multiple of an epoch's move, by the secant rule. `slope` is along the move before it was cut back."""
+    taken = after.v - before.v
+    bend = (after.gradient - before.gradient) @ taken
+    return float(np.clip((before.gradient @ taken) ** 2 / (-slope * bend), 0.25, 2)) if bend > 0 else 2.0
+
+
+def _gradient_size(point: Point, whitening: Whitening, sweep: _Sweep) -> float:
+    """Adam divides each step by the size of a batch's gradient, so its rate must put that size back."""
+    problem = sweep.problem
+    noise = 0.0 if sweep.reduced else point.dispersion / sweep.batch
+    return float(np.sqrt(np.square(whitening.gradient(point.gradient / problem.rows)).sum() / len(point.v) + noise))
