@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from fits import design, fit, table, write
 from sklearn.linear_model import ElasticNet, ElasticNetCV, LassoCV, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit
 
+from fits import design, fit, table, write
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
