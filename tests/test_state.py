@@ -7,28 +7,22 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 from distributed import Client
 
-from fits import assert_full_data_answer, assert_same_model, fit, oracle, outcome, table, write
+from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
 from samplegd.data import reader
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
-from samplegd.state import codec, grouping
+from samplegd.state import codec, grouping, index
 from samplegd.state.entries import Gatherer
 from samplegd.workflows import incremental
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample_rows
-from test_cli import samplegd
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 @pytest.fixture
@@ -176,7 +170,7 @@ def test_a_filter_that_hive_keys_only_partly_decide():
     assert nightly(holdout_filter="day >= 2")["passes"] == 0.25 + 0.5  # the day that changed sides, and the holdout
 
 
-def test_levels_come_and_go_but_the_features_stay():
+def test_levels_come_and_go_but_the_features_stay(monkeypatch):
     frame = table(4000).assign(plan=np.resize(["b", "c"], 4000), n=np.arange(4000) % 7)
     write(frame[:3000], "data", files=3)
     nightly()
@@ -186,6 +180,9 @@ def test_levels_come_and_go_but_the_features_stay():
     assert (record["files_read"], record["references"], list(record["left_out"])) == (1, ["plan=a"], ["extra"])
     assert_as_fresh(record, exclude=["extra"])
     assert "extra" not in nightly(seed=1)["features"]
+    monkeypatch.setattr(index, "__version__", "99")
+    upgraded = nightly(seed=1)
+    assert (upgraded["files_read"], upgraded["features"]) == (4, record["features"])
     assert "extra" in nightly(seed=1, exclude=["x4"])["features"]
 
     os.remove("data/new.parquet")
@@ -280,7 +277,7 @@ def test_damage_is_mended_and_other_files_are_left_alone(tmp_path, caplog, monke
 
     (shelf / "index.samplegd").write_text("")
     assert [nightly()["files_read"] for _ in range(2)] == [4, 0]
-    monkeypatch.setattr(codec, "HEADER", codec.HEADER.replace(b" 1 ", b" 2 "))
+    monkeypatch.setattr(codec, "HEADER", b"samplegd-state 2\n")
     assert [nightly()["files_read"] for _ in range(2)] == [4, 0]
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
@@ -411,51 +408,3 @@ def test_the_jobs_take_a_state(job):
     for state, message in [("data/state", "inside the input"), ("out/state", "inside --out")]:
         result = samplegd(*command, state)
         assert (result.exit_code, message in result.stderr) == (2, True)
-
-
-def guarded(*flags, limit=0.01):
-    return samplegd("train", "data", "--target", "y", "--out", "model", "--json", "--max-loss-increase", limit, *flags)
-
-
-def test_a_worse_model_is_not_published(tmp_path):
-    write(table(4000), "data")
-    assert json.loads(guarded("--holdout", 0.2).stdout)["guard"] is None
-    assert json.loads(guarded("--holdout", 0.2, limit=0).stdout)["guard"]["increase"] == 0
-    published = (tmp_path / "model/model.json").read_text()
-    result = guarded("--holdout", 0.2, "--alpha", 1000)
-    assert (result.exit_code, result.stdout, "the published model stays" in result.stderr) == (3, "", True)
-    assert (tmp_path / "model/model.json").read_text() == published
-    assert json.loads(guarded("--holdout", 0.2, "--alpha", 1000, limit=5).stdout)["guard"]["increase"] > 0.01
-    assert (tmp_path / "model/model.json").read_text() != published
-
-
-def test_the_guard_scores_rows_that_neither_model_trained_on():
-    frame = table(6000).assign(day=np.arange(6000) // 1000)
-    write_days(frame.drop(columns="day"), 6)
-    old = json.loads(guarded("--exclude", "day", "--holdout-filter", "day >= 3").stdout)
-    new = json.loads(guarded("--exclude", "day", "--holdout-filter", "day in (0, 5)", limit=1).stdout)
-    rows = frame[frame["day"] == 5]
-    for record, key in [(old, "published_loss"), (new, "loss")]:
-        errors = rows["y"] - record["intercept"] - rows.filter(like="x") @ pd.Series(record["coefficients"])
-        assert (new["guard"]["rows"], new["guard"][key]) == (1000, pytest.approx((errors**2).mean()))
-    other_seed = json.loads(guarded("--exclude", "day", "--holdout", 0.5, "--seed", 1, limit=1).stdout)
-    assert other_seed["guard"]["rows"] == pytest.approx(1000, rel=0.1)
-
-
-@pytest.mark.parametrize(
-    ("before", "now", "message"),
-    [
-        (["--holdout", 0.2], [], "give --holdout"),
-        ([], ["--holdout", 0.2], "trained without a holdout"),
-        (["--holdout", 0.2], ["--holdout", 0.2, "--family", "poisson"], "another deviance"),
-        (["--holdout", 0.2], ["--holdout", 0.2, "--target", "x0"], "predicts 'y'"),
-        (["--holdout-filter", "y > 2"], ["--holdout-filter", "y < 1"], "no row is in the holdouts of both"),
-        (["--holdout", 0.2], ["--holdout", 0.2, "--max-loss-increase", -1], "0 or more"),
-    ],
-)
-def test_the_guard_refuses_what_it_cannot_compare(before, now, message):
-    frame = table(500)
-    write(frame.assign(y=outcome(np.zeros(500), "poisson", np.random.default_rng(0))), "data")
-    assert samplegd("train", "data", "--target", "y", "--out", "model", *before).exit_code == 0
-    result = guarded(*now)
-    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd import __version__
-
 VERSION = 1
-HEADER = f"samplegd-state {VERSION} {__version__}\n".encode()  # another release may summarise rows differently
+HEADER = f"samplegd-state {VERSION}\n".encode()
 CHECKSUM = 32
 MAPPINGS: dict[str, Any] = {"dict": dict, "counter": Counter}
 COLLECTIONS: dict[str, Any] = {"tuple": tuple, "list": list, "frozenset": frozenset}

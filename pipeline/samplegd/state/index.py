@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from samplegd import __version__
 from samplegd.data import roles
 from samplegd.data.encoding import Encoding
 from samplegd.data.features import Basis, Features
@@ -32,10 +33,18 @@ NEW_COLUMN = "newer than the feature list in --state"
 
 
 @dataclass(frozen=True)
+class Settled:
+    """The features, once a whole survey has borne them out. They have a file of their own, to outlast any index."""
+
+    choice: str
+    order: tuple[str, ...]
+    left_out: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Index:
     choice: str  # the key of what chose the features
-    settled: Roles | None  # the features, once a whole survey has borne them out
-    shape: str  # the key of the options that shape a summary
+    shape: str  # the key of the release and the options that shape a summary
     types: dict[str, str]
     plan: Plan  # as `stripped` leaves it
     sample_size: int | None  # the option, as that plan was given it
@@ -57,7 +66,7 @@ def shape_of(request: Request) -> str:
     options = request.options
     shaping = {name: value for name, value in options.record().items() if name not in AFTER_THE_SURVEY}
     uncarried = [name for name, column in request.source.columns.items() if column.conflict and request.carry]
-    return digest(shaping, options.scale == "minmax", request.budget.folds, request.sample, uncarried)
+    return digest(__version__, shaping, options.scale == "minmax", request.budget.folds, request.sample, uncarried)
 
 
 def types_of(request: Request, plan: Plan) -> dict[str, str]:
@@ -82,10 +91,10 @@ def stripped(plan: Plan) -> Plan:
     return replace(plan, encoding=replace(plan.encoding, schema=gone, rows=gone), budget=gone, pilot=None)
 
 
-def restored(index: Index, request: Request) -> Plan | None:
+def restored(index: Index, request: Request, settled: bool) -> Plan | None:
     """The stored plan, if it suits this run."""
     plan = index.plan
-    own = request.roles if index.settled else plan.roles
+    own = request.roles if settled else plan.roles
     if index.shape != shape_of(request) or own.features != plan.encoding.features:
         return None
     if any(name not in request.roles.order for name in own.order):
@@ -95,7 +104,7 @@ def restored(index: Index, request: Request) -> Plan | None:
     return plan if all(index.types.get(name, kind) == kind for name, kind in types_of(request, plan).items()) else None
 
 
-def same_features(settled: Roles, source: Source, options: Options) -> Roles:
+def same_features(settled: Settled, source: Source, options: Options) -> Roles:
     """The stored features, as if the user had named them. Columns that have appeared since are left out."""
     for name in settled.order:
         if name not in source.columns:

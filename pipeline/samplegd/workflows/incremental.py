@@ -16,7 +16,7 @@ from samplegd.state import index
 from samplegd.state.codec import digest
 from samplegd.state.entries import Gatherer
 from samplegd.state.grouping import SUMMARY_SHARE, Cover, Entry, Selection
-from samplegd.state.index import Index
+from samplegd.state.index import Index, Settled
 from samplegd.state.memo import Memo
 from samplegd.state.shelf import Shelf
 from samplegd.summary.moments import Moments
@@ -40,7 +40,8 @@ class IncrementalReader(Reader):
         self.selection, self.rows = Selection(listing, source), source.rows or 0
         stored: Index | None = shelf.read("index", index.CLASSES)
         self.stored = stored if stored and stored.choice == self.choice else None  # until a survey finds it wanting
-        self.settled = self.stored.settled if self.stored else None
+        settled: Settled | None = shelf.read("features", [Settled])
+        self.settled = settled if settled and settled.choice == self.choice else None
         self.usable, self.idle = self.selection.sort(self.stored.covers if self.stored else ())
         self.entries: list[Entry] = []
         self.read: set[str] = set()
@@ -52,7 +53,8 @@ class IncrementalReader(Reader):
         plan, handle, moments = super().settle(request)
         if self.stored and self.stored.moments and self.unchanged:
             moments = self.stored.moments  # the same to the last digit, in whatever order this run merged
-        self.settled = self.settled or plan.roles
+        if self.settled is None:
+            self.shelf.write("features", Settled(self.choice, plan.roles.order, dict(plan.roles.left_out)))
         self._write_index(plan, [entry.cover for entry in self.entries], replace(moments, anchor=None))
         self.shelf.sweep({cover.name(self.plan_id) for cover in [*(entry.cover for entry in self.entries), *self.idle]})
         self.files_read = len(self.read)
@@ -68,9 +70,9 @@ class IncrementalReader(Reader):
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
         self.request = request
         if self.stored and not self.entries and (self.usable or self.idle):
-            if plan := index.restored(self.stored, request):
+            if plan := index.restored(self.stored, request, self.settled is not None):
                 return self._for_todays_rows(plan, self.stored), None
-            log.info("The options or the columns' types have changed, so the state is made anew")
+            log.info("The options, a column's type or the release have changed, so the state is made anew")
         self.stored, self.usable, self.idle = None, [], []
         return super().plan(request)[0], None
 
@@ -134,7 +136,7 @@ class IncrementalReader(Reader):
         types = (self.stored.types if self.stored else {}) | types  # idle entries may hold more columns
         planned = shape, types, index.stripped(plan), self.options.sample_size
         selected = (*covers, *self.idle), self.rows, self.selection.fingerprint, moments
-        self.shelf.write("index", Index(self.choice, self.settled, *planned, *selected))
+        self.shelf.write("index", Index(self.choice, *planned, *selected))
 
     def _count(self, read: list[Entry]) -> None:
         self.passes += sum(entry.partition.rows for entry in read) / self.rows
