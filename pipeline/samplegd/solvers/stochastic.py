@@ -30,6 +30,7 @@ REACH_PLAIN, REACH_REDUCED = 20.0, 1.5
 # Under a fixed rate a partition is pulled back to the epoch's start. Above 1/2, that keeps it from overshooting along
 # a direction in which its own rows do not vary.
 TETHER = 0.6
+LEAST_CURVATURE = 1e-4  # as a share of the first: a separated level has none, and would get steps of any length
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,19 @@ class Whitening:
     def parameters(self, move: np.ndarray) -> np.ndarray:
         return np.concatenate([rotation @ own[: len(rotation)] for rotation, own in zip(self.back, move, strict=True)])
 
-    def rows(self, block: Block) -> np.ndarray:
-        out = scratch("whitened", (len(self.back), len(block), self.ridge.shape[1]))
-        for own, working in zip(out, self.working, strict=True):
-            if len(block.codes):
+    def rows(self, block: Block, single: bool) -> np.ndarray:
+        """The block in these coordinates, as (outputs, n, coordinates). `single` precision takes half the time."""
+        out = scratch("whitened", (len(self.back), len(block), self.ridge.shape[1]), np.float32 if single else float)
+        if len(block.codes):
+            for own, working in zip(out, self.working, strict=True):
                 own[:] = block.dot(working).T
-            else:
-                np.matmul(block.dense.T, working[:, : len(block.dense)].T, out=own)
-        return out
+            return out
+        dense, working = block.dense, self.working[:, :, : len(block.dense)]
+        if single:  # with the columns' units taken out, so that both factors are within its range
+            units = np.abs(working).max(axis=(0, 1))
+            dense = np.multiply(dense, units[:, None], out=scratch("unitless", dense.shape, np.float32))
+            working = (working / np.where(units > 0, units, 1)).astype(np.float32)
+        return np.matmul(dense.T, working.transpose(0, 2, 1), out=out)
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,8 @@ class _Epoch:
     def _rows(self, block: Block) -> Rows:
         eta, weights = block.eta(self.theta), block.weights * self.scale
         baseline = self.family.terms(block.y, eta, weights).slope if self.reduced else np.zeros(eta.shape)
-        return Rows(self.whitening.rows(block), block.y, weights, eta, baseline)
+        # A reduced step uses a row only for the change in its gradient, so rounding there cannot move the optimum.
+        return Rows(self.whitening.rows(block, single=self.reduced), block.y, weights, eta, baseline)
 
 
 def _fresh_state(whitening: Whitening) -> np.ndarray:
@@ -190,13 +197,14 @@ class _Sweep:
 
 def stochastic(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
     rule = _fixed if settings.rate else _automatic
-    return rule(objective, point, Whitening.of(objective.problem, metric.matrix), _Sweep.of(objective, settings))
+    return rule(objective, point, metric.matrix, _Sweep.of(objective, settings))
 
 
-def _fixed(objective: Objective, point: Point, whitening: Whitening, sweep: _Sweep) -> Iterator[Point]:
+def _fixed(objective: Objective, point: Point, first: np.ndarray, sweep: _Sweep) -> Iterator[Point]:
     """The textbook's rules: one rate, and every step is kept."""
     settings, partitioned = sweep.settings, sweep.block is None
     assert settings.rate
+    whitening = Whitening.of(sweep.problem, first)
     state = _fresh_state(whitening)
     tether = TETHER * sweep.problem.row_curvature if partitioned and settings.whiten else 0.0
     for number in count():
@@ -207,13 +215,13 @@ def _fixed(objective: Objective, point: Point, whitening: Whitening, sweep: _Swe
         yield point
 
 
-def _automatic(objective: Objective, point: Point, whitening: Whitening, sweep: _Sweep) -> Iterator[Point]:
+def _automatic(objective: Objective, point: Point, first: np.ndarray, sweep: _Sweep) -> Iterator[Point]:
     """The rate grows while epochs fall short, and shrinks when they overshoot or only wander.
 
     An epoch that raises the loss is cut back. Where the curvature varies, the whitening follows it. Plain steps
     give way to reduced ones when their noise has forced the rate so low that an epoch would go nowhere.
     """
-    problem = sweep.problem
+    problem, whitening = sweep.problem, Whitening.of(sweep.problem, first)
     varying = sweep.settings.whiten and not problem.family.least_squares
     objective = replace(objective, wants=replace(objective.wants, information=True))
     stable = sweep.batch / (2 * (len(point.v) + sweep.batch))
@@ -230,8 +238,8 @@ def _automatic(objective: Objective, point: Point, whitening: Whitening, sweep: 
         if rate * sweep.steps < 2 * REACH_REDUCED:
             sweep = replace(sweep, reduced=True)
         if new and curved:
-            squares = new.sums.squares
-            whitening = Whitening.of(problem, problem.hessian(squares.get("information", squares["hessian"])))
+            square = new.sums.squares.get("information", new.sums.squares["hessian"])
+            whitening = Whitening.of(problem, problem.hessian(square) + LEAST_CURVATURE * first)
         yield (point := new or point)
 
 
