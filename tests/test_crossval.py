@@ -117,7 +117,8 @@ def test_the_sample_picks_the_penalty_and_the_full_data_settles_the_fit(tmp_path
     exact = fit(folder, alpha=searched["cv"]["best"], method="full", solver="newton", tol=1e-6, **options).record
     assert searched["converged"]
     assert searched["alpha"] == searched["cv"]["best"]
-    assert searched["coefficients"] == pytest.approx(exact["coefficients"], rel=1e-2)
+    for name, error in fit(folder, family=family).record["std_errors"].items():
+        assert searched["coefficients"][name] == pytest.approx(exact["coefficients"][name], abs=0.01 * error)
     assert min(searched["cv"]["mean_deviance"]) < 0.98 * searched["cv"]["mean_deviance"][0]
 
 

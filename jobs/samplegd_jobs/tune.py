@@ -21,6 +21,7 @@ HEADERS = ("solver", "rows", "variance", "rate", "batch", "columns", "epochs", "
 
 
 def run(request: Request) -> Record:
+    from samplegd.report import REPORT, render
     from samplegd_jobs.session import MODEL, session
 
     values = {name: list(request[name]) for name in TUNED if request[name]}
@@ -28,13 +29,13 @@ def run(request: Request) -> Record:
     single = Request(request.job, {name: value for name, value in request.values.items() if name not in TUNED})
     options = single.build(Options)
     search.candidates(options, None)  # a wrong value is refused before a cluster starts
-    with session(single, names=[MODEL], pca=True) as (data, runner, output):
-        from samplegd.report import render
+    with session(single, names=[MODEL, REPORT], pca=True) as (data, runner, output):
         from samplegd.workflows.tune import tune
 
         fit = tune(data, options, runner, search)
         record = {"job": request.job, **fit.record, "search": values}
-        return output.finish(record, data, {MODEL: fit.model.to_json(), **render(record)})
+        files: dict[str, Any] = {MODEL: fit.model.to_json(), **render(record)}
+        return output.finish(record, data, files)
 
 
 def summary(record: Record) -> Iterator[Any]:

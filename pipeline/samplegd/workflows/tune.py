@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samplegd.engine.memory import LEAST_SAMPLE
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError, RunError
 from samplegd.glm.block import InMemory
@@ -28,6 +29,7 @@ from samplegd.workflows.study import Study
 from samplegd.workflows.train import MATCH_ALONE, run, study_for
 
 WARM_UP_ROWS = 64
+ROWS_PER_COEFFICIENT = 40  # with fewer, a correction is slow
 SHARED = ("rows", "target", "family", "link", "classes", "positive", "features", "left_out", "dropped", "inputs")
 
 
@@ -37,7 +39,6 @@ class _Trial:
 
     options: Options
     posed: Posed
-    sample: Handle
     ending: Handle  # its parameters, or None if it failed, and its record
 
 
@@ -50,15 +51,14 @@ def tune(data: Any, options: Options, runner: Runner, search: Search) -> Fit:
     options = holdout.with_holdout(replace(options, method="sample"), wanted=True)
     if options.holdout == 0:
         raise InputError("tune scores its candidates on held-out rows, so --holdout must be above 0.")
-    largest = max(each.sample_size or 0 for each in search.candidates(options, None))
-    studied = study_for(data, replace(options, sample_size=largest or options.sample_size), runner)
+    studied = study_for(data, replace(options, sample_size=_survey_size(options, search)), runner)
     shared, penalties = _Shared(studied, options), None
     if options.alpha == "cv":
         options, penalties = cross_validate(studied, options, shared.sample(options))
     trials = [shared.start(each) for each in search.candidates(options, studied.sample_size)]
     candidates = _scored(studied, trials)
     best = _best(candidates)
-    fit = _winner(studied, trials[best], candidates[best]["holdout"])
+    fit = _winner(shared, trials[best], candidates[best]["holdout"])
     if penalties:
         fit.record["cv"] = penalties
     record = {key: fit.record[key] for key in SHARED} | {
@@ -70,6 +70,13 @@ def tune(data: Any, options: Options, runner: Runner, search: Search) -> Fit:
         "seconds": time.perf_counter() - began,
     }
     return Fit(fit.model, record)
+
+
+def _survey_size(options: Options, search: Search) -> int | None:
+    """The largest candidate's size, or the automatic one where the winner's correction may need more rows."""
+    largest = max(each.sample_size or 0 for each in search.candidates(options, None))
+    enough = largest >= (LEAST_SAMPLE if options.correct else 1)
+    return largest if enough else options.sample_size
 
 
 class _Shared:
@@ -98,7 +105,7 @@ class _Shared:
             self.problems[kept] = pose(studied.layout, studied.family, options, projection)
         posed, sample = self.problems[kept], self.sample(options)
         ending = studied.runner.submit(_candidate, posed.problem, settings_of(options), sample)
-        return _Trial(options, posed, sample, ending)
+        return _Trial(options, posed, ending)
 
 
 def _cut(components: Components, options: Options) -> Components:
@@ -150,9 +157,13 @@ def _best(candidates: Sequence[dict[str, Any]]) -> int:
     return min(scores, key=lambda i: np.nan_to_num(scores[i], nan=np.inf))
 
 
-def _winner(studied: Study, trial: _Trial, metrics: dict[str, float]) -> Fit:
-    options = trial.options
-    fit = run(studied, options, trial.sample).fit
+def _winner(shared: _Shared, trial: _Trial, metrics: dict[str, float]) -> Fit:
+    """Any sample is corrected to the same optimum, but a very small one would take many passes to get there."""
+    studied, options = shared.studied, trial.options
+    small = (options.sample_size or np.inf) < ROWS_PER_COEFFICIENT * len(trial.posed.problem.start)
+    if small and options.correct and not studied.family.least_squares:
+        options = replace(options, sample_size=None)
+    fit = run(studied, options, shared.sample(options)).fit
     if options.correct:
         metrics = holdout.score(studied, [raise_unless_done(fit, options).model])[0] or metrics
     fit.record["holdout"] = metrics
