@@ -81,6 +81,22 @@ def test_a_mean_of_a_billion_with_a_spread_of_one(tmp_path, family):
     assert record["passes"] <= 2.1
 
 
+@pytest.mark.parametrize("sentinel", [1e6, 999_999_999, 3e38])
+@pytest.mark.parametrize(("rows", "at"), [(ROWS, 0), (ROWS, ROWS - 1), (3000, 5)])
+@pytest.mark.parametrize("agrees", [True, False])
+def test_a_gross_outlier_does_not_fake_convergence(tmp_path, sentinel, rows, at, agrees):
+    frame = table(rows, "binomial", seed=6)
+    others = frame.drop(index=at)
+    free = oracle(others, fit(others).record)
+    frame.loc[at, ["x0", "y"]] = sentinel * frame.x0.std(), int((free.params.x0 > 0) == agrees)
+    record = fit(write(frame, tmp_path)).record
+    if agrees:  # it is predicted exactly, and has no say
+        assert gaps(record, free).max() < 0.01
+    else:  # it pins its column's coefficient near zero
+        assert abs(record["coefficients"]["x0"] * frame.x0[at]) < 200
+        assert gaps(record, oracle(others, fit(others, exclude=["x0"]).record)).max() < 0.02
+
+
 def test_a_large_mean_that_only_late_rows_have(tmp_path):
     random = np.random.default_rng(9)
     late = np.where(np.arange(ROWS) % 30_000 > 10_000, random.standard_normal(ROWS), np.nan)

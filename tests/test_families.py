@@ -142,6 +142,12 @@ def test_no_intercept(family, extra):
     assert list(record["std_errors"].values()) == pytest.approx(list(theirs.bse), rel=1e-3)
 
 
+def test_levels_in_place_of_the_intercept_keep_a_large_mean_apart():
+    frame = drawn("gaussian", "identity", 900).assign(x0=lambda f: f.x0 + 1e9)
+    slopes = [fit(frame, intercept=intercept).record["coefficients"]["x0"] for intercept in (True, False)]
+    assert slopes[0] == pytest.approx(slopes[1], rel=1e-10)
+
+
 def test_exposure_is_a_logged_offset_and_weights_have_no_scale():
     frame = drawn("poisson", "log").assign(e=lambda f: np.exp(f.o))
     record = fit(frame, family="poisson", exposure="e", exclude=["o", "w"], sample_size=SAMPLE).record

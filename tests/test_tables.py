@@ -189,7 +189,8 @@ def test_dates_are_days_when_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "options", "positive"),
-    [([False, True], {}, "true"), ([0.0, 1.0], {}, "1"), (["no", "yes"], {}, "yes"), (["yes", "no"], {"positive": "no"}, "no"),
+    [([False, True], {}, "true"), ([0.0, 1.0], {}, "1"), (["no", "yes"], {}, "yes"),
+     (["yes", "no"], {"positive": "no"}, "no"),
      ([2, 10], {"family": "binomial"}, "10"), ([True, False], {"positive": "False"}, "false")],
 )  # fmt: skip
 def test_binary_targets(labels, options, positive):

@@ -13,6 +13,7 @@ from samplegd.data.filters import is_number
 from samplegd.data.schema import as_levels, as_numbers
 from samplegd.data.source import Chunk
 from samplegd.errors import InputError
+from samplegd.glm.products import mark_missing, shift_into
 
 Key = tuple[str, str | None]
 """A column and one of its levels. The level None marks missing values, of a number as of a category."""
@@ -53,12 +54,11 @@ class Levels:
     def code(self, key: Key) -> int:
         return self.index.setdefault(key, len(self.index)) if self.grow else self.index.get(key, NO_LEVEL)
 
-    def _known(self, name: str, value: str | None) -> int:
+    def _alike(self, name: str, value: str | None) -> int:
         """In new data, a number stands for its level however it is spelled: the folder month=01 for the integer 1."""
-        code = self.index.get((name, value), NO_LEVEL)
-        if code == NO_LEVEL and not self.grow and value is not None and is_number(value):
-            return self._by_number.get((name, Decimal(value)), NO_LEVEL)
-        return code
+        if self.grow or value is None or not is_number(value):
+            return NO_LEVEL
+        return self._by_number.get((name, Decimal(value)), NO_LEVEL)
 
     @cached_property
     def _by_number(self) -> dict[tuple[str, Decimal], int]:
@@ -69,7 +69,8 @@ class Levels:
         values, indices = levels.dictionary, levels.indices
         places = (indices.fill_null(len(values)) if indices.null_count else indices).to_numpy()
         if name not in self._last or not self._last[name][0].equals(values):
-            known = [self._known(name, value) for value in [*values.to_pylist(), None]]
+            keys = [(name, value) for value in [*values.to_pylist(), None]]
+            known = [self.index[key] if key in self.index else self._alike(*key) for key in keys]
             self._last[name] = values, np.array(known, np.int32)
         table = self._last[name][1]
         codes = table.take(places)
@@ -92,22 +93,25 @@ class Features:
     def encode(self, chunk: Chunk, shift: np.ndarray, levels: Levels, dense: np.ndarray) -> np.ndarray:
         """Write ones and the shifted numbers into the first rows of `dense`, and return the codes.
 
-        The categories' codes come first, and then one row for each number that has missing values here.
+        The categories' codes come first, and then those of each row's missing numbers, packed.
         """
         batch, numbers = chunk.batch, dense[1 : len(self.numeric) + 1]
         dense[0] = 1
-        for name, centre, row in zip(self.numeric, shift, numbers, strict=False):
-            np.subtract(as_numbers(batch.column(name)), centre, out=row, dtype=np.float64)
-        codes = [levels.codes(name, batch.column(name)) for name in self.categorical]
-        with np.errstate(all="ignore"):
-            suspects = np.flatnonzero(~np.isfinite(numbers @ dense[0]))
+        columns = zip(batch.select(self.numeric).columns, shift.tolist(), numbers, strict=False)
+        suspects = [
+            j for j, (array, centre, row) in enumerate(columns) if not shift_into(as_numbers(array), centre, row)
+        ]
+        c = len(self.categorical)
+        codes = np.full((c + len(suspects), len(chunk)), NO_LEVEL, np.int32)
+        for name, row in zip(self.categorical, codes, strict=False):
+            row[:] = levels.codes(name, batch.column(name))
+        if not suspects:
+            return codes
+        counts = np.zeros(len(chunk), np.int32)
         for j in suspects:
-            missing = np.isnan(numbers[j])
-            np.copyto(numbers[j], 0, where=missing)
-            refuse(chunk, self.numeric[j], np.isinf(numbers[j]), "must be finite")
-            if missing.any():
-                codes.append(np.where(missing, np.int32(levels.code((self.numeric[j], None))), np.int32(NO_LEVEL)))
-        return np.stack(codes) if codes else np.empty((0, len(chunk)), np.int32)
+            if mark_missing(numbers[j], levels.code((self.numeric[j], None)), codes[c:], counts):
+                refuse(chunk, self.numeric[j], np.isinf(numbers[j]), "must be finite")
+        return codes[: c + counts.max()].copy()
 
     def incomplete(self, chunk: Chunk, error: bool) -> np.ndarray:
         """The rows that miss some feature. With `error`, there must be none."""

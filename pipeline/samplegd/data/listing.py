@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -79,16 +80,27 @@ def list_files(data: str | os.PathLike[str], storage_options: Mapping[str, Any] 
             _refuse_tables(fs, root, list(found), location)
     outer = _outer_folders(root)
     files = []
+    keys_of = cache(lambda folder: _keys([*outer, *folder.split("/")]))
     for full, info in sorted(found.items()):
         name = full[len(root) :].lstrip("/")
         if single or (name and not _hidden(name) and not name.endswith("/") and not SIDE_FILE.search(name)):
-            files.append(File(full, name, info["size"], stamp(info), _keys([*outer, *name.split("/")[:-1]])))
+            files.append(File(full, name, info["size"], stamp(info), keys_of(name.rpartition("/")[0])))
     return Listing(location, fs, _without_text_tables(files, location), frozenset(_keys(outer)))
 
 
 def stamp(info: Mapping[str, Any]) -> str:
-    version = next((info[key] for key in ("ETag", "etag", "mtime", "LastModified", "created") if info.get(key)), "")
+    version = (
+        info.get("ETag") or info.get("etag") or info.get("mtime") or info.get("LastModified") or info.get("created")
+    )
     return f"{info['size']}:{version}"
+
+
+def stamp_now(fs: AbstractFileSystem, path: str) -> str:
+    if isinstance(fs, LocalFileSystem):  # a tenth of the time, which counts over thousands of files
+        status = os.stat(path)
+        return stamp({"size": status.st_size, "mtime": status.st_mtime})
+    fs.invalidate_cache(path)
+    return stamp(fs.info(path))
 
 
 @contextmanager
@@ -124,7 +136,7 @@ def _below(fs: AbstractFileSystem, folder: str) -> dict[str, Any]:
 
 
 def _hidden(name: str) -> bool:
-    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in name.split("/"))
+    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in name.split("/") if part)
 
 
 def _outer_folders(root: str) -> list[str]:
@@ -146,7 +158,7 @@ def _refuse_tables(fs: AbstractFileSystem, root: str, paths: list[str], location
     markers = [name for name in ("_delta_log", ".hoodie") if fs.exists(f"{top}/{name}")]
     metadata = f"{top.removesuffix('/data')}/metadata"
     markers += fs.ls(metadata, detail=False) if fs.isdir(metadata) else []
-    markers += [path[len(root) :] for path in paths]
+    markers += [path[len(root) :] for path in paths if not path.endswith(".parquet") or "/_delta_log/" in path]
     for table, pattern in TABLE_FORMATS.items():
         if any(pattern.search(marker) for marker in markers):
             raise InputError(

@@ -107,7 +107,7 @@ def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
 
 
 def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Schema]:
-    with opened(fs, file, data=False) as handle:
+    with opened(fs, file) as handle:
         reader = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
         return reader.metadata, reader.schema_arrow
 

@@ -1,5 +1,6 @@
 """Stream the rows of Parquet files."""
 
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,14 +13,14 @@ import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from samplegd.data.listing import File, stamp
+from samplegd.data.listing import File, stamp_now
 from samplegd.data.outputs import redact
 from samplegd.data.schema import LEVELS, conform
 from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
 from samplegd.errors import InputError, RunError
 
 SMALL_FILE = 4 << 20  # read in one request
-REMOTE_GROUP = 128 << 20  # a remote row group up to this size is fetched at once, and a larger one is streamed
+LARGE_GROUP = 128 << 20  # a row group up to this size is mapped or fetched at once, and a larger one is streamed
 
 
 @dataclass(frozen=True)
@@ -69,38 +70,45 @@ class FilePartition:
 
 
 def read(fs: AbstractFileSystem, piece: Piece, schema: pa.Schema, size: int, whole: bool = True) -> Iterator[Chunk]:
-    file = piece.file
-    local = isinstance(fs, LocalFileSystem)
-    at_once = whole and not local and max(group.bytes for group in piece.groups) <= REMOTE_GROUP
-    streamed = not at_once and file.size > SMALL_FILE
-    with opened(fs, file, data=True) as handle:
-        settings: dict[str, Any] = {
-            "pre_buffer": at_once,
-            "buffer_size": (1 << 16 if local else 1 << 21) if streamed else 0,
-            "coerce_int96_timestamp_unit": "us",
-        }
-        reader = pq.ParquetFile(handle, **settings)
-        stored = set(reader.schema_arrow.names)
-        names = [name for name in schema.names if name in stored]
-        if coded := [name for name in names if schema.field(name).type == LEVELS]:
-            reader = pq.ParquetFile(handle, metadata=reader.metadata, read_dictionary=coded, **settings)
-        for group in piece.groups:
-            first = group.first
-            for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
-                yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
-                first += batch.num_rows
+    """`whole` says that every row will be asked for, so that it pays to fetch a row group at once."""
+    file, local, metadata = piece.file, isinstance(fs, LocalFileSystem), None
+    at_once = max(group.bytes for group in piece.groups) <= LARGE_GROUP and (whole or local)
+    how = "whole" if file.size <= SMALL_FILE else "mapped" if local and at_once and _expendable() else "open"
+    settings: dict[str, Any] = {
+        "pre_buffer": how == "open" and at_once and not local,
+        "buffer_size": 0 if how != "open" else 1 << 16 if local else 0 if at_once else 1 << 21,
+        "coerce_int96_timestamp_unit": "us",
+    }
+    # Mapped pages count against a worker's memory limit until the map is closed.
+    for groups in [[group] for group in piece.groups] if how == "mapped" else [piece.groups]:
+        with opened(fs, file, how) as handle:
+            reader = pq.ParquetFile(handle, metadata=metadata, **settings)
+            metadata, stored = reader.metadata, set(reader.schema_arrow.names)
+            names = [name for name in schema.names if name in stored]
+            if coded := [name for name in names if schema.field(name).type == LEVELS]:
+                reader = pq.ParquetFile(handle, metadata=metadata, read_dictionary=coded, **settings)
+            for group in groups:
+                first = group.first
+                for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
+                    yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
+                    first += batch.num_rows
     _check_unchanged(fs, file)
 
 
+def _expendable() -> bool:
+    """A mapped file that is cut short kills its reader, so only a process that a nanny would restart may map one."""
+    return multiprocessing.parent_process() is not None
+
+
 @contextmanager
-def opened(fs: AbstractFileSystem, file: File, data: bool) -> Iterator[Any]:
+def opened(fs: AbstractFileSystem, file: File, how: str = "open") -> Iterator[Any]:
     """The file, for Arrow to read, with a message that names it on any failure."""
     try:
-        if data and file.size <= SMALL_FILE:
+        if isinstance(fs, LocalFileSystem):
+            with pa.memory_map(file.path) if how == "mapped" else pa.OSFile(file.path) as handle:
+                yield pa.BufferReader(handle.read_buffer()) if how == "whole" else handle
+        elif how == "whole":
             yield pa.BufferReader(fs.cat_file(file.path))
-        elif isinstance(fs, LocalFileSystem):
-            with pa.OSFile(file.path) as handle:
-                yield handle
         else:
             with fs.open(file.path, "rb", cache_type="none") as handle:
                 yield handle
@@ -114,9 +122,8 @@ def opened(fs: AbstractFileSystem, file: File, data: bool) -> Iterator[Any]:
 
 def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
     """Passes over different contents would add up to a model of neither."""
-    fs.invalidate_cache(file.path)
     try:
-        same = stamp(fs.info(file.path)) == file.stamp
+        same = stamp_now(fs, file.path) == file.stamp
     except FileNotFoundError:
         same = False
     if not same:

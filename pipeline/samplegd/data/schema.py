@@ -154,11 +154,10 @@ def conform(array: pa.Array, type_: pa.DataType) -> pa.Array:
 
 def as_numbers(array: pa.Array) -> np.ndarray:
     """A column's values, with NaN for null. Dates and timestamps are days since 1970."""
-    type_ = array.type
-    if pa.types.is_floating(type_) or pa.types.is_integer(type_):
+    if isinstance(array, pa.FloatingPointArray | pa.IntegerArray):
         return array.to_numpy(zero_copy_only=False)
-    if kind_of(type_) == "time":
-        ticks = array.cast(pa.timestamp("us", getattr(type_, "tz", None)), safe=False).cast(pa.int64())
+    if kind_of(array.type) == "time":
+        ticks = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
         return ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_PER_DAY
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 

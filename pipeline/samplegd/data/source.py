@@ -11,7 +11,8 @@ import pyarrow as pa
 from samplegd.data.filters import Filter
 from samplegd.data.schema import LEVELS, Column
 
-CHUNK_VALUES = 600_000  # a chunk and its encoded copy stay in the processor's cache
+CHUNK_VALUES = 1_900_000  # few enough to stay in the processor's cache, and enough to hide the cost of each call
+LARGEST_CHUNK = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ class Source:
 
 
 def chunk_rows(schema: pa.Schema) -> int:
-    return int(np.clip(CHUNK_VALUES // (len(schema) + 8), 4096, 32768)) // 64 * 64
+    """Each column of a chunk has a fixed cost too, so wide data gets chunks that outgrow the cache."""
+    width = len(schema) + 8
+    return int(min(max(CHUNK_VALUES // width, min(16384, LARGEST_CHUNK // width), 1024), 65536)) // 64 * 64
 
 
 def text_hash(text: str) -> int:

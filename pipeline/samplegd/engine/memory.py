@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from samplegd.data.source import LARGEST_CHUNK
 from samplegd.engine.runner import FAN_IN
 from samplegd.errors import InputError
 
 MOST_COEFFICIENTS = 16_384
-FIXED = 150 << 20  # a task's blocks and read buffers, and its share of the interpreter
+FIXED = 150 << 20  # a task's read buffers, and its share of the interpreter
+CHUNK_COPIES = 4
 SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the sample, and working arrays
 SAMPLE_BYTES = 256 << 20
 LEAST_SAMPLE = 20_000
@@ -40,7 +42,12 @@ class Budget:
                 f"The model has at least {(width - 2) * outputs:,} coefficients, "
                 f"and the limit is {MOST_COEFFICIENTS:,}.{advice}."
             )
-        need = FIXED + self.summaries(width, outputs) + SAMPLE_COPIES * 8 * dense * sample
+        need = (
+            FIXED
+            + CHUNK_COPIES * 8 * min(16384 * dense, LARGEST_CHUNK)
+            + self.summaries(width, outputs)
+            + SAMPLE_COPIES * 8 * dense * sample
+        )
         if need > self.task_memory:
             raise InputError(
                 f"{width - 2:,} encoded columns and a sample of {sample:,} rows need about {need / 1e9:.2f} GB for one "

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums, scale_rows
 from samplegd.glm.scratch import scratch
 
 T = TypeVar("T")
@@ -50,8 +51,6 @@ class Block:
         d = len(self.dense)
         eta = theta[:, :d] @ self.dense
         if len(self.codes):
-            from samplegd.glm.products import add_level_effects  # Numba is slow to load, and `predict` may do without
-
             add_level_effects(self.codes, np.ascontiguousarray(theta[:, d:]), eta)
         return eta
 
@@ -65,26 +64,24 @@ class Block:
         """`values Xᵀ`, from (k, n) to (k, width)."""
         levels = np.zeros((len(values), self.width - len(self.dense)))
         if len(self.codes):
-            from samplegd.glm.products import add_level_sums
-
             add_level_sums(self.codes, values, levels)
         return np.hstack([values @ self.dense.T, levels])
 
     def add_gram(self, gram: np.ndarray, weights: np.ndarray | None, single: bool = False) -> None:
         """Add `X diag(weights) Xᵀ` to the lower triangle of `gram`. `single` precision takes half the time."""
-        from samplegd.glm.products import add_level_gram, scale_rows
-
         dense, d = self.dense, len(self.dense)
-        if weights is None:
+        if weights is None and not single:
             gram[:d, :d] += dense @ dense.T
-        elif weights.min(initial=0) < 0:
+        elif weights is not None and weights.min(initial=0) < 0:
             gram[:d, :d] += np.multiply(dense, weights, out=scratch("scaled", dense.shape)) @ dense.T
         else:
             scaled = scratch("scaled", dense.shape, np.float32 if single else np.float64)
-            scale_rows(dense, np.sqrt(weights, out=scratch("root", weights.shape)), scaled)
+            root = dense[0] if weights is None else np.sqrt(weights, out=scratch("root", weights.shape))
+            sums = scale_rows(dense, root, scaled)
             product = (scaled @ scaled.T).astype(np.float64)
-            if single and len(self.codes):  # the levels nearly add up to column 0, so it must be as exact as they are
-                product[:, 0] = dense @ weights
+            if single and not np.isfinite(product).all():
+                return self.add_gram(gram, weights)
+            product[:, 0] = sums  # levels can nearly add up to column 0, so it must be as exact as they are
             gram[:d, :d] += product
         if len(self.codes):
             add_level_gram(dense, self.codes, dense[0] if weights is None else weights, gram)

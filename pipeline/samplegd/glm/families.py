@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from samplegd.errors import InputError
+from samplegd.glm import losses
 from samplegd.glm.scratch import scratch
 from samplegd.options import LINKS, Options
 
@@ -120,8 +121,6 @@ class Family:
         return special.softmax(eta, axis=0) if self.outputs > 1 else CURVES[self.link].mean(eta)
 
     def terms(self, y: np.ndarray, eta: np.ndarray, weight: np.ndarray) -> Terms:
-        from samplegd.glm import losses  # Numba is slow to load, and `predict` does without
-
         k, n = eta.shape
         if k > 1:
             slope, pairs = scratch("slope", (k, n)), scratch("pairs", (k * (k - 1) // 2, n))

@@ -3,14 +3,46 @@
 import numpy as np
 from numba import njit
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
 @compiled
-def scale_rows(dense: np.ndarray, root: np.ndarray, out: np.ndarray) -> None:
-    for j in range(dense.shape[0]):
-        for i in range(dense.shape[1]):
-            out[j, i] = dense[j, i] * root[i]
+def shift_into(values: np.ndarray, shift: float, out: np.ndarray) -> bool:
+    """`out = values - shift`. Returns whether all of that is surely finite."""
+    total = 0.0
+    for i in range(len(out)):
+        out[i] = values[i] - shift
+        total += out[i]
+    return bool(np.isfinite(total))
+
+
+@compiled
+def mark_missing(values: np.ndarray, code: int, marks: np.ndarray, counts: np.ndarray) -> bool:
+    """Turn NaN into 0, and put `code` in that row's next free place in `marks`. Returns whether any is infinite."""
+    infinite = False
+    for i in range(len(values)):
+        if not abs(values[i]) < np.inf:
+            if np.isnan(values[i]):
+                values[i] = 0
+                marks[counts[i], i] = code
+                counts[i] += 1
+            else:
+                infinite = True
+    return infinite
+
+
+@compiled
+def scale_rows(dense: np.ndarray, root: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`out = dense * root`. Returns `dense @ root²`."""
+    sums = np.empty(len(dense))
+    for j in range(len(dense)):
+        total = 0.0
+        for i in range(len(root)):
+            scaled = dense[j, i] * root[i]
+            out[j, i] = scaled
+            total += scaled * root[i]
+        sums[j] = total
+    return sums
 
 
 @compiled
@@ -34,15 +66,15 @@ def add_level_sums(codes: np.ndarray, values: np.ndarray, sums: np.ndarray) -> N
 @compiled
 def add_level_gram(dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, gram: np.ndarray) -> None:
     """The levels' rows of the lower triangle of `X diag(weights) Xᵀ`."""
-    d = dense.shape[0]
-    row = np.empty(d)
-    active = np.empty(codes.shape[0], np.uint64)
+    d, levels = len(dense), len(gram) - len(dense)
+    sums = np.zeros((levels, d))  # apart from `gram`, where they would be spread over too much memory to stay cached
+    row, active = np.empty(d), np.empty(len(codes) + 1, np.uint32)
+    pairs = gram[d:, d:]
     for i in range(codes.shape[1]):
         count = 0
-        for c in range(codes.shape[0]):
-            if codes[c, i] >= 0:
-                active[count] = d + codes[c, i]
-                count += 1
+        for c in range(len(codes)):
+            active[count] = codes[c, i]
+            count += codes[c, i] >= 0
         if count:
             weight = weights[i]
             for j in range(d):
@@ -50,6 +82,10 @@ def add_level_gram(dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, gr
             for a in range(count):
                 level = active[a]
                 for j in range(d):
-                    gram[level, j] += row[j]
-                for b in range(a + 1):
-                    gram[max(level, active[b]), min(level, active[b])] += weight
+                    sums[level, j] += row[j]
+                for b in range(a):
+                    pairs[max(level, active[b]), min(level, active[b])] += weight
+    for k in range(levels):
+        pairs[k, k] += sums[k, 0]
+        for j in range(d):
+            gram[d + k, j] += sums[k, j]

@@ -7,6 +7,7 @@ that matches the moments minimises a convex function, whose gradient is the erro
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from samplegd.glm.block import Block
@@ -14,7 +15,7 @@ from samplegd.glm.linalg import Curvatures, mirrored, skipping_cholesky
 from samplegd.glm.scratch import scratch
 
 ROOM = 8  # rows needed for each moment that is to be matched
-EVALUATIONS = 80
+EVALUATIONS_PER_DIGIT = 8
 LEAST_EFFECTIVE = 0.2  # the share of its effective size that a sample must keep
 
 
@@ -63,9 +64,9 @@ class _Dual:
             lower = skipping_cholesky(moments[:d, :d], 1e-12)
             live = np.flatnonzero(np.diagonal(lower))
             matrix = solve_triangular(lower[np.ix_(live, live)], np.eye(d)[live], lower=True)
+            self.z = matrix @ block.dense
         else:
-            matrix = _standardiser(moments, d)
-        self.z = matrix @ block.dense
+            self.z = sparse.csr_array(_standardiser(moments, d)) @ block.dense
         self.levels = replace(block, dense=block.dense[:0], width=len(self.shares))
         m = len(self.z)
         self.size = m * m if whole else 2 * m
@@ -78,7 +79,7 @@ class _Dual:
         value, gradient, weights = self.evaluate(x)
         best = first = np.abs(gradient).max()
         best_weights, pairs, step = weights, Curvatures(), None
-        for _ in range(EVALUATIONS):
+        for _ in range(int(-np.log10(tol) * EVALUATIONS_PER_DIGIT)):
             if best <= tol:
                 break
             step = -pairs.solve(gradient) if step is None else step

@@ -21,7 +21,7 @@ def shares(squares: np.ndarray, outcomes: np.ndarray, dense: int) -> tuple[np.nd
         np.divide(part / (parts.sum() or 1) / max(np.count_nonzero(g), 1), g, out=np.zeros(len(g)), where=g > 1e-290)
         for part, g in zip(parts, groups, strict=True)
     )
-    return np.r_[0, numbers, levels], classes
+    return np.concatenate([[0], numbers, levels]), classes
 
 
 def emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.linalg import Factor
+from samplegd.glm.linalg import Factor, skipping_cholesky
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.sums import Sums, Wants, assembled, tally
 from samplegd.solvers.driver import Status, descend, separated
@@ -19,6 +19,7 @@ INNER_EPOCHS = 60
 # A last step may change no row's curvature by more than this share. The sample shows what that does to the Hessian,
 # but not to the meat of robust errors, where its weights would be squared.
 STEADY, STEADY_ROBUST = 0.1, 1e-3
+FADING = 0.3  # a row whose curvature changes by more than this is on its way to being predicted exactly
 SINGLE_ERROR = 2e-4  # what a Hessian in single precision may add to a Newton step, as a share of the step
 SINGLE_INFLATION = 100
 
@@ -64,11 +65,11 @@ def correct(full: Objective, start: np.ndarray, advise: Callable[[Point, Wants],
         trials = [advice.corrected, *(point.v + (advice.newton - point.v) / 4**cut for cut in range(12))]
         for v in trials[int(advice.corrected is advice.newton) :][: max(MOST_PASSES - spent, 0)]:
             trial, spent = full.at(v, hessian=True), spent + 1
-            if lower(full, point, trial):
+            if lower(full, point, trial, point.loss + (advice.distance <= tol) * tol**2):
                 point, corrections = trial, corrections + 1
                 break
         else:
-            status: Status = "converged" if advice.distance <= tol else "stalled"
+            status: Status = "converged" if advice.distance <= tol and spent < MOST_PASSES else "stalled"
             return Solution(point, advice.distance, advice.distance, status, corrections)
 
 
@@ -92,17 +93,34 @@ def advise(problem: Problem, sample: Block, tol: float, point: Point, wants: Wan
     step = metric.step(point)
     distance = metric.norm(step) / np.sqrt(point.dispersion)
     newton = point.v + step
-    largest, change = curvature_change(problem.family, sample, *map(problem.space.theta, (point.v, newton)))
+    before, after = problem.space.theta(point.v), problem.space.theta(newton)
+    changes, change = curvature_change(problem.family, sample, before, after, point.sums)
     left = distance * (change + (SINGLE_ERROR if wants.single else 1e-9))
-    if largest <= (STEADY_ROBUST if wants.meat else STEADY) and left <= tol:
+    if changes.max() <= (STEADY_ROBUST if wants.meat else STEADY) and left <= tol:
         final = Solution(_stepped(problem, sample, point, newton, wants), left, distance, "converged", 1)
         return Advice(distance, newton, newton, final, False)
     if distance <= tol:
+        hidden = _dominance(problem, sample.take(np.flatnonzero(changes <= FADING)), before, metric)
+        if changes.max() > FADING and distance * np.sqrt(hidden) > tol / 2 and hidden > 4:
+            return Advice(distance, newton, point.v + max(np.log(hidden) / 2, 1) * step, None, False)
         return Advice(distance, newton, newton, Solution(point, distance, distance, "converged"), False)
-    corrected = descend_corrected(problem, sample, problem.space.theta(point.v), point.sums, point.v, metric, tol)
+    corrected = descend_corrected(problem, sample, before, point.sums, point.v, metric, tol)
     trusted = corrected is not None and metric.norm(corrected - point.v) <= 10 * metric.norm(step)
     single = single_suffices(point.sums, len(sample.dense))
     return Advice(distance, newton, corrected if trusted and corrected is not None else newton, None, single)
+
+
+def _dominance(problem: Problem, steady: Block, theta: np.ndarray, metric: Metric) -> float:
+    """How many times larger the Hessian is, in some column, than that of the `steady` rows.
+
+    A gross outlier that is already well predicted can still hold nearly all of it, and make the distance look tiny. It
+    loses a factor e with each Newton step. Separated rows fade alike, but without them some coefficient has no data at
+    all, and there is nothing further to find.
+    """
+    hessian = problem.hessian(tally(problem.family, theta, Wants(hessian=True), [steady]).squares["hessian"])
+    if not np.diagonal(skipping_cholesky(hessian, 1e-10)).all():
+        return 1.0
+    return float((np.diagonal(metric.matrix) / np.diagonal(hessian)).max())
 
 
 def corrected_objective(problem: Problem, sample: Block, anchor: np.ndarray, full: Sums) -> Objective:
@@ -145,26 +163,32 @@ def noise_left(problem: Problem, sample: Block, anchor: np.ndarray, full: Sums, 
     u = (theta - anchor).ravel()
     length = np.sqrt(abs(u @ assembled(full.squares["hessian"], family.outputs) @ u))
     spread = np.sqrt(tally(family, theta, Wants(), [sample]).pearson or problem.weight)
-    return float(length * curvature_change(family, sample, anchor, theta)[1] / 2 / spread)
+    return float(length * curvature_change(family, sample, anchor, theta, full)[1] / 2 / spread)
 
 
-def curvature_change(family: Family, sample: Block, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
-    """The share by which rows' curvatures change along a step: the largest, and the root mean square.
+def curvature_change(
+    family: Family, sample: Block, before: np.ndarray, after: np.ndarray, full: Sums
+) -> tuple[np.ndarray, float]:
+    """The share by which rows' curvatures change along a step: for each row, and their root mean square.
 
-    The mean weighs each row by its part in the step's squared length.
+    The mean weighs each row by its part in the step's squared length. A row that adds nothing to the `full` Hessian
+    at `before` counts as unchanged.
     """
     start, end = sample.eta(before), sample.eta(after)
     first = family.terms(sample.y, start, sample.weights)
     old, size = first.curvature.copy(), np.maximum(np.abs(first.curvature), first.expected)
     second = family.terms(sample.y, end, sample.weights)
     if not np.isfinite(second.loss):
-        return np.inf, np.inf
+        return np.full(len(sample), np.inf), np.inf
     moves, (a, b) = end - start, np.triu_indices(family.outputs, 1)
     parts = size * (moves if family.outputs == 1 else moves[a] - moves[b]) ** 2
     with np.errstate(all="ignore"):
         changes = np.abs(second.curvature - old) / np.maximum(size, 1e-200)
         typical = np.sqrt(np.vdot(parts, changes**2) / max(parts.sum(), 1e-300))
-    return float(changes[size > 1e-12 * size.mean()].max(initial=0)), float(typical)
+    diagonal = np.einsum("kii->i", full.squares["hessian"])
+    inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 1e-300)
+    leverage = size * replace(sample, dense=sample.dense**2).dot(inverse[None])
+    return np.where(leverage > 1e-6 / len(sample), changes, 0).max(axis=0), float(typical)
 
 
 def _stepped(problem: Problem, sample: Block, point: Point, v: np.ndarray, wants: Wants) -> Point:

@@ -99,7 +99,7 @@ def restored(index: Index, request: Request, settled: bool) -> Plan | None:
         return None
     if any(name not in request.roles.order for name in own.order):
         return None
-    encoding = replace(plan.encoding, schema=request.schema(own, coded=True), rows=request.rows)
+    encoding = replace(plan.encoding, schema=request.schema(own), rows=request.rows)
     plan = replace(plan, roles=own, encoding=encoding, budget=request.budget)
     return plan if all(index.types.get(name, kind) == kind for name, kind in types_of(request, plan).items()) else None
 

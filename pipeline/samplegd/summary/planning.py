@@ -53,11 +53,11 @@ class Request:
     def rows(self) -> Rows:
         return Rows.of(self.source, self.options)
 
-    def schema(self, roles: Roles, coded: bool) -> pa.Schema:
+    def schema(self, roles: Roles) -> pa.Schema:
         others = [*self.rows.columns, *self.carry]
         tested = set(self.rows.columns[bool(self.options.target) :])
         levels = {*roles.features.categorical, self.options.target or ""} & set(self.source.columns) - tested
-        return self.source.schema([*roles.order, *others], levels if coded and not self.labels_are_numbers else ())
+        return self.source.schema([*roles.order, *others], () if self.labels_are_numbers else levels)
 
     @property
     def labels_are_numbers(self) -> bool:
@@ -124,14 +124,15 @@ def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
     numeric_target = family and options.target and not request.labels_are_numbers
     shift.append(_centre(as_numbers(batch.column(options.target))) if numeric_target else 0.0)
     basis, base = Basis(np.array(shift)), labels[0] if labels else None
-    encoding = Encoding(request.schema(roles, coded=True), rows, roles.features, basis, (), family, (), base)
+    encoding = Encoding(request.schema(roles), rows, roles.features, basis, (), family, (), base)
     return Plan(roles, encoding, request.budget, bool(labelled) and request.labelled is None)
 
 
 def _centre(values: np.ndarray) -> float:
-    """About the mean, and exactly the value of a constant."""
-    values = values[np.isfinite(values)].astype(np.float64)
-    return float(values[0] + np.mean(values - values[0])) if len(values) else 0.0
+    """A middle value. A gross outlier would pull the mean so far that shifting by it rounds the others away."""
+    values = values[np.isfinite(values)]
+    some = np.sort(values[:: len(values) // 500 + 1])
+    return float(some[len(some) // 2]) if len(some) else 0.0
 
 
 def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Plan, Moments]:

@@ -28,6 +28,13 @@ class Posed:
     references: frozenset[int] = frozenset()
     aliased: frozenset[int] = frozenset()
     separated: frozenset[int] = frozenset()
+    sharing: tuple[int, ...] = ()  # the levels that each take over the intercept
+
+    def to_user(self, layout: Layout) -> sparse.csr_array:
+        if not self.sharing:
+            return layout.to_user
+        takers = sparse.eye_array(layout.moments.width, format="csc")[:, list(self.sharing)].sum(axis=1)
+        return layout.to_user + sparse.csr_array(takers[:, None]) @ layout.to_user[[0]]
 
 
 def pose(layout: Layout, family: Family, options: Options, components: Components | None = None) -> Posed:
@@ -44,7 +51,9 @@ def unpenalised(layout: Layout, family: Family, intercept: bool, freeze: bool = 
     d, width = layout.moments.dense, layout.moments.width
     absent = _absent(layout, family) if freeze else np.zeros((1, width), bool)
     references = [min(layout.by_column[name], key=lambda j: absent[:, j].sum()) for name in layout.features.categorical]
-    references = references if intercept else references[1:]  # as in R, the first category takes its place
+    # As in R, a category's levels take the place of a missing intercept. That is the same model, written otherwise.
+    sharing = layout.by_column[layout.features.categorical[0]] if references and not intercept else []
+    intercept = intercept or bool(sharing)
     levels = np.setdiff1d(np.arange(d, width), references)
     apart = absent[:, levels].any(axis=0)
     features = np.r_[0, levels[apart], layout.numbers, levels[~apart]].astype(np.intp)
@@ -58,9 +67,10 @@ def unpenalised(layout: Layout, family: Family, intercept: bool, freeze: bool = 
     return Posed(
         _problem(layout, family, space),
         None,
-        frozenset(references),
-        frozenset([*features[~kept], *(j for j in references if layout.spreads[j] == 0)]) - {0},
+        frozenset(references) - set(sharing),
+        frozenset([*features[~kept], *(j for j in references if layout.spreads[j] == 0 and j not in sharing)]) - {0},
         frozenset(np.flatnonzero(absent.any(axis=0))),
+        tuple(sharing),
     )
 
 

@@ -51,6 +51,13 @@ class Plan:
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0))
     pilot: Pilot | None = None
 
+    @property
+    def single(self) -> bool:
+        """Whether the cross-products may be in single precision: if they only steer a fit that later passes verify,
+        and no column is near enough to the others, or to some levels, for rounding to decide whether it is aliased."""
+        options = self.encoding.rows.options
+        return bool(self.pilot and self.pilot.single) and not (self.encoding.keys or options.project or options.state)
+
     def surprises(self, keys: Sequence[Key], classes: Sequence[str]) -> dict[str, str]:
         """The columns that are not what the plan took them for. What no new plan could mend is an error."""
         options, dense = self.encoding.rows.options, self.encoding.dense
@@ -132,6 +139,7 @@ class _Running:
         self.net = plan.net
         self.plain = pa.schema([f.with_type(pa.string()) if f.type == LEVELS else f for f in self.encoding.schema])
         self.kept: list[tuple[pa.RecordBatch, np.ndarray, np.ndarray, np.ndarray]] = []
+        self.waiting = 0
         self.earlier: list[Candidates] = []
         self._grow()
 
@@ -169,7 +177,7 @@ class _Running:
     def _add_moments(self, chunk: Chunk, block: Block) -> None:
         for k, gram in enumerate(self.grams):
             part = block if block.fold is None else block.take(np.flatnonzero(block.fold == k))
-            part.add_gram(gram, part.weight)
+            part.add_gram(gram, part.weight, self.plan.single and not len(block.codes))
         if block.offset is not None:
             self.offset += float(block.weights @ block.offset)
         if self.encoding.family:
@@ -190,9 +198,10 @@ class _Running:
         rows = np.flatnonzero((u < net.chance(score)) | least)
         batch = chunk.batch if chunk.batch.schema.names == self.plain.names else chunk.batch.select(self.plain.names)
         self.kept.append((batch.take(rows), chunk.ids[rows], u[rows], score[rows]))
-        if sum(len(ids) for _, ids, _, _ in self.kept) > 2 * net.size:
+        self.waiting += len(rows)
+        if self.waiting > 2 * net.size:
             self.earlier = [self._candidates(net)]
-            self.net, self.kept = self.earlier[0].net, []
+            self.net, self.kept, self.waiting = self.earlier[0].net, [], 0
 
     def _candidates(self, net: Net) -> Candidates:
         least = {key: u for key, u in zip(self.encoder.levels.index, self.least.tolist(), strict=True) if u < 1}

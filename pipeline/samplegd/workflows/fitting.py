@@ -22,6 +22,7 @@ from samplegd.summary.null import NullModel
 from samplegd.workflows.study import Study
 
 EPOCHS_BEFORE_CORRECTION = 200
+NOISE_LEFT, NOISE_LEFT_TO_MEASURE = 0.5, 0.02  # the most that a correction from the pilot may leave
 WHOLE_TOL = 1e-7  # rows that are all in memory are cheap to fit this closely
 
 
@@ -198,23 +199,20 @@ def _solve_here(exact: Objective, block: Block, descent: Descent, options: Optio
 
 
 def _anchored(task: _OnSample, block: Block, first: _First) -> _First:
-    """Correct by the sums that the survey gathered at the pilot, unless the pilot was far worse than the sample."""
+    """Correct by the sums that the survey gathered at the pilot, unless the pilot was too far off to help."""
     assert task.anchor is not None
-    problem, (theta, sums), v = task.problem, task.anchor, first.start
+    problem, options, (theta, sums), v = task.problem, task.options, task.anchor, first.start
     there = problem.point(v, sums)
+    most = NOISE_LEFT if options.correct else NOISE_LEFT_TO_MEASURE
+    if not (np.isfinite(there.loss) and correction.noise_left(problem, block, theta, sums, v) < most):
+        return first
     metric = Metric.at(problem, there)
-    unpenalised = replace(problem, l1=0 * problem.l1, l2=0 * problem.l2).point(v, sums)
-    expected = np.sqrt(len(v) * problem.rows / len(block)) * np.sqrt(
-        max(sums.pearson * problem.scale / problem.rows, 1)
-    )
-    off = np.linalg.norm(metric.factor.whiten(unpenalised.gradient)) / np.sqrt(there.dispersion)
-    if not np.isfinite(there.loss) or (not off <= 10 * expected and not problem.penalised):
+    best = correction.descend_corrected(problem, block, theta, sums, v, metric, options.tol)
+    if best is None:
         return first
-    if not task.options.correct:
-        corrected = correction.corrected_objective(problem, block, theta, sums)
-        return replace(first, solution=_uncorrected(corrected, first.descent))
-    start = correction.descend_corrected(problem, block, theta, sums, v, metric, task.options.tol)
-    single = correction.single_suffices(sums, len(block.dense))
-    if start is None:
-        return first
-    return replace(first, start=start, wants=replace(first.wants, single=single), corrected=True)
+    if options.correct:
+        single = correction.single_suffices(sums, len(block.dense))
+        return replace(first, start=best, wants=replace(first.wants, single=single), corrected=True)
+    point = correction.corrected_objective(problem, block, theta, sums).at(v, hessian=True)
+    distance = metric.norm(v - best) / np.sqrt(point.dispersion)
+    return replace(first, solution=Solution(point, distance, distance, first.descent.status))

@@ -58,7 +58,7 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
     start = partial(_start, found.linear, encoding.rows)
     written = write_rows(source, runner, parts, encoding.schema, writes, start, "scores")
     more = {"parts": written.parts, "passes": found.record["passes"] + 1, "seconds": time.perf_counter() - began}
-    return found.record | more
+    return found.record | more | {"files_read": source.files}
 
 
 def _start(linear: Linear, rows: Rows, counts: Counter[str]) -> Maker:

@@ -104,7 +104,7 @@ class Reader:
     def _peek(self, request: Request, spots: int, rows: int | None) -> tuple[Plan, Handle | None, int]:
         partitions, runner = self.source.partitions, self.runner
         places = np.unique(np.linspace(0, len(partitions) - 1, spots).round().astype(int))
-        head = partial(_head, request.schema(request.roles, coded=False), rows and -(-rows // len(places)))
+        head = partial(_head, request.schema(request.roles), rows and -(-rows // len(places)))
         peek = runner.fold(head, [partitions[i] for i in places], _joined, "peek")
         planned = runner.submit(_plan, request, peek, self.source.rows, len(partitions) / len(places))
         plan, share, total = runner.fetch(runner.submit(_outline, planned))
@@ -139,7 +139,7 @@ def _plan(request: Request, peek: Held, total: int | None, stride: float) -> Pla
     """Without footers to tell the `total`, the partitions that were visited stand for the others."""
     seen = sum(map(len, peek.held))
     if not seen:
-        peek = Held([Chunk.empty(request.schema(request.roles, False))], 0)
+        peek = Held([Chunk.empty(request.schema(request.roles))], 0)
     whole = seen == total or (stride == 1 and seen == peek.rows)
     total = total or max(int(peek.rows * stride), seen + (not whole), 1)
     return *planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total

@@ -55,7 +55,7 @@ def linear_of(study: Study, coefficients: np.ndarray) -> Linear:
 
 def user_coefficients(study: Study, posed: Posed, v: np.ndarray, intercept: bool) -> np.ndarray:
     layout, space = study.layout, posed.problem.space
-    coefficients = (layout.to_user @ space.theta(v).T).T
+    coefficients = (posed.to_user(layout) @ space.theta(v).T).T
     if posed.directions is not None:  # taken as they are, so that zeros stay exact
         penalised = posed.directions > 0
         coefficients[:, 1:] = 0
@@ -95,7 +95,9 @@ def result(study: Study, posed: Posed, options: Options, outcome: Outcome) -> Fi
     separated = posed.separated | _running_away(study, posed, outcome, coefficients)
     converged = solution.status == "converged"
     classical = converged and options.correct and not (options.penalised or options.project)
-    errors = inference.std_errors(problem, solution.point, layout.to_user) if classical else coefficients * np.nan
+    errors = (
+        inference.std_errors(problem, solution.point, posed.to_user(layout)) if classical else coefficients * np.nan
+    )
     errors[:, list(separated)] = np.nan
     errors[:, 0] *= 1 if options.intercept else np.nan
     tests = inference.tests(problem, coefficients, errors, options.robust) if classical else {}
