@@ -9,10 +9,12 @@ from typer.core import TyperCommand
 
 from samplegd import __version__
 from samplegd.options import flag
-from samplegd_jobs import compare, demo, describe, generate, pca, predict, sample, train
+from samplegd_jobs import compare, demo, describe, generate, pca, predict, report, reproduce, sample, train, tune
 from samplegd_jobs.job import JSON, LISTS, OUTPUT, Job, Setting
 
-JOBS = (train.JOB, compare.JOB, predict.JOB, pca.JOB, sample.JOB, describe.JOB, generate.JOB, demo.JOB)
+JOBS = tuple(
+    module.JOB for module in (train, compare, tune, predict, pca, sample, describe, report, generate, reproduce, demo)
+)
 
 HELP = "Generalized linear models on Parquet that is larger than memory."
 EXAMPLES = ("demo", "train sales/ --target revenue --out model", "predict model new_sales/ --out scored")

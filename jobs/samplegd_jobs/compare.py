@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from samplegd.errors import InputError, nearest
 from samplegd.options import SOLVER, SOLVERS, Options, Spec
+from samplegd.report import REPORT
+from samplegd.report.words import compare_verdict, quickest_rival
 from samplegd_jobs.display import counted, shown, table
 from samplegd_jobs.fit_summary import ENDINGS, METRICS, cost_fact, data_facts, facts, heading, pca_facts
 from samplegd_jobs.job import DATA, PLACES, Job, Record, Request, Setting, all_options_but, declared, out
+from samplegd_jobs.report import finish_with_report
 
 if TYPE_CHECKING:
     from samplegd.data.listing import Listing
@@ -22,7 +25,7 @@ def run(request: Request) -> Record:
     for solver in request["solvers"]:
         if solver not in SOLVERS:
             raise InputError(f"--solvers cannot hold {solver!r}. {nearest(solver, SOLVERS)}")
-    with session(request, names=[MODEL], pca=True) as (data, runner, output):
+    with session(request, names=[MODEL, REPORT], pca=True) as (data, runner, output):
         return compare_into(output, data, runner)
 
 
@@ -31,7 +34,7 @@ def compare_into(output: "Output", data: "Listing", runner: "Runner") -> Record:
     from samplegd_jobs.session import MODEL
 
     fit = compare(data, output.request.build(Options), runner, tuple(output.request["solvers"]))
-    return output.finish(fit.record, data, {MODEL: fit.model.to_json()})
+    return finish_with_report(output, fit.record, data, {MODEL: fit.model.to_json()})
 
 
 def summary(record: Record) -> Iterator[Any]:
@@ -39,9 +42,9 @@ def summary(record: Record) -> Iterator[Any]:
     yield heading(record)
     yield ""
     yield facts([*data_facts(record), *pca_facts(record["pca"]), *map(_lead, ("Sample", "Full data"), runs)])
-    speedup = record["speedup"]
-    verdict = f"{speedup:.1f} times as fast as" if speedup >= 1 else f"{1 / speedup:.1f} times as slow as"
-    yield f"\nDescent on the sample was {verdict} descent on the full data.\n"
+    yield ""
+    yield from filter(None, [compare_verdict(record), quickest_rival(record)])
+    yield ""
     metrics = [key for key in METRICS if key in (runs[0]["holdout"] or {})]
     headers = ["run", "rows", "columns", "epochs", "passes", "seconds", *(METRICS[key] for key in metrics), "distance"]
     yield table(headers, [_row(run, metrics) for run in runs])
@@ -69,7 +72,7 @@ JOB = Job(
     ("sales/ --target revenue --out comparison", "users/ --target churned --solvers lbfgs,adam --out comparison"),
     (
         DATA,
-        out("The folder for result.json and model.json."),
+        out("The folder for report.html, result.json and model.json."),
         *declared(
             Options, all_options_but("storage_options", "state", "method", "correct", "project"), required=["target"]
         ),

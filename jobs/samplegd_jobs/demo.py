@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from samplegd.recipe import Recipe
+from samplegd.report import REPORT
 from samplegd_jobs import compare, generate
 from samplegd_jobs.job import PLACES, Job, Record, Request, declared, out, request_for
 
@@ -17,11 +18,12 @@ def run(request: Request) -> Record:
     comparing = request_for(compare.JOB, {**request.values, "data": rows, "target": "y", "out": f"{folder}/compare"})
     with (
         claim_output(generating, rows=True) as generated,
-        claim_output(comparing, names=[MODEL]) as compared,
+        claim_output(comparing, names=[MODEL, REPORT]) as compared,
         open_runner(request, size, ["generate", "compare"], pca=True) as runner,
     ):
         generate.generate_into(generated, runner)
-        return compare.compare_into(compared, list_files(rows, request["storage_options"]), runner)
+        record = compare.compare_into(compared, list_files(rows, request["storage_options"]), runner)
+    return record if request["json"] else record | {"out": record["report"]}  # the summary ends with what to open
 
 
 JOB = Job(

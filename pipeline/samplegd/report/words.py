@@ -84,4 +84,5 @@ def by_class(fit: Record, value: Any) -> dict[str | None, Any]:
 
 
 def settings(options: Record) -> str:
-    return ", ".join(f"{name.replace('_', '-')} {number(value, 3)}" for name, value in options.items()) or "defaults"
+    given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
+    return ", ".join(f"{name} {number(value, 3)}" for name, value in given.items()) or "defaults"

@@ -18,6 +18,7 @@ from samplegd.sampling.selection import Sample, pick_uniform
 from samplegd.solvers.metric import Metric
 from samplegd.summary.survey import Survey
 from samplegd.workflows import holdout
+from samplegd.workflows.compare_views import compare_views
 from samplegd.workflows.results import Fit, raise_unless_done, user_coefficients
 from samplegd.workflows.study import Study
 from samplegd.workflows.train import Run, run, study_for
@@ -63,7 +64,8 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     ]
     shared = ("rows", "target", "family", "link", "classes", "positive", "features", "left_out", "dropped", "pca")
     record = {key: records[0][key] for key in shared} | {"speedup": records[1]["seconds"] / records[0]["seconds"]}
-    return Fit(runs["sample"].fit.model, record | {"runs": records})
+    raced = dict.fromkeys([*list(runs)[:2], "full newton", *(name for name in runs if name.split()[-1] in racers)])
+    return Fit(runs["sample"].fit.model, record | {"runs": records, "views": compare_views(runs, list(raced), options)})
 
 
 def _with_solver(options: Options, solver: str) -> Options:
@@ -76,10 +78,12 @@ def _variants(sampled: Study, options: Options, size: int) -> dict[str, Run]:
     runs = {"sample alone": run(sampled, alone)}
     if options.intercept and not options.penalised:
         runs["sample projected"] = run(sampled, replace(options, project=True, robust=False))
-    runs["uniform sample"] = run(
-        sampled, alone, sampled.runner.submit(_uniform, sampled.survey, sampled.encoding, sampled.layout, size)
-    )
+    runs["uniform sample"] = uniform_run(sampled, alone, size)
     return runs
+
+
+def uniform_run(study: Study, options: Options, size: int) -> Run:
+    return run(study, options, study.runner.submit(_uniform, study.survey, study.encoding, study.layout, size))
 
 
 def _uniform(found: Survey, *arguments: Any) -> Sample:

@@ -1,0 +1,93 @@
+"""The experiment of Ganie and Dadvandipour (2023), computed by this pipeline."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.datasets import make_regression
+from sklearn.model_selection import train_test_split
+
+from samplegd.engine.runner import Runner
+from samplegd.gd_regressor import GDRegressor, plain_least_squares
+from samplegd.options import Options
+from samplegd.workflows import holdout
+from samplegd.workflows.compare import uniform_run
+from samplegd.workflows.line_views import line_views
+from samplegd.workflows.pca import project
+from samplegd.workflows.train import run, study_for, train
+
+PUBLISHED = {
+    "original": {"mae": 16.424787360546866, "r2": 0.9517612252940124},
+    "sampled": {"mae": 16.646637991384672, "r2": 0.9485588105911298},
+}
+FAST, SLOW, EPOCHS, CLOSE = 0.001, 0.0001, 30, 1.01
+PICKED, SEEDS = 80, 25
+OPTIONS = Options(target="y", features=("x",), holdout_filter="test == 1")
+
+
+def reproduce_paper(runner: Runner, seed: int = 0) -> dict[str, Any]:
+    """`seed` is the first of the row selection's. The paper's own recipe is fixed."""
+    x, y = make_regression(n_samples=1000, n_features=1, n_informative=1, noise=20, random_state=13)
+    table, training = _split(x, y)
+    pca = project(pa.table({"x": x[training, 0]}), Options(variance=0.9, scale="none"), runner).record
+    scores, kept = (x[training] - pca["means"]) @ np.array(pca["components"]).T, y[training]
+    fits = {"original": train(table, OPTIONS, runner), "sampled": train(_split(scores, kept)[0], OPTIONS, runner)}
+    computed = {name: {key: fit.record["holdout"][key] for key in PUBLISHED[name]} for name, fit in fits.items()}
+    worst = max(abs(computed[name][key] / value - 1) for name in fits for key, value in PUBLISHED[name].items())
+    sampled, whole, equal = (
+        _descent("projected training rows", scores, kept, FAST, "8", runner),
+        _descent("all rows", x, y, SLOW, "20, or 28 in its conclusion", runner),
+        _descent("projected training rows", scores, kept, SLOW, None, runner),
+    )
+    panels = {
+        "Before sampling: all rows": (plain_least_squares(x, y), {f"rate {SLOW:g}": whole["path"]}),
+        "After sampling": (plain_least_squares(scores, kept), {f"rate {FAST:g}": sampled["path"]}),
+    }
+    return {
+        "name": "paper",
+        "published": PUBLISHED,
+        "computed": computed,
+        "digits": int(-np.log10(max(worst, 1e-16))),
+        "n_components": pca["n_components"],
+        "descents": [sampled, whole, equal],
+        "selection": _selection(table, fits["original"].record, range(seed, seed + SEEDS), runner),
+        "views": line_views(scores[:, 0], kept, sampled["path"], panels, whole["optimum"], [1, 0]),
+    }
+
+
+def _split(x: np.ndarray, y: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+    training, test = train_test_split(np.arange(len(y)), test_size=0.2, random_state=42)
+    return pa.table({"x": x[:, 0], "y": y, "test": np.isin(np.arange(len(y)), test).astype(int)}), training
+
+
+def _descent(
+    name: str, x: np.ndarray, y: np.ndarray, rate: float, published: str | None, runner: Runner
+) -> dict[str, Any]:
+    fitted = GDRegressor(rate, EPOCHS).fit(x, y)
+    best = train(pa.table({"x": x[:, 0], "y": y}), Options(target="y"), runner).record
+    close = np.flatnonzero(fitted.loss_curve_ <= CLOSE * best["deviance"] / len(y))
+    about = {"data": name, "rows": len(y), "rate": rate, "published": published, "epochs": int(close[0])}
+    optimum = [best["intercept"], best["coefficients"]["x"]]
+    return about | {"mse": fitted.loss_curve_.tolist(), "path": fitted.path_.tolist(), "optimum": optimum}
+
+
+def _selection(table: pa.Table, whole: dict[str, Any], seeds: range, runner: Runner) -> dict[str, Any]:
+    """Picked rows against as many uniform ones, each fitted alone."""
+    outcomes = []
+    for seed in seeds:
+        options = replace(OPTIONS, sample_size=PICKED, correct=False, seed=seed)
+        studied = study_for(table, options, runner)
+        pair = [run(studied, options).fit, uniform_run(studied, options, PICKED).fit]
+        held = holdout.score(studied, [fit.model for fit in pair])
+        outcomes.append([_outcome(fit.record | {"holdout": each}) for fit, each in zip(pair, held, strict=True)])
+    names = {"all training rows": whole["rows"], "picked and weighted": PICKED, "drawn uniformly": PICKED}
+    fits = [
+        {"name": name, "rows": rows, **dict(zip(("mae", "r2", "distance"), map(float, values), strict=True))}
+        for (name, rows), values in zip(names.items(), [_outcome(whole), *np.median(outcomes, axis=0)], strict=True)
+    ]
+    return {"rows": PICKED, "seeds": len(seeds), "fits": fits}
+
+
+def _outcome(record: dict[str, Any]) -> list[float]:
+    return [record["holdout"]["mae"], record["holdout"]["r2"], record["distance"]]
