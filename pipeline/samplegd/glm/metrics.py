@@ -8,6 +8,7 @@ from samplegd.glm.families import Family
 
 # The linear predictor is binned on an asinh scale around its training mean: fine where rows crowd, and wide in range.
 BINS, BIN_UNIT, BIN_REACH = 1 << 16, 0.05, 10.0
+ALL_BINS = 24 * BINS
 ROWS, WEIGHT, LOSS, ABSOLUTE, SQUARED, CENTRED, CENTRED_SQUARED, RIGHT = range(8)
 
 
@@ -21,8 +22,10 @@ class Score:
     histogram: np.ndarray  # each class's weight in each bin, for the binomial
 
     @classmethod
-    def empty(cls, family: Family, centre: np.ndarray) -> "Score":
-        return cls(family, centre, np.zeros(8), np.zeros(2 * BINS if family.kind == "binomial" else 0))
+    def empty(cls, family: Family, centre: np.ndarray, models: int) -> "Score":
+        """A search over many `models` gets coarser bins, so that their histograms stay small."""
+        bins = min(BINS, ALL_BINS // models) if family.kind == "binomial" else 0
+        return cls(family, centre, np.zeros(8), np.zeros(2 * bins))
 
     def add(self, y: np.ndarray, eta: np.ndarray, weight: np.ndarray) -> None:
         family, sums = self.family, self.sums
@@ -31,8 +34,9 @@ class Score:
             sums[RIGHT] += weight @ (eta.argmax(axis=0) == y)
         elif family.classifies:
             sums[RIGHT] += weight @ ((family.mean(eta)[0] > 0.5) == y)
-            place = (np.arcsinh((eta[0] - self.centre) / BIN_UNIT) / BIN_REACH + 1) * (BINS / 2)
-            np.add.at(self.histogram, (np.clip(place, 0, BINS - 1) + BINS * y).astype(np.intp), weight)
+            bins = len(self.histogram) // 2
+            place = (np.arcsinh((eta[0] - self.centre) / BIN_UNIT) / BIN_REACH + 1) * (bins / 2)
+            np.add.at(self.histogram, (np.clip(place, 0, bins - 1) + bins * y).astype(np.intp), weight)
         else:
             error, centred = y - family.mean(eta)[0], y - family.mean(self.centre)
             sums[ABSOLUTE:RIGHT] += np.stack([np.abs(error), error**2, centred, centred**2]) @ weight
@@ -50,6 +54,6 @@ class Score:
                 r2 = 1 - mean[SQUARED] / (mean[CENTRED_SQUARED] - mean[CENTRED] ** 2)
                 values |= {"mae": mean[ABSOLUTE], "rmse": np.sqrt(mean[SQUARED]), "r2": r2}
             if len(self.histogram):
-                negative, positive = self.histogram.reshape(2, BINS)
+                negative, positive = self.histogram.reshape(2, -1)
                 values["auc"] = positive @ (np.cumsum(negative) - negative / 2) / (positive.sum() * negative.sum())
         return {"rows": int(self.sums[ROWS])} | {name: float(value) for name, value in values.items()}

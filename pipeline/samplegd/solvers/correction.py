@@ -39,22 +39,24 @@ class Advice:
 
     distance: float
     newton: np.ndarray
-    corrected: np.ndarray  # the better guess at the optimum
+    corrected: np.ndarray | None  # a better guess at the optimum
     final: Solution | None
     single: bool  # the next Hessian may be gathered in single precision
 
 
-def correct(full: Objective, start: np.ndarray, advise: Callable[[Point, Wants], Advice], tol: float) -> Solution:
+def correct(
+    full: Objective, start: np.ndarray, advise: Callable[[Point, Wants], Advice], tol: float, null_loss: float
+) -> Solution:
     """Alternate one pass over the full data with one descent on the corrected sample.
 
     The corrected loss need not be convex, so a step that raises the full loss gives way to Newton's, and then to
-    ever shorter ones.
+    ever shorter ones. A sample so small that its fit is clearly worse than the null model is no place to start.
     """
     problem = full.problem
     point = full.at(start, hessian=True)
-    if not np.isfinite(point.loss):
+    if not point.loss <= 1.2 * null_loss:
         point = full.at(problem.start, hessian=True)
-    corrections, spent = 0, 1
+    corrections, spent, trusted = 0, 1, True
     while True:
         advice = advise(point, full.wants)
         if separated(problem, point):
@@ -62,14 +64,17 @@ def correct(full: Objective, start: np.ndarray, advise: Callable[[Point, Wants],
         if advice.final:
             return replace(advice.final, corrections=corrections + advice.final.corrections)
         full = replace(full, wants=replace(full.wants, single=advice.single))
-        trials = [advice.corrected, *(point.v + (advice.newton - point.v) / 4**cut for cut in range(12))]
-        for v in trials[int(advice.corrected is advice.newton) :][: max(MOST_PASSES - spent, 0)]:
+        near = advice.distance <= tol
+        trials = [advice.corrected] if advice.corrected is not None and (trusted or near) else []
+        trials += [point.v + (advice.newton - point.v) / 4**cut for cut in range(12)]
+        for v in trials[: max(MOST_PASSES - spent, 0)]:
             trial, spent = full.at(v, hessian=True), spent + 1
-            if lower(full, point, trial, point.loss + (advice.distance <= tol) * tol**2):
+            if lower(full, point, trial, point.loss + near * tol**2):
                 point, corrections = trial, corrections + 1
                 break
+            trusted = False
         else:
-            status: Status = "converged" if advice.distance <= tol and spent < MOST_PASSES else "stalled"
+            status: Status = "converged" if near and spent < MOST_PASSES else "stalled"
             return Solution(point, advice.distance, advice.distance, status, corrections)
 
 
@@ -98,16 +103,16 @@ def advise(problem: Problem, sample: Block, tol: float, point: Point, wants: Wan
     left = distance * (change + (SINGLE_ERROR if wants.single else 1e-9))
     if changes.max() <= (STEADY_ROBUST if wants.meat else STEADY) and left <= tol:
         final = Solution(_stepped(problem, sample, point, newton, wants), left, distance, "converged", 1)
-        return Advice(distance, newton, newton, final, False)
+        return Advice(distance, newton, None, final, False)
     if distance <= tol:
         hidden = _dominance(problem, sample.take(np.flatnonzero(changes <= FADING)), before, metric)
         if changes.max() > FADING and distance * np.sqrt(hidden) > tol / 2 and hidden > 4:
             return Advice(distance, newton, point.v + max(np.log(hidden) / 2, 1) * step, None, False)
-        return Advice(distance, newton, newton, Solution(point, distance, distance, "converged"), False)
+        return Advice(distance, newton, None, Solution(point, distance, distance, "converged"), False)
     corrected = descend_corrected(problem, sample, before, point.sums, point.v, metric, tol)
     trusted = corrected is not None and metric.norm(corrected - point.v) <= 10 * metric.norm(step)
     single = single_suffices(point.sums, len(sample.dense))
-    return Advice(distance, newton, corrected if trusted and corrected is not None else newton, None, single)
+    return Advice(distance, newton, corrected if trusted else None, None, single)
 
 
 def _dominance(problem: Problem, steady: Block, theta: np.ndarray, metric: Metric) -> float:

@@ -105,7 +105,7 @@ def _fit_sample(study: Study, problem: Problem, options: Options, sample: Handle
 
 def _finish(first: "_First", full: Objective, options: Options, advise: partial[Advice]) -> Solution:
     if options.correct:
-        solution = correction.correct(full, first.start, advise, _tolerance(full.problem, options))
+        solution = correction.correct(full, first.start, advise, _tolerance(full.problem, options), first.null_loss)
         return replace(solution, corrections=solution.corrections + first.corrected)
     return _uncorrected(full, first.descent)
 
@@ -149,6 +149,7 @@ class _First:
     sample: dict[str, object]
     wants: Wants
     start: np.ndarray  # where the first full pass should look
+    null_loss: float  # as the sample estimates it
     solution: Solution | None = None
     null_deviance: float | None = None
     corrected: bool = False  # `start` is the result of a correction
@@ -164,7 +165,7 @@ def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
         epochs = options.epochs or (None if options.solver in STOCHASTIC else EPOCHS_BEFORE_CORRECTION)
         settings = replace(settings, epochs=epochs, tol=options.tol * np.sqrt(problem.rows / len(block)))
     descent = descend(own, settings)
-    first = _First(descent, sample.record(), wants, descent.point.v)
+    first = _First(descent, sample.record(), wants, descent.point.v, descent.history[0].loss * problem.rows)
     if problem.family.least_squares or sample.matched == "all":
         exact = Objective(problem, measure_gram(problem.gram, task.target)) if problem.family.least_squares else own
         exact = replace(exact, wants=wants)
@@ -192,7 +193,7 @@ def _solve_here(exact: Objective, block: Block, descent: Descent, options: Optio
         solution = correction.solve_quadratic(exact, start)
     else:
         tol = min(options.tol, WHOLE_TOL)
-        solution = correction.correct(exact, start, partial(correction.advise, problem, block, tol), tol)
+        solution = correction.correct(exact, start, partial(correction.advise, problem, block, tol), tol, np.inf)
     if solution.status == "separated":
         return solution
     return replace(solution, status="converged" if solution.distance <= options.tol else "stalled")

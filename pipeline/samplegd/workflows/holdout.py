@@ -70,7 +70,7 @@ def metrics_on(source: Source, holdouts: Sequence[Rows], runner: Runner, models:
 
 def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], partition: Partition) -> list[Score]:
     weight = holdouts[0].options.weight
-    scores = [Score.empty(model.family, model.linear.centre) for model in models]
+    scores = [Score.empty(model.family, model.linear.centre, len(models)) for model in models]
     groups: dict[object, list[int]] = {}  # models that encode rows alike share the work
     for i, m in enumerate(models):
         key = m.linear.features, m.linear.keys, m.linear.means.tobytes(), m.classes, m.family, m.offset, m.exposure
