@@ -30,7 +30,9 @@ def finish_with_report(
     from samplegd.data.outputs import redact
 
     record = {"job": output.request.job, **record, "report": _path(redact(output.request["out"]), REPORT)}
-    return output.finish(record, data, (files or {}) | render(record))
+    named = {"inputs": {"data": data.location}} if data else {}
+    files = {**(files or {}), **render(record | named)}
+    return output.finish(record, data, files)
 
 
 def _path(folder: str, name: str) -> str:

@@ -123,4 +123,4 @@ def draw_lines(axes: Any, x: Sequence[float], lines: Sequence[Sequence[float]]) 
     for index, line in enumerate(earlier):
         alpha = 0.25 + 0.5 * index / len(earlier)
         axes.plot(x, line, color=ORANGE, linewidth=0.9, alpha=alpha, label="" if index else "on the way")
-    axes.plot(x, last, color=ORANGE, linewidth=2.4, label="fitted")
+    axes.plot(x, last, color=INK, linewidth=2, label="fitted")

@@ -29,7 +29,7 @@ PAGES: dict[str, Callable[[Record], Page]] = {
 
 
 def files(record: Mapping[str, Any]) -> dict[str, bytes]:
-    plain = json.loads(to_json(record))  # as it is stored, so that a later report is the same
+    plain = json.loads(to_json(record))  # as it is stored: plain values, and null for NaN
     if plain.get("job") not in PAGES:
         raise InputError(f"There is no report for the job {plain.get('job')!r}.")
     with styled():

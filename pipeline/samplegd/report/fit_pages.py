@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from samplegd.report import data_charts, descent_charts, model_charts, words
-from samplegd.report.parts import Page, Section, Table
+from samplegd.report.parts import Item, Page, Section, Table
 from samplegd.report.words import SCORES, Record, amount, by_class, number, seconds
 
 RUNS = {
@@ -29,8 +29,8 @@ def compare(record: Record) -> Page:
     runs, views = record["runs"], record.get("views", {})
     sample, full = runs[:2]
     tiles = [
-        (f"{sample['seconds']:.2f} : {full['seconds']:.2f}", "seconds, sample : full data"),
-        (f"{sample['passes']:.1f} : {full['passes']:.1f}", "passes, sample : full data"),
+        (seconds(sample["seconds"]), f"against {seconds(full['seconds'])} on the full data"),
+        (f"{sample['passes']:.1f} passes", f"against {full['passes']:.1f} on the full data"),
         (number(sample["sample_rows"]), f"rows in the sample, of {record['rows']:,}"),
         _distance_tile(sample),
     ]
@@ -63,7 +63,7 @@ def tune(record: Record) -> Page:
     if "passes" in record:
         tiles += [(number(record["passes"], 3), "passes in all"), (seconds(record["seconds"]), "in all")]
     errors = [[words.settings(each["options"]), each["error"]] for each in failed]
-    search = [
+    search: list[Item] = [
         model_charts.accuracy_against_cost(candidates, record["best"]),
         _candidates_table([each for each in candidates if each.get("holdout")], best),
         Table(["failed candidate", "why"], errors, left=2) if failed else None,

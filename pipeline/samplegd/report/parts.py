@@ -23,10 +23,13 @@ class Table:
     left: int = 1  # the leading columns that hold text
 
 
+Item = Chart | Table | None  # None stands for what the record cannot show
+
+
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[Chart | Table | None]  # None stands for what the record cannot show
+    items: Sequence[Item]
     text: str = ""
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from samplegd.report import canvas, data_charts, descent_charts
 from samplegd.report.canvas import BLUE, GREY, INK, ORANGE, chart, colour, floats, panels
 from samplegd.report.data_pages import numbers_table
-from samplegd.report.parts import Chart, Page, Section, Table
+from samplegd.report.parts import Chart, Item, Page, Section, Table
 from samplegd.report.reproduction_words import descent_rows, ending_rows, published_rows, selection_rows, verdict
 from samplegd.report.words import Record, number
 
@@ -27,8 +27,8 @@ def _paper(record: Record) -> Page:
     picked = record["selection"]
     tiles = [
         (f"{record['digits']}", "digits of the published scores reproduced"),
-        (f"{sampled['epochs']} : {whole['epochs']}", "epochs, sample : all rows, at unequal rates"),
-        (f"{equal['epochs']} : {whole['epochs']}", "epochs, sample : all rows, at one rate"),
+        (f"{sampled['epochs']} against {whole['epochs']}", "epochs for the sample, at a larger rate"),
+        (f"{equal['epochs']} against {whole['epochs']}", "epochs for the sample, at the same rate"),
     ]
     scores = (
         f"The paper does not name its data; this recipe gives its scores. Its “sample” of {sampled['rows']} rows is "
@@ -41,7 +41,8 @@ def _paper(record: Record) -> Page:
     )
     gain = (
         f"samplegd does have a rule for rows. Here it picks and weights {picked['rows']} of the {sampled['rows']} "
-        f"training rows, and fits those alone, with no correction. These are medians over {picked['seeds']} seeds."
+        f"training rows, and fits those alone, with no correction. These are medians over {picked['seeds']} seeds. "
+        "The weights carry the training rows' means and covariance, which are all that least squares depends on."
     )
     curves = {f"{each['rows']:,} rows at rate {each['rate']:g}": each["mse"] for each in record["descents"]}
     charts = [_curves(curves, "epoch"), _lines(record["views"], "x", "y")]
@@ -66,7 +67,7 @@ def _housing(record: Record) -> Page:
     data = [numbers_table(record["described"]), _scaled(views["scaled"])]
     data.append(data_charts.correlations(record["described"]["correlation"]))
     curves = {"SGD": record["sgd"]["history"], "batch descent": record["batch"]["history"]}
-    descent = [Table(*ending_rows(record)), _curves(curves, "step"), _lines(views, *axes)]
+    descent: list[Item] = [Table(*ending_rows(record)), _curves(curves, "step"), _lines(views, *axes)]
     descent += descent_charts.landscape(views["landscape"], "Both descents start at m = b = 0.5.")
     sections = [
         Section("The descent", [*descent, _seeds(seeds, record["optimum"]["mse"])], f"{record['recipe']}."),

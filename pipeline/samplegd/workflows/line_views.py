@@ -22,7 +22,7 @@ def line_views(
 ) -> dict[str, Any]:  # fmt: skip
     """The lines of `path` over the points, and for each panel the squared error over (m, b) with its own paths."""
     steps = np.vstack([each for _, paths in panels.values() for each in paths.values()])
-    reach = 1.15 * np.abs(steps - optimum).max(axis=0)
+    reach = 1.15 * np.abs(steps - optimum).max()
     intercepts, slopes = (optimum + np.linspace(-1, 1, GRID)[:, None] * reach).T
     drawn = [
         {

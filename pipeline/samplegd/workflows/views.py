@@ -7,9 +7,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from samplegd.data.encoding import Encoding
+from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.sampling.selection import encoded
+from samplegd.sampling.selection import Sample, encoded
 from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components
 from samplegd.summary.survey import Survey
@@ -45,6 +46,16 @@ def overview(study: Study) -> Record:
         "spreads": {name: float(layout.spreads[j]) for j, name in layout.names.items()},
         "correlation": correlation | {"of": len(varying) + targets, "chosen": chosen},
     }
+
+
+def of_sample(study: Study, components: Components, sample: Handle) -> Record:
+    """The overview, and where the sample lies in the data."""
+    seen = study.runner.submit(_placed, study.survey, sample, study.encoding, study.layout, components)
+    return overview(study) | {"sample": study.runner.fetch(seen)}
+
+
+def _placed(found: Survey, sample: Sample, encoding: Encoding, layout: Layout, components: Components) -> Record | None:
+    return in_components(stand_in(found, encoding), sample.block, layout, components)
 
 
 def stand_in(found: Survey, encoding: Encoding) -> Block:
