@@ -110,7 +110,8 @@ def data():
     ("command", "expected"),
     [
         ("compare data --target kind --exclude y --solvers adam", CHARTS),
-        ("train data --target kind --alpha cv", {"cv", "coefficients", "loss"}),
+        ("compare data --target kind --alpha cv", {"cv"}),
+        ("train data --target y --alpha cv", {"cv", "coefficients", "loss"}),
         ("tune data --target y --sample-size 200,600 --solver batch,sgd", {"tuning", "coefficients"}),
         ("pca data --scores", {"variance", "loadings"}),
         ("sample data --sample-size 300", {"variance"}),

@@ -96,12 +96,14 @@ def cross_validation(cv: Record | None, spreads: Record | None) -> Chart | None:
 
 
 def _paths(path: Record, spreads: Record | None) -> dict[str, np.ndarray]:
-    lines = {}
-    for key, value in path.items():
-        for name, line in value.items() if isinstance(value, dict) else [(key, value)]:
-            title = f"{key}: {name}" if isinstance(value, dict) else name
-            lines[title] = floats(line) * (spreads or {}).get(name, 1)
-    return lines
+    """A multinomial's paths are named `feature (class)`."""
+
+    def unit(name: str) -> float:
+        while spreads and name not in spreads and " (" in name:
+            name = name.rpartition(" (")[0]
+        return spreads[name] if spreads else 1
+
+    return {name: floats(line) * unit(name) for name, line in path.items()}
 
 
 def accuracy_against_cost(candidates: Sequence[Record], best: int) -> Chart:
