@@ -1,3 +1,48 @@
 """Generalized linear models on Parquet that is larger than memory."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from samplegd.errors import InputError, NotPublished, RunError
+
+if TYPE_CHECKING:
+    from samplegd.estimators.functions import compare, sample
+    from samplegd.estimators.glm import SampleGDClassifier, SampleGDRegressor
+    from samplegd.estimators.loading import load_model
+    from samplegd.estimators.pca import SamplePCA
+    from samplegd.gd_regressor import GDRegressor
+
 __version__ = "0.1.0"
+__all__ = [
+    "GDRegressor",
+    "InputError",
+    "NotPublished",
+    "RunError",
+    "SampleGDClassifier",
+    "SampleGDRegressor",
+    "SamplePCA",
+    "compare",
+    "load_model",
+    "sample",
+]
+
+# Imported on first use: they load scikit-learn, which the command line's `--help` and `predict` do without.
+_HOMES = {
+    "GDRegressor": "gd_regressor",
+    "SampleGDClassifier": "estimators.glm",
+    "SampleGDRegressor": "estimators.glm",
+    "SamplePCA": "estimators.pca",
+    "compare": "estimators.functions",
+    "load_model": "estimators.loading",
+    "sample": "estimators.functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

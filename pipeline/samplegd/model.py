@@ -3,9 +3,9 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,24 @@ from samplegd.data.features import Levels, offsets
 from samplegd.data.frames import open_frame
 from samplegd.data.linear import Linear
 from samplegd.data.outputs import read_file, redact, to_json
-from samplegd.data.source import Chunk, Source
+from samplegd.data.source import Chunk, Partition, Source
 from samplegd.errors import InputError
 from samplegd.glm.families import DISTRIBUTIONS, Family
 from samplegd.options import Options
 
 FILE, FORMAT, VERSION = "model.json", "samplegd-model", 1
 LABEL_TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64()}
+
+
+class Predictor(Protocol):
+    """What can be applied to new rows: a model, or a PCA."""
+
+    @property
+    def linear(self) -> Linear: ...
+
+    def schema(self, source: Source, plain: list[str]) -> pa.Schema: ...
+
+    def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +60,13 @@ class Model:
 
     def decision_function(self, data: Any) -> np.ndarray:
         """The linear predictor of each row of a frame or array in memory; one for each class of a multinomial."""
-        return _by_row(np.hstack(list(self._etas(open_frame(data, Options())))))
+        source = open_frame(data, Options())
+        schema = self.schema(source, [])
+        return by_row(np.hstack([etas(self, schema, partition) for partition in source.partitions]))
 
     def predict(self, data: Any) -> np.ndarray:
         """The mean of each row: the positive class's probability, or for the multinomial every class's."""
-        return _by_row(self.family.mean(np.atleast_2d(self.decision_function(data).T)))
-
-    def _etas(self, source: Source) -> Iterator[np.ndarray]:
-        schema, levels = self.schema(source, []), self.linear.levels()
-        return (self.eta(chunk, levels, Counter()) for part in source.partitions for chunk in part.chunks(schema))
+        return by_row(self.family.mean(np.atleast_2d(self.decision_function(data).T)))
 
     def to_json(self) -> str:
         return to_json(
@@ -98,7 +107,13 @@ class Model:
             raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
 
 
-def _by_row(values: np.ndarray) -> np.ndarray:
+def etas(predictor: Predictor, schema: pa.Schema, partition: Partition) -> np.ndarray:
+    """A partition's linear predictors, as (outputs, n)."""
+    levels, nothing = predictor.linear.levels(), np.empty((len(predictor.linear.intercept), 0))
+    return np.hstack([nothing, *(predictor.eta(chunk, levels, Counter()) for chunk in partition.chunks(schema))])
+
+
+def by_row(values: np.ndarray) -> np.ndarray:
     return values[0] if len(values) == 1 else values.T
 
 

@@ -1,33 +1,37 @@
 """Sources that are not files: NumPy, pandas, Polars and Arrow in memory, and Dask collections of them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from samplegd.data.parquet import parse_filters
-from samplegd.data.schema import Column, columns_of, conform
+from samplegd.data.schema import Column, columns_of, conform, kind_of, without_nan
 from samplegd.data.source import Chunk, Source, Span, chunk_rows, coalesce
 from samplegd.errors import InputError
 from samplegd.options import Options
 
 PARTITION_VALUES = 16_000_000
+WHOLE = "the data"
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Features, and columns that are given beside them, such as the target and the weights."""
+    """Features, and columns that are given beside them, such as the target and the weights. Rows pair by position."""
 
     features: Any
     beside: Mapping[str, Any]
-    names: tuple[str, ...] | None = None  # for an array's columns; x0, x1, ... by default
+    names: tuple[str, ...] | None = None  # for the features' columns; an array's are x0, x1, ... by default
 
 
 @dataclass(frozen=True)
 class FramePartition:
-    columns: Mapping[str, Any]  # NumPy or Arrow arrays of one length
+    arrays: Mapping[str, Any]  # NumPy or Arrow arrays of one length
+    columns: Mapping[str, Column]
     name: str
     first: int
     rows: int
@@ -38,136 +42,247 @@ class FramePartition:
         spans = (Span(self.name, start, min(size, end - start)) for start in range(self.first, end, size))
         return coalesce((self._chunk(schema, span) for span in spans), size)
 
+    def source(self) -> Source:
+        return Source(self.name, self.columns, [self], [self.rows])
+
     def _chunk(self, schema: pa.Schema, span: Span) -> Chunk:
-        arrays = []
-        for field in schema:
-            values = self.columns[field.name][span.first : span.first + span.rows]
-            array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values)
-            try:
-                arrays.append(conform(array, field.type))
-            except pa.ArrowException:
-                raise InputError(f"Column {field.name!r} is {array.type} in {self.name}, not {field.type}.") from None
-        return Chunk.of(pa.RecordBatch.from_arrays(arrays, schema=schema), span)
+        return Chunk.of(pa.RecordBatch.from_arrays([self._array(field, span) for field in schema], schema=schema), span)
+
+    def _array(self, field: pa.Field, span: Span) -> pa.Array:
+        column = self.columns.get(field.name)
+        if column is None or column.conflict:
+            raise InputError(column.conflict if column else f"Column {field.name!r} is absent from {self.name}.")
+        values = self.arrays[field.name][span.first : span.first + span.rows]
+        array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values)
+        try:
+            return array if array.type == field.type else _converted(array, field.type)
+        except pa.ArrowException:
+            raise InputError(
+                f"Column {field.name!r} is {column.type} in {self.name}, unlike in the earlier partitions. "
+                "Give it one type with astype."
+            ) from None
+
+
+def _converted(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """The partitions of a Dask collection may differ in type, and a later one's values must not be cut to fit."""
+    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):  # Polars' categories
+        array = pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.string()))
+    if array.null_count < len(array) and kind_of(array.type) != kind_of(type_):
+        array = without_nan(array)  # pandas may give a column of missing values any type
+        if array.null_count < len(array):
+            raise pa.ArrowTypeError
+    return without_nan(array).cast(type_) if pa.types.is_integer(type_) else conform(array, type_)
 
 
 def is_dask(data: Any) -> bool:
     return hasattr(data, "__dask_graph__")
 
 
+def labels_of(data: Any) -> list[Any] | None:
+    """A frame's column labels. An array has none."""
+    if hasattr(data, "collect_schema") and not hasattr(data, "__arrow_c_stream__"):
+        raise InputError("A lazy Polars frame cannot be read. Pass its collect(), or the path of its Parquet.")
+    if isinstance(getattr(data, "schema", None), pa.Schema):
+        return list(data.schema.names)
+    return list(data.columns) if hasattr(data, "columns") else None
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(count))
+
+
 def open_frame(data: Any, options: Options) -> Source:
     frame = data if isinstance(data, Frame) else Frame(data, {})
     sizes: list[int] | None
     if is_dask(frame.features):
-        partitions, sizes = _lazy_partitions(frame), None
-        first = partitions[0].compute()  # Dask's own idea of an object column's type is only a guess
+        partitions, sizes = lazy_partitions(frame), None
+        columns = _lazy_columns(partitions)
     else:
-        first = in_memory(frame, "the data")
-        if not first.rows:
-            raise InputError("The data has no rows.")
-        step = max(PARTITION_VALUES // len(first.columns), 1)
-        partitions = [
-            FramePartition(first.columns, first.name, start, min(step, first.rows - start))
-            for start in range(0, first.rows, step)
-        ]
+        whole = in_memory(frame, WHOLE)
+        columns, step = whole.columns if whole.rows else {}, max(PARTITION_VALUES // len(whole.columns), 1)
+        partitions = [replace(whole, first=i, rows=min(step, whole.rows - i)) for i in range(0, whole.rows, step)]
         sizes = [partition.rows for partition in partitions]
-    columns = _columns(first.columns)
-    curated = bool(frame.beside) or not hasattr(frame.features, "columns")
-    return Source("the data", columns, partitions, sizes, *parse_filters(options, columns, {}), curated=curated)
+    if not columns:
+        raise InputError("The data has no rows.")
+    curated = bool(frame.beside) or labels_of(frame.features) is None
+    return Source(WHOLE, columns, partitions, sizes, *parse_filters(options, columns, {}), curated=curated)
 
 
 def in_memory(frame: Frame, name: str) -> FramePartition:
-    columns = _table(frame.features, frame.names)
-    if not columns:
-        raise InputError("The data has no columns.")
-    rows = len(next(iter(columns.values())))
+    given = _table(frame.features, frame.names)
+    rows = len(next(iter(given.values())))
+    arrays, conflicts = {}, {}
+    for key, values in given.items():
+        try:
+            arrays[key] = _vector(values, key)
+        except InputError as error:  # it matters only to a job that uses the column
+            arrays[key], conflicts[key] = pa.chunked_array([pa.nulls(rows)]), str(error)
     for key, values in frame.beside.items():
-        if key in columns:
+        if key in arrays:
             raise InputError(f"{key!r} is given twice: as a column of the features, and beside them.")
-        columns[key] = _vector(values, key)
-        if len(columns[key]) != rows:
-            raise InputError(f"{key!r} has {len(columns[key]):,} rows, but the features have {rows:,}.")
-    return FramePartition(columns, name, 0, rows)
+        arrays[key] = _vector(values.compute() if is_dask(values) else values, key)
+        _check_rows(key, len(arrays[key]), rows, name)
+    types = {n: pa.from_numpy_dtype(a.dtype) if isinstance(a, np.ndarray) else a.type for n, a in arrays.items()}
+    columns = columns_of(pa.schema(types), "The data")
+    columns |= {key: replace(columns[key], conflict=message) for key, message in conflicts.items()}
+    return FramePartition(arrays, columns, name, 0, rows)
+
+
+def _check_rows(key: str, rows: int, wanted: int, where: str) -> None:
+    if rows != wanted:
+        place = "" if where == WHOLE else f" in {where}. Cut both into partitions at the same rows"
+        raise InputError(f"{key!r} has {rows:,} rows, but the features have {wanted:,}{place}.")
 
 
 def _table(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
-    if hasattr(data, "iloc"):
-        labels, values = list(map(str, data.columns)), [series for _, series in data.items()]
-    elif hasattr(data, "__arrow_c_stream__"):
-        table = pa.table(data)
-        labels, values = table.column_names, table.columns
+    own = labels_of(data)
+    if own is None:
+        array = as_array(data)
+        labels, values = numbered(array.shape[1]), list(array.T)
     else:
-        array = np.asarray(data)
-        if array.ndim != 2:
-            raise InputError(f"The features must have two dimensions, not {array.ndim}.")
-        labels, values = [f"x{j}" for j in range(array.shape[1])], list(array.T)
+        labels = tuple(map(str, own))
+        values = [series for _, series in data.items()] if hasattr(data, "iloc") else pa.table(data).columns
+    if not labels:
+        raise InputError("The data has no columns.")
     if names is not None and len(names) != len(labels):
         raise InputError(f"The data has {len(labels)} columns, but {len(names)} are expected.")
-    if len(set(labels)) < len(labels):
+    if names is None and len(set(labels)) < len(labels):
         raise InputError(f"The data has two columns named {max(labels, key=labels.count)!r}.")
-    return {label: _vector(column, label) for label, column in zip(names or labels, values, strict=True)}
+    return dict(zip(names or labels, values, strict=True))
+
+
+def as_array(data: Any) -> Any:
+    """Features without column labels, as a NumPy or Dask array of two dimensions."""
+    if hasattr(data, "nnz"):
+        raise InputError("The features cannot be a sparse matrix. Pass categories as columns of text, not one-hot.")
+    array = data if is_dask(data) or np.ma.isMaskedArray(data) else np.asarray(data)
+    if isinstance(data, list | tuple) and array.dtype.kind == "U":  # NumPy has made text of the numbers too
+        array = np.array(data, object)
+    if array.ndim != 2:
+        raise InputError(
+            f"The features must have two dimensions, not {array.ndim}. Reshape your data to one row per example."
+        )
+    return array
 
 
 def _vector(values: Any, name: str) -> Any:
     """Plain NumPy numbers stay as they are, and are copied a chunk at a time."""
-    if isinstance(values, pa.ChunkedArray):
-        return values
-    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
-        array = np.asarray(values)
-        if array.ndim != 1:
-            raise InputError(f"{name!r} must have one dimension, not {array.ndim}.")
-        return array
+    if isinstance(values, pa.ChunkedArray | pa.Array):
+        return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
+    if len(shape := getattr(values, "shape", (0,))) != 1:
+        raise InputError(f"{name!r} must have one dimension, not {len(shape)}.")
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "c":
+        raise InputError(f"Complex data not supported: column {name!r} is {dtype}.")
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not np.ma.isMaskedArray(values):
+        return np.asarray(values, dtype.newbyteorder("=") if dtype.itemsize <= 8 else np.float64)
     try:
         native = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
         converted = pa.chunked_array(values) if native else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError) as error:
+    except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"Column {name!r} must hold one type of value: {error}") from None
     return converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
 
 
-def _columns(arrays: Mapping[str, Any]) -> dict[str, Column]:
-    types = {n: pa.from_numpy_dtype(a.dtype) if isinstance(a, np.ndarray) else a.type for n, a in arrays.items()}
-    return columns_of(pa.schema(types), "The data")
+def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
+    """A `Delayed` partition for each run of rows of a Dask collection.
 
-
-def row_blocks(collection: Any) -> list[Any]:
-    """A Dask array's or DataFrame's runs of whole rows, as `Delayed` objects."""
-    if hasattr(collection, "chunks") and collection.ndim == 2:
-        collection = collection.rechunk({1: -1})
-    return list(np.ravel(collection.to_delayed())) if hasattr(collection, "chunks") else collection.to_delayed()
-
-
-def _lazy_partitions(frame: Frame) -> list[Any]:
+    Dask's optimiser may join partitions, and differently in each collection, so it is kept from those that must pair.
+    """
     from dask.delayed import delayed
 
-    blocks = row_blocks(frame.features)
-    beside = {key: row_blocks(_aligned(values, frame.features)) for key, values in frame.beside.items()}
-    for key, parts in beside.items():
-        if len(parts) != len(blocks):
-            raise InputError(f"{key!r} has {len(parts)} partitions, but the features have {len(blocks)}.")
+    features = frame.features if labels_of(frame.features) is not None else as_array(frame.features)
+    blocks = _row_blocks(features, optimise and not any(map(is_dask, frame.beside.values())))
+    lengths, beside = known_lengths(features), {}
+    for key, values in frame.beside.items():
+        parts, own = (_row_blocks(values, False), known_lengths(values)) if is_dask(values) else ([], None)
+        if len(parts) == len(blocks) and (own is None or lengths is None or own == lengths):
+            beside[key] = parts
+        else:
+            lengths = lengths or _counted(blocks)
+            beside[key] = _recut(key, parts, own, lengths) if parts else _scattered(key, values, lengths)
     return [
         delayed(_partition)(block, {key: parts[i] for key, parts in beside.items()}, frame.names, f"partition {i}")
         for i, block in enumerate(blocks)
     ]
 
 
-def _aligned(values: Any, features: Any) -> Any:
-    """`values` as a Dask collection that is cut where the features are."""
-    import dask.array as da
+def known_lengths(collection: Any) -> tuple[int, ...] | None:
+    """The rows of each of a Dask collection's partitions, if it knows them."""
+    lengths = collection.chunks[0] if _is_array(collection) else (np.nan,)
+    return None if np.isnan(sum(lengths)) else lengths
 
-    known = hasattr(features, "chunks") and not np.isnan(features.shape[0])
-    if is_dask(values) and not (known and hasattr(values, "chunks") and not np.isnan(values.shape[0])):
-        return values
-    if known:
-        lengths = features.chunks[0]
-    else:
-        from dask.base import compute
-        from dask.delayed import delayed
 
-        lengths = compute(*map(delayed(len), row_blocks(features)))
-    if len(values) != sum(lengths):
-        raise InputError(f"The features have {sum(lengths):,} rows, but a column beside them has {len(values):,}.")
-    return (values if is_dask(values) else da.from_array(np.asarray(values), chunks=-1)).rechunk({0: lengths})
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "rechunk")  # a DataFrame has an attribute for each of its columns
+
+
+def _row_blocks(collection: Any, optimise: bool) -> list[Any]:
+    if not _is_array(collection):
+        return collection.to_delayed(optimize_graph=optimise)
+    whole_rows = collection.rechunk({1: -1}) if collection.ndim == 2 and collection.numblocks[1] > 1 else collection
+    return list(whole_rows.to_delayed(optimize_graph=optimise).ravel())
+
+
+def _counted(blocks: Sequence[Any]) -> tuple[int, ...]:
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    return compute(*map(delayed(len), blocks))
+
+
+def _bounds(lengths: Sequence[int]) -> list[tuple[int, int]]:
+    return list(pairwise(accumulate(lengths, initial=0)))
+
+
+def _scattered(key: str, values: Any, lengths: Sequence[int]) -> list[Any]:
+    """A column in memory, cut where the features are. Each piece is a copy, or it would carry the whole column."""
+    vector = _vector(values, key)
+    _check_rows(key, len(vector), sum(lengths), WHOLE)
+    return [vector.take(np.arange(start, end)) for start, end in _bounds(lengths)]
+
+
+def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: Sequence[int]) -> list[Any]:
+    """A Dask column, cut where the features are."""
+    from dask.delayed import delayed
+
+    starts, ends = np.array(_bounds(own or _counted(parts))).T
+    _check_rows(key, int(ends[-1]), sum(lengths), WHOLE)
+    pieces = []
+    for start, end in _bounds(lengths):
+        touched = np.flatnonzero((starts < end) & (ends > start))
+        skipped = int(start - starts[touched[0]]) if len(touched) else 0
+        pieces.append(delayed(partial(_piece, key, skipped, end - start))([parts[i] for i in touched]))
+    return pieces
+
+
+def _piece(key: str, skipped: int, rows: int, parts: Sequence[Any]) -> pa.ChunkedArray:
+    tables = [pa.table({key: _vector(part, key)}) for part in parts] or [pa.table({key: pa.nulls(0)})]
+    return pa.concat_tables(tables, promote_options="permissive")[key].slice(skipped, rows)
 
 
 def _partition(features: Any, beside: Mapping[str, Any], names: tuple[str, ...] | None, name: str) -> FramePartition:
     return in_memory(Frame(features, beside, names), name)
+
+
+def _lazy_columns(partitions: Sequence[Any]) -> Mapping[str, Column]:
+    """Each column as the first partition with a value in it has it: Dask's own types are only a guess."""
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    columns: dict[str, Column] = {}
+    done = 0
+    while done < len(partitions) and (not columns or any(map(_untyped, columns.values()))):
+        batch = partitions[done : 4 * done + 1]
+        for found in compute(*map(delayed(_columns_with_rows), batch)):
+            columns |= {name: column for name, column in found.items() if _untyped(columns.get(name))}
+        done += len(batch)
+    return columns
+
+
+def _untyped(column: Column | None) -> bool:
+    return column is None or (column.kind == "null" and not column.conflict)
+
+
+def _columns_with_rows(partition: FramePartition) -> Mapping[str, Column]:
+    return partition.columns if partition.rows else {}

@@ -1,0 +1,191 @@
+"""A model, rebuilt from public parts of scikit-learn, NumPy, SciPy and pandas, for serving without this package.
+
+Each part is fitted on a row or two made from the model, and then given the model's numbers.
+"""
+
+import re
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, TweedieRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.utils import check_array
+
+from samplegd.data.filters import is_number
+from samplegd.data.linear import Linear
+from samplegd.errors import InputError
+from samplegd.estimators.inputs import Expected
+from samplegd.glm.families import CURVES, Family
+from samplegd.model import Model
+
+MISSING = "\x00missing"  # stands for a missing level; no real one is spelled so
+EPOCH, DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
+TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?")
+# The library's own cloglog is a function of this package, which the export must not refer to.
+LINKS = {**CURVES, "cloglog": (stats.gumbel_l.ppf, stats.gumbel_l.cdf)}
+
+
+class Part(NamedTuple):
+    """Some input columns, how they are encoded, and the coefficients of what that gives."""
+
+    columns: list[str]
+    steps: list[Any]
+    examples: list[list[Any]]  # two rows, from which the steps learn all they need
+    coefficients: np.ndarray  # (outputs, encoded columns)
+
+
+def exported(model: Model, expected: Expected, classes: np.ndarray | None, order: np.ndarray | None) -> Any:
+    """`classes` are a classifier's sorted labels, and `order` their places among the model's."""
+    linear = model.linear
+    for role in ("offset", "exposure"):
+        if getattr(model, role) not in (None, *expected.needed):
+            raise InputError(
+                f"scikit-learn's predict takes no {role}. To export the model, fit it with the {role} as a column of "
+                f"the data, named by the option `{role}`."
+            )
+    plain = not (linear.keys or linear.dates or model.offset or model.exposure)
+    if plain and linear.features.numeric == expected.columns:
+        steps = _final(model.family, linear.coefficients, linear.intercept, classes, order)
+        if len(steps) == 1:
+            return _with_names(steps[0], expected)
+    # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
+    unseen = linear.theta[:, 1 + linear.coefficients.shape[1] :]
+    parts = [*_numbers(linear), *_offsets(model)]
+    parts += [_category(linear, name, unseen[:, [c]]) for c, name in enumerate(linear.features.categorical)]
+    coefficients = np.hstack([part.coefficients for part in parts])
+    steps = _final(model.family, coefficients, linear.intercept + unseen.sum(axis=1), classes, order)
+    links = [(f"link{i}", step) for i, step in enumerate(steps[:-1])]
+    return Pipeline([("encode", _encoder(parts, expected)), *links, ("model", steps[-1])])
+
+
+def _with_names(estimator: Any, expected: Expected) -> Any:
+    if expected.named:
+        getattr(estimator, "regressor_", estimator).feature_names_in_ = np.array(expected.columns, object)
+    return estimator
+
+
+def _call(function: Any, **keywords: Any) -> FunctionTransformer:
+    return FunctionTransformer(function, kw_args=keywords or None)
+
+
+def _encoder(parts: list[Part], expected: Expected) -> ColumnTransformer:
+    examples = pd.DataFrame(np.zeros((2, len(expected.columns))), columns=list(expected.columns), dtype=object)
+    for part in reversed(parts):  # a feature's example overrides an offset's, should a column be both
+        examples[part.columns] = np.array(part.examples, object)
+    places = {name: name if expected.named else j for j, name in enumerate(expected.columns)}
+    transformers = [
+        (f"part{i}", make_pipeline(*part.steps), [places[name] for name in part.columns])
+        for i, part in enumerate(parts)
+    ]
+    return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if expected.named else examples.to_numpy())
+
+
+def _numbers(linear: Linear) -> list[Part]:
+    numeric, count = linear.features.numeric, len(linear.features.numeric)
+    flags = {name: count + k for k, (name, _) in enumerate(linear.keys)}
+    parts = []
+    groups = [[j] for j in range(count) if numeric[j] in linear.dates]
+    for places in filter(None, [[j for j in range(count) if numeric[j] not in linear.dates], *groups]):
+        names, means = [numeric[j] for j in places], linear.means[places]
+        if names[0] in linear.dates:
+            steps = [_call(methodcaller("squeeze", axis=1)), _call(np.asarray, dtype=EPOCH.dtype)]
+            steps += [_call(methodcaller(*call)) for call in (("__sub__", EPOCH), ("__truediv__", DAY))]
+            steps.append(_call(methodcaller("reshape", -1, 1)))
+            row, gap = [pd.Timestamp(mean, unit="D").floor("us") for mean in means], None
+        else:
+            steps = [_call(check_array, dtype=np.float64, ensure_all_finite="allow-nan")]
+            row, gap = list(means), np.nan
+        steps += [SimpleImputer(add_indicator=True)] if linear.missing == "fill" else []
+        gaps = [gap if name in flags else value for name, value in zip(names, row, strict=True)]
+        encoded = [*places, *(flags[name] for name in names if name in flags)]
+        parts.append(Part(names, steps, [row, gaps], linear.coefficients[:, encoded]))
+    return parts
+
+
+def _offsets(model: Model) -> list[Part]:
+    return [
+        Part([name], [_call(check_array, dtype=np.float64), *steps], [[1.0], [1.0]], np.ones((1, 1)))
+        for name, steps in ((model.offset, []), (model.exposure, [_call(np.log)]))
+        if name
+    ]
+
+
+def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
+    first = len(linear.features.numeric)
+    places = {level: first + k for k, (column, level) in enumerate(linear.keys) if column == name}
+    spelled = _spellings([level for level in places if level is not None])
+    known = {text: places[level] for text, level in spelled.items()}
+    known |= {MISSING: places[None]} if None in places else {}
+    filled = linear.missing == "fill"
+    steps = [
+        _call(np.asarray, dtype=object),
+        SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=MISSING if filled else np.nan),
+        *([] if filled else [_call(check_array, dtype=object)]),
+        _call(np.asarray, dtype=str),
+        _call(np.asarray, dtype=object),
+        OneHotEncoder(categories=[list(known)], handle_unknown="ignore", sparse_output=False),
+    ]
+    return Part([name], steps, [[next(iter(known))]] * 2, linear.coefficients[:, list(known.values())] - unseen)
+
+
+def _spellings(levels: list[str]) -> dict[str, str]:
+    """The level for each text that Python's `str` may make of a value. The levels are as Arrow spells them."""
+    others: dict[str, str] = {}
+    if set(levels) <= {"true", "false"}:
+        others = {level.title(): level for level in levels}
+    elif all(map(is_number, levels)):
+        with np.errstate(over="ignore"):
+            singles = {str(float(np.float32(level))): level for level in levels if not float(level).is_integer()}
+        others = singles | {str(float(level)): level for level in levels}
+    elif all(map(TIMESTAMP.fullmatch, levels)):
+        others = {str(pd.Timestamp(level)): level for level in levels}
+    return others | {level: level for level in levels}
+
+
+def _final(
+    family: Family, slopes: np.ndarray, intercept: np.ndarray, classes: np.ndarray | None, order: np.ndarray | None
+) -> list[Any]:
+    """The steps from encoded columns to predictions."""
+    if classes is None or order is None:
+        return [_regressor(family, slopes[0].copy(), float(intercept[0]))]
+    if family.outputs > 1:
+        return [_logistic(slopes[order], intercept[order], classes)]
+    sign = 1 if order[1] else -1
+    if family.link == "logit":
+        return [_logistic(sign * slopes, sign * intercept, classes)]
+    # Logistic regression is the only linear classifier with probabilities, so it is handed their log-odds.
+    tiny = np.finfo(float).eps
+    return [
+        _call(np.dot, b=slopes.T.copy()),
+        StandardScaler(with_std=False).fit([-intercept]),
+        _call(LINKS[family.link][1]),
+        _call(np.clip, a_min=tiny, a_max=1 - tiny),
+        _call(special.logit),
+        _logistic(np.full((1, 1), float(sign)), np.zeros(1), classes),
+    ]
+
+
+def _logistic(slopes: np.ndarray, intercept: np.ndarray, classes: np.ndarray) -> LogisticRegression:
+    fitted = LogisticRegression().fit(np.zeros((len(classes), slopes.shape[1])), np.arange(len(classes)))
+    fitted.coef_, fitted.intercept_, fitted.classes_ = slopes, intercept, classes.copy()
+    return fitted
+
+
+def _regressor(family: Family, slopes: np.ndarray, intercept: float) -> Any:
+    if family.link == "identity":
+        fitted = LinearRegression()
+    elif family.link == "log" and family.kind == "power":
+        fitted = TweedieRegressor(power=family.shape, link="log", alpha=0)
+    else:
+        link, mean = LINKS[family.link]
+        fitted = TransformedTargetRegressor(LinearRegression(), func=link, inverse_func=mean, check_inverse=False)
+    fitted.fit(np.zeros((2, len(slopes))), [0.5, 0.5])
+    inner = getattr(fitted, "regressor_", fitted)
+    inner.coef_, inner.intercept_ = slopes, intercept
+    return fitted

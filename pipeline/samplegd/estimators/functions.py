@@ -1,0 +1,66 @@
+"""The `compare` and `sample` jobs, as functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from samplegd.errors import InputError, nearest
+from samplegd.estimators.inputs import training
+from samplegd.estimators.loading import Fitted, estimator_of
+from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, takes
+from samplegd.options import SOLVERS
+from samplegd.workflows import compare as comparing
+from samplegd.workflows.sample import sample_rows
+
+COMPARE = all_but("target", "state", "method", "correct", "project")
+SAMPLE = (*COLUMNS, "family", "variance", "scale", "sample_size", "seed")
+COSTS = ("rows", "sample_rows", "columns", "epochs", "passes", "seconds", "distance", "converged")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: Fitted  # the default fit
+    record: dict[str, Any] = field(repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row for each run: its cost, its distance from the optimum, and its metrics on the holdout."""
+        runs = self.record["runs"]
+        costs = pd.DataFrame(runs, columns=["name", *COSTS])
+        metrics = pd.DataFrame([run["holdout"] or {} for run in runs]).drop(columns="rows", errors="ignore")
+        return costs.join(metrics).set_index("name")
+
+
+@takes(COMPARE)
+def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: Any) -> Comparison:
+    """Descent on the sample against descent on the full data. `target` is a column's name, or its values.
+
+    `solvers` names more solvers to run on both.
+    """
+    refuse_unknown("compare", options, COMPARE)
+    solvers = [solvers] if isinstance(solvers, str) else solvers
+    for solver in solvers:
+        if solver not in SOLVERS:
+            raise InputError(f"`solvers` cannot hold {solver!r}. {nearest(solver, SOLVERS)}")
+    with python_wording():
+        task = training(data, options, {"target": target})
+        fit = comparing.compare(task.data, task.options, task.runner, solvers)
+    record = task.completed("compare", fit.record)
+    return Comparison(estimator_of(fit.model, record, task.options.storage_options), record)
+
+
+@takes(SAMPLE)
+def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
+    """Rows of the data, with a column `sample_weight` under which they keep its means and variances.
+
+    With a `target`, rare outcomes are kept too. The job's record is the frame's `attrs["record"]`.
+    """
+    refuse_unknown("sample", options, SAMPLE)
+    with python_wording():
+        task = training(data, options, {"target": target})
+        table, record = sample_rows(task.data, task.options, task.runner)
+        frame = task.runner.fetch(table).to_pandas()
+    frame.attrs["record"] = task.completed("sample", record)
+    return frame

@@ -1,0 +1,246 @@
+"""Generalized linear models as scikit-learn estimators."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from samplegd.data.frames import Frame, FramePartition
+from samplegd.data.schema import as_levels, as_numbers
+from samplegd.data.source import Source
+from samplegd.errors import InputError
+from samplegd.estimators.applying import Finish, applied, gathered
+from samplegd.estimators.base import Estimator
+from samplegd.estimators.inputs import ARGUMENTS, Training, is_path, placed, require_names, training
+from samplegd.estimators.parameters import all_but, python_wording, reworded, takes
+from samplegd.fit_text import Summary, summary_of
+from samplegd.glm.families import CURVES, Family
+from samplegd.model import FILE, Model, by_row
+from samplegd.workflows.results import FitFailed
+from samplegd.workflows.train import train
+
+CLASSIFYING = (None, "binomial", "multinomial")
+
+
+class _GLM(Estimator):
+    family: str | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
+        """`X` is a path, a frame or an array. Each of the others is a column's name, or one value for each row."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        with python_wording():
+            given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
+            task = self._posed(training(X, self.get_params(), given))
+            try:
+                fit = train(task.data, task.options, task.runner)
+            except FitFailed as failure:
+                if failure.fit is None:
+                    raise
+                warnings.warn(reworded(str(failure)), ConvergenceWarning, stacklevel=2)
+                fit = failure.fit
+        target = task.data.columns[fit.model.target].type if isinstance(task.data, Source) else None
+        record = task.completed("train", {"holdout": None, **fit.record, "estimator": type(self).__name__})
+        return self._adopt(fit.model, record, target)
+
+    def summary(self) -> Summary:
+        """How the fit was made, and a coefficient table like R's."""
+        check_is_fitted(self)
+        return summary_of(self.record_)
+
+    def to_sklearn(self) -> Any:
+        """A fitted object of scikit-learn's own that predicts the same, and needs neither samplegd nor Dask."""
+        from samplegd.estimators.export import exported
+
+        check_is_fitted(self)
+        return exported(self._model, self._expected, getattr(self, "classes_", None), getattr(self, "_order", None))
+
+    def _posed(self, task: Training) -> Training:
+        """With the options that make the target this estimator's kind."""
+        raise NotImplementedError
+
+    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        """Take on a fit. `target` is the type of the target, where more is known of it than the model holds."""
+        self._model = model
+        self._remember(record, [name for name in (model.offset, model.exposure) if name])
+        by_output = [model.fit["coefficients"]]
+        if model.family.outputs > 1:
+            by_output = [by_output[0][label] for label in model.classes]
+        self.coef_names_ = np.array(list(by_output[0]), object)
+        self.coef_ = np.array([list(each.values()) for each in by_output], float)
+        self.intercept_: Any = model.linear.intercept.copy()
+        self.n_iter_ = record.get("epochs")
+        return self
+
+    def _files(self) -> dict[str, str]:
+        return {FILE: self._model.to_json()}
+
+    def _rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, Model, dict[str, str]]:
+        """New rows as a path or a `Frame`, the model to apply to them, and the column of each role in `given`."""
+        check_is_fitted(self)
+        given = {role: value for role, value in given.items() if value is not None}
+        model, expected = self._model, self._expected
+        for role in ("offset", "exposure"):
+            name = getattr(model, role)
+            if role in given and name is None:
+                raise InputError(f"The model was fitted without an {role}, so it cannot take one.")
+            if role in given:
+                expected = replace(expected, needed=tuple(n for n in expected.needed if n != name))
+            elif name and name not in expected.needed:
+                raise InputError(f"The model was fitted with an {role}, so it needs the argument {role}.")
+        if is_path(X):
+            require_names(given)
+            data, roles = X, dict(given)
+        else:
+            X, columns, own = expected.match(X)
+            roles, beside = placed(given, columns)
+            data = Frame(X, beside, None if own else columns)
+        offset, exposure = roles.pop("offset", model.offset), roles.pop("exposure", model.exposure)
+        return data, replace(model, offset=offset, exposure=exposure, fit={}), roles
+
+    def _apply(self, finish: Finish, X: Any, offset: Any, exposure: Any) -> Any:
+        with python_wording():
+            data, model, _ = self._rows(X, {"offset": offset, "exposure": exposure})
+            return applied(model, data, finish, self._reading())
+
+    def _judged(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
+        """The targets, results and weights of the rows that have both a target and a prediction."""
+        with python_wording():
+            data, model, roles = self._rows(X, given)
+            extras = {ARGUMENTS[role]: name for role, name in roles.items()}
+            results, table = gathered(model, data, finish, self._reading(), extras)
+        kept = pc.is_null(table[roles["target"]], nan_is_null=True).to_numpy() == 0
+        kept &= ~np.isnan(results).reshape(len(results), -1).any(axis=1)
+        if not kept.any():
+            raise InputError("No row has both a target and a prediction, so there is nothing to score.")
+        table = table.filter(kept)
+        weights = as_numbers(table[roles["weight"]].combine_chunks()) if "weight" in roles else None
+        return table[roles["target"]].combine_chunks(), results[kept], weights
+
+    def _family(self) -> Family:
+        check_is_fitted(self)
+        return self._model.family
+
+
+@takes(all_but("target", "positive"), family="gaussian")
+class SampleGDRegressor(RegressorMixin, _GLM):
+    """A generalized linear model of a number, fitted on a sample and corrected against all the rows."""
+
+    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
+        """Each row's mean: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
+        return self._apply(partial(_means, self._family()), X, offset, exposure)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
+        """R²."""
+        given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
+        truth, means, weights = self._judged(partial(_means, self._family()), X, given)
+        return float(r2_score(as_numbers(truth), means, sample_weight=weights))
+
+    def _posed(self, task: Training) -> Training:
+        if self.family == "multinomial":
+            raise InputError("The multinomial family predicts classes. Use SampleGDClassifier.")
+        return replace(task, options=replace(task.options, family=task.options.family or "gaussian"))
+
+    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        super()._adopt(model, record)
+        self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
+        return self
+
+
+@takes(all_but("target", "power", "theta"))
+class SampleGDClassifier(ClassifierMixin, _GLM):
+    """A binomial or multinomial model, fitted on a sample and corrected against all the rows."""
+
+    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
+        """Each row's likeliest class: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
+        return self._apply(partial(_labels, self._scores(), self.classes_), X, offset, exposure)
+
+    def predict_proba(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
+        """One column for each of `classes_`."""
+        return self._apply(partial(_probabilities, self._family(), self._order), X, offset, exposure)
+
+    def decision_function(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
+        """Each class's linear predictor. With two classes there is one, which is above 0 for `classes_[1]`."""
+        return self._apply(self._scores(), X, offset, exposure)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
+        """Accuracy."""
+        given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
+        truth, scores, weights = self._judged(self._scores(), X, given)
+        classes = pa.array(self._model.classes, pa.string()).take(self._order)
+        codes = pc.index_in(as_levels(truth).cast(pa.string()), classes).fill_null(-1)
+        return float(accuracy_score(codes.to_numpy(), _best(scores), sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.family != "binomial"
+        return tags
+
+    def _scores(self) -> Finish:
+        return partial(_scores, self._family(), self._order)
+
+    def _posed(self, task: Training) -> Training:
+        options = task.options
+        if options.family not in CLASSIFYING:
+            raise InputError(f"The {options.family} family predicts numbers. Use SampleGDRegressor.")
+        if isinstance(task.data, Source) and isinstance(first := task.data.partitions[0], FramePartition):
+            _refuse_fractions(first.arrays.get(str(options.target)), str(options.target))
+        return replace(task, options=replace(options, categorical=(*options.categorical, str(options.target))))
+
+    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        super()._adopt(model, record)
+        labels = model.labels if target is None else pa.array(model.classes, pa.string()).cast(target)
+        values = labels.to_numpy(zero_copy_only=False)
+        self._order = np.argsort(values)  # scikit-learn's metrics take the classes to be sorted
+        self.classes_ = values[self._order]
+        if model.family.outputs > 1:
+            self.coef_, self.intercept_ = self.coef_[self._order], self.intercept_[self._order]
+        return self
+
+
+def _refuse_fractions(values: Any, name: str) -> None:
+    numbers = np.asarray(values) if values is not None and getattr(values, "dtype", None) is not None else np.zeros(0)
+    if isinstance(values, pa.ChunkedArray) and pa.types.is_floating(values.type):
+        numbers = values.to_numpy()
+    if numbers.dtype.kind == "f" and (np.isinf(numbers) | (np.floor(numbers) < numbers)).any():
+        raise InputError(f"Unknown label type: {name!r} is continuous. Use SampleGDRegressor, or pass labels as text.")
+
+
+def _means(family: Family, eta: np.ndarray) -> np.ndarray:
+    return family.mean(eta)[0]
+
+
+def _probabilities(family: Family, order: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    if not eta.size:
+        return np.empty((0, len(order)))
+    means = family.mean(eta)
+    if family.outputs == 1:
+        means = np.vstack([special.expit(-eta) if family.link == "logit" else 1 - means, means])
+    return np.ascontiguousarray(means[order].T)
+
+
+def _scores(family: Family, order: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    if family.outputs > 1:
+        return by_row(eta[order])
+    return (eta[0] - CURVES[family.link].eta(np.array(0.5))) * (1 if order[1] else -1)
+
+
+def _best(scores: np.ndarray) -> np.ndarray:
+    return scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)
+
+
+def _labels(scores_of: Finish, classes: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    if np.isnan(eta).any():
+        raise InputError("A row with a missing value has no class in this model. predict_proba gives it NaN.")
+    return classes[_best(scores_of(eta))]

@@ -1,0 +1,78 @@
+"""Principal components as a scikit-learn transformer."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from samplegd.data.features import Levels
+from samplegd.data.frames import Frame
+from samplegd.data.linear import Linear
+from samplegd.data.source import Chunk, Source
+from samplegd.errors import InputError
+from samplegd.estimators.applying import applied
+from samplegd.estimators.base import Estimator
+from samplegd.estimators.inputs import is_path, training
+from samplegd.estimators.parameters import COLUMNS, python_wording, takes
+from samplegd.workflows.pca import project
+
+
+@dataclass(frozen=True, eq=False)
+class _Scores:
+    linear: Linear
+
+    def schema(self, source: Source, plain: list[str]) -> pa.Schema:
+        return self.linear.schema(source, [], plain)
+
+    def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
+        return self.linear.apply(chunk, levels, unseen)
+
+
+@takes([*COLUMNS, "variance", "scale"])
+class SamplePCA(TransformerMixin, Estimator):
+    """The exact principal components of all the rows, from one pass."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`X` is a path, a frame or an array. `y` is there for pipelines, and is not read."""
+        with python_wording():
+            task = training(X, self.get_params(), {"weight": sample_weight}, all_features=True)
+            found = project(task.data, task.options, task.runner)
+        record, kept = task.completed("pca", found.record), found.record["n_components"]
+        self._remember(record)
+        self._scores = _Scores(found.linear)
+        self.n_components_ = kept
+        self.component_columns_ = np.array(record["columns"], object)
+        self.components_ = np.array(record["components"]).reshape(kept, len(record["columns"]))
+        self.explained_variance_ = np.array(record["explained_variance"][:kept])
+        self.explained_variance_ratio_ = np.array(record["explained_variance_ratio"][:kept])
+        self.mean_, self.scale_ = np.array(record["means"]), np.array(record["scales"])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Each row's scores: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
+        check_is_fitted(self)
+        with python_wording():
+            if not is_path(X):
+                X, columns, own = self._expected.match(X)
+                X = Frame(X, {}, None if own else columns)
+            return applied(self._scores, X, np.transpose, self._reading())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The `component_columns_` that these scores stand for."""
+        check_is_fitted(self)
+        scores = X if hasattr(X, "rechunk") else np.asarray(X, float)
+        if scores.ndim != 2 or scores.shape[1] != self.n_components_:
+            raise InputError(f"The scores must have {self.n_components_} columns, but their shape is {scores.shape}.")
+        return scores @ (self.components_ * self.scale_) + self.mean_
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        if input_features is not None and len(input_features) != self.n_features_in_:
+            raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
+        if input_features is not None and self._expected.named and tuple(input_features) != self._expected.columns:
+            raise InputError("input_features is not equal to feature_names_in_.")
+        return np.array([f"pc{k + 1}" for k in range(self.n_components_)], object)

@@ -1,0 +1,40 @@
+"""Run this file to write docs/options.md anew."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from samplegd.options import Options, flag
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def options_page():
+    lines, group = ["# Options", "", "Each option is a flag, a key of a job file, and a keyword in Python."], None
+    for field in fields(Options):
+        spec = field.metadata["spec"]
+        if spec.group != group:
+            group = spec.group
+            lines += ["", f"## {group}", "", "| keyword | flag | values | default | meaning |", "| --- " * 5 + "|"]
+        values = ", ".join(spec.choices) or (spec.range.words if spec.range else spec.kind)
+        name = {"storage_options": "storage_option"}.get(field.name, "no_" * (field.default is True) + field.name)
+        lines.append(f"| `{field.name}` | `{flag(name)}` | {values} | `{field.default!r}` | {spec.help} |")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_options_page_is_current():
+    assert (DOCS / "options.md").read_text() == options_page(), "run: python tests/test_docs.py"
+
+
+@pytest.mark.parametrize("page", ["python.md", "migrating.md"])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
+
+
+if __name__ == "__main__":
+    (DOCS / "options.md").write_text(options_page())
