@@ -57,7 +57,7 @@ def test_arrays_dask_and_parquet_give_one_model_here_and_on_a_cluster(tmp_path):
             assert model.score(data, target) == pytest.approx(base.score(X, y), abs=1e-3)
 
     check()
-    with Client(n_workers=1, processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+    with Client(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"):
         check()
 
 
