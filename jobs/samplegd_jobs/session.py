@@ -1,7 +1,7 @@
 """What the jobs share: find the data, claim the output, choose where to run, and complete the record."""
 
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -40,7 +40,9 @@ class Output:
     def holds_model(self) -> bool:
         return bool(self.stage and self.stage.previous and MODEL in self.stage.previous["output_files"])
 
-    def finish(self, record: Record, data: Listing | None = None, files: dict[str, str] | None = None) -> Record:
+    def finish(
+        self, record: Record, data: Listing | None = None, files: Mapping[str, str | bytes] | None = None
+    ) -> Record:
         """Say how the result was made, and publish it."""
         whole = {"job": self.request.job, **record, **_provenance(self.request, data, record.get("inputs", {}))}
         if self.stage is None:

@@ -21,7 +21,8 @@ HEADERS = ("solver", "rows", "variance", "rate", "batch", "columns", "epochs", "
 
 
 def run(request: Request) -> Record:
-    from samplegd.report import REPORT, render
+    from samplegd.report import REPORT
+    from samplegd_jobs.report import finish_with_report
     from samplegd_jobs.session import MODEL, session
 
     values = {name: list(request[name]) for name in TUNED if request[name]}
@@ -33,9 +34,7 @@ def run(request: Request) -> Record:
         from samplegd.workflows.tune import tune
 
         fit = tune(data, options, runner, search)
-        record = {"job": request.job, **fit.record, "search": values}
-        files: dict[str, Any] = {MODEL: fit.model.to_json(), **render(record)}
-        return output.finish(record, data, files)
+        return finish_with_report(output, fit.record | {"search": values}, data, {MODEL: fit.model.to_json()})
 
 
 def summary(record: Record) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from samplegd.data.rows import Rows
 from samplegd.data.source import Chunk
 from samplegd.engine.runner import Runner
 from samplegd.options import Options
+from samplegd.workflows import views
 from samplegd.workflows.results import linear_of
 from samplegd.workflows.rowwise import Maker, write_rows
 from samplegd.workflows.study import Study, study
@@ -38,6 +39,7 @@ def project(data: Any, options: Options, runner: Runner) -> Projection:
     record |= {
         "columns": [layout.names[j] for j in found.features],
         "scale": options.scale,
+        "views": views.overview(studied),
         "means": layout.means[found.features].tolist(),
         "scales": found.scales.tolist(),
         "explained_variance": found.variances.tolist(),

@@ -10,6 +10,7 @@ from samplegd.engine.runner import Handle, Runner
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
 from samplegd.summary.survey import Survey
+from samplegd.workflows import views
 from samplegd.workflows.study import study
 from samplegd.workflows.train import MATCH_ALONE
 
@@ -26,6 +27,7 @@ def sample_rows(data: Any, options: Options, runner: Runner) -> tuple[Handle, di
     table = runner.submit(_table, studied.survey, picked, [name for name in order if name not in options.exclude])
     about = runner.fetch(runner.submit(Sample.record, picked))
     record = {"sample_rows": about["rows"], "moment_error": about["moment_error"], "matched": about["matched"]}
+    record["views"] = views.of_sample(studied, components, picked)
     return table, studied.record() | record | {"pca": components.record(), "seconds": time.perf_counter() - began}
 
 

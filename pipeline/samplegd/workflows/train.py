@@ -9,7 +9,7 @@ from samplegd.errors import InputError
 from samplegd.options import Options
 from samplegd.summary.pca import Components
 from samplegd.summary.spaces import Posed, pose
-from samplegd.workflows import holdout
+from samplegd.workflows import holdout, views
 from samplegd.workflows.crossval import cross_validate
 from samplegd.workflows.fitting import Outcome, fit_full, fit_sample
 from samplegd.workflows.results import Fit, raise_unless_done, result
@@ -35,6 +35,7 @@ def train(data: Any, options: Options, runner: Runner) -> Fit:
     fit = raise_unless_done(run(studied, options).fit, options)
     began = time.perf_counter()
     (fit.record["holdout"],) = holdout.score(studied, [fit.model])
+    fit.record["views"] = views.overview(studied)
     fit.record["passes"] += holdout.held_share(studied)
     fit.record["seconds"] += time.perf_counter() - began
     return fit

@@ -21,7 +21,7 @@ from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
 from samplegd.summary.pca import Components, fewest
 from samplegd.summary.spaces import Posed, pose
-from samplegd.workflows import holdout
+from samplegd.workflows import holdout, views
 from samplegd.workflows.crossval import cross_validate
 from samplegd.workflows.fitting import settings_of
 from samplegd.workflows.results import Fit, linear_of, raise_unless_done, user_coefficients
@@ -167,5 +167,6 @@ def _winner(shared: _Shared, trial: _Trial, metrics: dict[str, float]) -> Fit:
     if options.correct:
         metrics = holdout.score(studied, [raise_unless_done(fit, options).model])[0] or metrics
     fit.record["holdout"] = metrics
+    fit.record["views"] = views.overview(studied)
     fit.record["passes"] += holdout.held_share(studied)
     return fit
