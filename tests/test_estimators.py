@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
-from sklearn.base import is_classifier
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -18,11 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fits import assert_full_data_answer, assert_same_model, oracle, table, write
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, SamplePCA, load_model
 
-ONE_CLASS = "one class is refused, but in a message without the word that the check looks for"
 EXPECTED = {"check_dtype_object": "text is a valid feature, so a mixed column is an InputError, not NumPy's TypeError"}
-OF_CLASSIFIER = dict.fromkeys(
-    ["check_classifiers_one_label", "check_classifiers_one_label_sample_weights", "check_fit2d_1sample"], ONE_CLASS
-)
 
 
 def mixed(family):
@@ -35,7 +30,7 @@ def mixed(family):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
     [SampleGDRegressor(), SampleGDClassifier(), SamplePCA()],
-    expected_failed_checks=lambda estimator: EXPECTED | (OF_CLASSIFIER if is_classifier(estimator) else {}),
+    expected_failed_checks=lambda estimator: EXPECTED,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

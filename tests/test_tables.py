@@ -218,7 +218,7 @@ def test_a_target_that_only_begins_as_zeros_and_ones(tmp_path):
         ({}, {"exposure": "count", "family": "poisson"}, r"'count'.*above 0"),
         ({}, {"missing": "error"}, r"'x1'.*part-0000"),
         ({}, {"positive": "yes"}, r"--positive 'yes'"),
-        ({}, {"filter": ["y == 1"]}, r"only the value '1'"),
+        ({}, {"filter": ["y == 1"]}, r"only one class, the value '1'"),
         ({}, {"features": ["x0", "plann"]}, r"Did you mean 'plan'"),
         ({}, {"filter": ["x0 > 1e99"]}, r"--filter leaves no rows"),
         ({}, {"holdout_filter": "count > 99"}, r"--holdout-filter holds out no rows"),

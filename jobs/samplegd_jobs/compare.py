@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from samplegd.errors import InputError, nearest
+from samplegd.fit_text import counted, shown
 from samplegd.options import SOLVER, SOLVERS, Options, Spec
 from samplegd.report import REPORT
 from samplegd.report.words import compare_verdict, quickest_rival
-from samplegd_jobs.display import counted, shown, table
+from samplegd_jobs.display import table
 from samplegd_jobs.fit_summary import ENDINGS, METRICS, cost_fact, data_facts, facts, heading, pca_facts
 from samplegd_jobs.job import DATA, PLACES, Job, Record, Request, Setting, all_options_but, declared, out
 from samplegd_jobs.report import finish_with_report

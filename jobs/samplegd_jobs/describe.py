@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from samplegd.errors import listed
+from samplegd.fit_text import counted
 from samplegd.options import Options
-from samplegd_jobs.display import counted, table
+from samplegd_jobs.display import table
 from samplegd_jobs.job import COLUMNS, DATA, PLACES, Job, Record, Request, declared, out
 
 SPREAD = ("min", "q1", "median", "q3", "max", "mean", "std")

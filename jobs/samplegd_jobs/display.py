@@ -1,9 +1,10 @@
 """Print summaries. Names and values from the user's data are never read as markup."""
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from samplegd.fit_text import shown
 
 MOST_ROWS = 60  # of a table; the record has them all
 
@@ -32,17 +33,3 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Any]], left: int = 1) 
         made.add_row(*map(shown, row))
     rest = len(rows) - MOST_ROWS
     return Group(made, f"... and {rest:,} more: see --json") if rest > 0 else made
-
-
-def shown(value: Any, digits: int = 5) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
-
-
-def counted(count: float, noun: str, plural: str | None = None) -> str:
-    return f"{shown(count, 3)} {noun if count == 1 else plural or noun + 's'}"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+from samplegd.fit_text import counted
 from samplegd.recipe import Recipe
-from samplegd_jobs.display import counted
 from samplegd_jobs.job import PLACES, Job, Record, Request, declared, out
 
 if TYPE_CHECKING:

@@ -180,7 +180,7 @@ def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
     options = encoding.rows.options
     if len(classes) < 2:
         raise InputError(
-            f"Column {options.target!r} has only the value {listed(classes)}, so there is nothing to learn."
+            f"Column {options.target!r} has only one class, the value {listed(classes)}, so there is nothing to learn."
         )
     if options.positive is not None and options.family == "multinomial":
         raise InputError("--positive does not go with the multinomial family, which predicts every class.")

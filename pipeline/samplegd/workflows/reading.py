@@ -67,7 +67,7 @@ class Reader:
         numbers, total = len(request.roles.features.numeric), self.source.rows
         size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 2, numbers + 2, 1)
         request.budget.check(numbers + 2, numbers + 2, 1, min(size, total or size) if request.sample else 0)
-        glance = max(min((total or np.inf) // 50, 16_000), 1000, 4 * numbers)
+        glance = max(min(total // 50, 16_000) if total else 16_000, 1000, 4 * numbers)
         if total is not None and total <= max(size if request.sample else 0, glance):
             return self._peek(request, len(self.source.partitions), None)[:2]
         options = request.options
