@@ -19,6 +19,7 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
+from samplegd.engine.allocator import keeping_freed_memory
 from samplegd.engine.cluster_checks import await_worker, check_installations, time_limit
 from samplegd.engine.progress import start_pass
 from samplegd.engine.runner import FAN_IN, Handle
@@ -143,7 +144,8 @@ def _argument(item: Any) -> Any:
 
 
 def _call(fn: Any, item: Any) -> Any:
-    return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(item)
+    with keeping_freed_memory():
+        return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(item)
 
 
 def _merge(merge: bytes, *parts: Any) -> Any:
