@@ -11,13 +11,15 @@ M = 1_000_000
 MAIN = Recipe(rows=10 * M, columns=50, files=40)
 NARROW = replace(MAIN, columns=10)
 
+CATEGORIES = replace(NARROW, family="binomial", categories=5, levels=500, missing=0.02)
 RECIPES = {
     "gaussian": MAIN,
     "binomial": replace(MAIN, family="binomial"),
     "poisson": replace(MAIN, family="poisson"),
     "wide": Recipe(rows=M, columns=500, files=8, family="binomial"),
     "tall": Recipe(rows=50 * M, columns=5, files=50, family="binomial"),
-    "categories": replace(NARROW, family="binomial", categories=5, levels=500, missing=0.02),
+    "categories": CATEGORIES,
+    "small-files-categories": replace(CATEGORIES, files=5000),
     "rare": replace(MAIN, columns=20, family="binomial", positive_share=1e-4),
     "float32-zstd": replace(MAIN, dtype="float32", compression="zstd"),
     "narrow": NARROW,

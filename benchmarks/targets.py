@@ -69,6 +69,8 @@ def targets(results: list[Result]) -> Iterator[Target]:
     share = get("categories", key="private_gb") / get("categories", "in-memory", "private_gb")
     yield Target("categories", "private memory over glum's", share, most=0.25)
     yield growth("small-files", "seconds", "time over that of 40 files", 3)
+    slower = get("small-files-categories") / get("categories")
+    yield Target("small-files-categories", "time over that of 40 files", slower, most=3)
     yield growth("scaling", "seconds", "time over that of a tenth of the rows", 11)
     yield growth("scaling", "peak_gb", "peak memory over that of a tenth of the rows", 1.2)
     yield Target("predict", "time over the bare read's", get("predict") / get("predict", READ.name), most=2)

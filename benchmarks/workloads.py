@@ -40,6 +40,9 @@ WORKLOADS = {
     "categories": Workload(
         "Logistic, 10 numbers, 5 categories, nulls", "categories", [*TRAIN, glum(gradient_tol=1e-5)]
     ),
+    "small-files-categories": Workload(
+        "Logistic, 10 numbers, 5 categories, 5,000 files", "small-files-categories", [ours.TRAIN], "rows"
+    ),
     "rare": Workload("Logistic, 1-in-10,000 class, 20 columns", "rare", [*TRAIN, glum(gradient_tol=1e-7)]),
     "float32-zstd": Workload("Least squares, 50 float32 columns, zstd", "float32-zstd", [*TRAIN, RIDGE]),
     "narrow": Workload("Least squares, 10 columns, 40 files", "narrow", [*TRAIN, RIDGE]),

@@ -46,7 +46,7 @@ def summary(record: Record) -> Iterator[Any]:
 JOB = Job(
     "report",
     "Add report.html and its figures to a run's folder.\n\nIt reads the result record, and not the data.",
-    ("model",),
+    ("model", "s3://bucket/model --storage-option endpoint_url=https://s3.example.com"),
     (
         Setting("folder", Spec("text", OUTPUT, "The output folder of any job."), None, True, True, "DIR"),
         *declared(Options, ["storage_options"]),

@@ -13,7 +13,7 @@ from samplegd.data.filters import is_number
 from samplegd.data.schema import as_levels, as_numbers
 from samplegd.data.source import Chunk
 from samplegd.errors import InputError
-from samplegd.glm.products import mark_missing, shift_into
+from samplegd.glm.products import look_up, mark_missing, shift_into
 
 Key = tuple[str, str | None]
 """A column and one of its levels. The level None marks missing values, of a number as of a category."""
@@ -73,11 +73,11 @@ class Levels:
             known = [self.index[key] if key in self.index else self._alike(*key) for key in keys]
             self._last[name] = values, np.array(known, np.int32)
         table = self._last[name][1]
-        codes = table.take(places)
+        codes = look_up(table, places)
         if self.grow and codes.min(initial=0) < 0:  # a dictionary may list values that no row has
             for place in np.unique(places[codes < 0]):
                 table[place] = self.code((name, values[place].as_py() if place < len(values) else None))
-            codes = table.take(places)
+            codes = look_up(table, places)
         return codes
 
 
@@ -125,8 +125,8 @@ class Features:
 
 
 def is_missing(array: pa.Array) -> np.ndarray:
-    if not array.null_count and not pa.types.is_floating(array.type):
-        return np.zeros(len(array), bool)
+    if not array.null_count:
+        return np.isnan(array.to_numpy()) if pa.types.is_floating(array.type) else np.zeros(len(array), bool)
     return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
 

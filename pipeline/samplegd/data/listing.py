@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
@@ -34,8 +34,7 @@ TABLE_FORMATS = {
 }
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     path: str  # as its file system knows it
     name: str  # relative to the listing's root, so that the data can move
     size: int

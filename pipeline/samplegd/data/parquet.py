@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -28,17 +28,17 @@ FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
 
 
-@dataclass(frozen=True)
-class Footer:
-    piece: Piece
-    schema: bytes  # serialised, so that equal schemas are found, and sent, once
+Footer = tuple[bytes, tuple[tuple[int, int, int, int], ...]]
+"""A file's serialised schema and its row groups, as plain values: thousands of them travel to the client."""
 
 
 def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
     footers: list[Footer] = _each(runner, partial(_footers, listing.fs), listing.files)
-    filled = [footer for footer in footers if footer.piece.groups] or footers  # empty files have arbitrary types
-    variants = {footer.schema: footer.piece.file.name for footer in reversed(filled)}
-    pieces = [footer.piece for footer in footers if footer.piece.groups]
+    filled = [(file, *footer) for file, footer in zip(listing.files, footers, strict=True) if footer[1]]
+    if not filled:
+        raise InputError(f"{listing.location} has no rows.")
+    variants = {schema: file.name for file, schema, _ in reversed(filled)}  # an empty file's types are arbitrary
+    pieces = [Piece(file, tuple(RowGroup(*group) for group in groups)) for file, _, groups in filled]
     stored = unify(
         sorted((name, columns_of(pa.ipc.read_schema(pa.py_buffer(s)), name)) for s, name in variants.items()),
         lambda name: dict(_each(runner, partial(_typed, listing.fs, name), pieces)),
@@ -49,8 +49,6 @@ def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
         if key not in stored
     }
     columns = stored | {key: _hive_column(key, values, key in listing.outer_keys) for key, values in keys.items()}
-    if not pieces:
-        raise InputError(f"{listing.location} has no rows.")
     keep, holdout = parse_filters(options, columns, keys)
     if keep is not None:
         pieces = [piece for piece in pieces if _folder_may_match(keep, piece.file, keys)]
@@ -92,7 +90,7 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
             if runs[-1] and runs[-1][-1].file is piece.file:
                 runs[-1][-1] = Piece(piece.file, (*runs[-1][-1].groups, group))
             else:
-                runs[-1].append(Piece(piece.file, (group,)))
+                runs[-1].append(piece if len(piece.groups) == 1 else Piece(piece.file, (group,)))
     return runs
 
 
@@ -107,7 +105,7 @@ def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
 
 
 def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Schema]:
-    with opened(fs, file) as handle:
+    with opened(fs, file) as (handle, _):
         reader = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
         return reader.metadata, reader.schema_arrow
 
@@ -121,10 +119,10 @@ def _footers(fs: AbstractFileSystem, files: Sequence[File]) -> list[Footer]:
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
             if group.num_rows:
-                groups.append(RowGroup(index, first, group.num_rows, max(group.total_byte_size, group.num_rows)))
+                groups.append((index, first, group.num_rows, max(group.total_byte_size, group.num_rows)))
             first += group.num_rows
         key = _without_lengths(schema).serialize().to_pybytes()
-        footers.append(Footer(Piece(file, tuple(groups)), known.setdefault(key, key)))
+        footers.append((known.setdefault(key, key), tuple(groups)))
     return footers
 
 

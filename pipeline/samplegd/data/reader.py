@@ -1,11 +1,13 @@
 """Stream the rows of Parquet files."""
 
+import mmap
 import multiprocessing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +22,7 @@ from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
 from samplegd.errors import InputError, RunError
 
 SMALL_FILE = 4 << 20  # read in one request
-LARGE_GROUP = 128 << 20  # a row group up to this size is mapped or fetched at once, and a larger one is streamed
+LARGE_GROUP = 128 << 20  # a remote row group up to this size is fetched at once, and a larger one is streamed
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,7 @@ class RowGroup:
     bytes: int
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """Some row groups of one file."""
 
     file: File
@@ -70,52 +71,66 @@ class FilePartition:
 
 
 def read(fs: AbstractFileSystem, piece: Piece, schema: pa.Schema, size: int, whole: bool = True) -> Iterator[Chunk]:
-    """`whole` says that every row will be asked for, so that it pays to fetch a row group at once."""
-    file, local, metadata = piece.file, isinstance(fs, LocalFileSystem), None
-    at_once = max(group.bytes for group in piece.groups) <= LARGE_GROUP and (whole or local)
-    how = "whole" if file.size <= SMALL_FILE else "mapped" if local and at_once and _expendable() else "open"
-    settings: dict[str, Any] = {
-        "pre_buffer": how == "open" and at_once and not local,
-        "buffer_size": 0 if how != "open" else 1 << 16 if local else 0 if at_once else 1 << 21,
-        "coerce_int96_timestamp_unit": "us",
-    }
-    # Mapped pages count against a worker's memory limit until the map is closed.
-    for groups in [[group] for group in piece.groups] if how == "mapped" else [piece.groups]:
-        with opened(fs, file, how) as handle:
-            reader = pq.ParquetFile(handle, metadata=metadata, **settings)
-            metadata, stored = reader.metadata, set(reader.schema_arrow.names)
-            names = [name for name in schema.names if name in stored]
-            if coded := [name for name in names if schema.field(name).type == LEVELS]:
-                reader = pq.ParquetFile(handle, metadata=metadata, read_dictionary=coded, **settings)
-            for group in groups:
-                first = group.first
-                for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
-                    yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
-                    first += batch.num_rows
+    """`whole` says that every row will be asked for, so that it pays to fetch a remote row group at once."""
+    file, local = piece.file, isinstance(fs, LocalFileSystem)
+    at_once = whole and not local and max(group.bytes for group in piece.groups) <= LARGE_GROUP
+    with opened(fs, file, data=True) as (handle, release):
+        streamed = not (at_once or isinstance(handle, pa.BufferReader))
+        settings: dict[str, Any] = {
+            "pre_buffer": at_once and file.size > SMALL_FILE,
+            "buffer_size": streamed * (1 << 16 if local else 1 << 21),
+            "coerce_int96_timestamp_unit": "us",
+        }
+        reader = pq.ParquetFile(handle, **settings)
+        stored = reader.schema_arrow
+        names, coded = _wanted(schema, stored)
+        if coded:
+            reader = pq.ParquetFile(handle, metadata=reader.metadata, read_dictionary=coded, **settings)
+        for group in piece.groups:
+            first = group.first
+            for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
+                release()
+                yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
+                first += batch.num_rows
     _check_unchanged(fs, file)
 
 
-def _expendable() -> bool:
+def _wanted(schema: pa.Schema, stored: pa.Schema) -> tuple[list[str] | None, list[str]]:
+    """The columns to ask a file for, or None for all, and those to read as dictionaries."""
+    if stored.equals(schema):
+        return None, []
+    present = set(stored.names)
+    fields = [field for field in schema if field.name in present]
+    return [field.name for field in fields], [field.name for field in fields if field.type == LEVELS]
+
+
+def _may_map() -> bool:
     """A mapped file that is cut short kills its reader, so only a process that a nanny would restart may map one."""
-    return multiprocessing.parent_process() is not None
+    return multiprocessing.parent_process() is not None and hasattr(mmap, "MADV_DONTNEED")
 
 
 @contextmanager
-def opened(fs: AbstractFileSystem, file: File, how: str = "open") -> Iterator[Any]:
-    """The file, for Arrow to read, with a message that names it on any failure."""
+def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """The file, for Arrow to read, with a message that names it on any failure.
+
+    Mapped pages count against a worker's memory limit, so the function that comes with it lets go of them.
+    """
+    small = data and file.size <= SMALL_FILE
     try:
-        if isinstance(fs, LocalFileSystem):
-            with pa.memory_map(file.path) if how == "mapped" else pa.OSFile(file.path) as handle:
-                yield pa.BufferReader(handle.read_buffer()) if how == "whole" else handle
-        elif how == "whole":
-            yield pa.BufferReader(fs.cat_file(file.path))
+        if not isinstance(fs, LocalFileSystem):
+            with pa.BufferReader(fs.cat_file(file.path)) if small else fs.open(file.path, cache_type="none") as handle:
+                yield handle, lambda: None
+        elif data and not small and _may_map():
+            with open(file.path, "rb") as handle:
+                mapped = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
+            yield pa.BufferReader(pa.py_buffer(mapped)), partial(mapped.madvise, mmap.MADV_DONTNEED)
         else:
-            with fs.open(file.path, "rb", cache_type="none") as handle:
-                yield handle
+            with pa.OSFile(file.path) as handle:
+                yield pa.BufferReader(handle.read_buffer()) if small else handle, lambda: None
     except FileNotFoundError:
         where = "was removed during the run, or a worker cannot see it"
         raise RunError(f"{file.path} {where}. Every worker must find the data at the same path.") from None
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException) as error:
         _check_unchanged(fs, file)
         raise InputError(f"Cannot read {file.path} as Parquet: {redact(str(error)).splitlines()[0]}") from None
 

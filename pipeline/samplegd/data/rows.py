@@ -69,6 +69,8 @@ class Rows:
 
 
 def _without(chunk: Chunk, reasons: dict[str, np.ndarray], dropped: Counter[str]) -> Chunk:
+    if not any(rows.any() for rows in reasons.values()):
+        return chunk
     keep = np.ones(len(chunk), bool)
     for reason, rows in reasons.items():
         if count := np.count_nonzero(rows & keep):

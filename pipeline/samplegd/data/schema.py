@@ -12,6 +12,7 @@ from samplegd.errors import InputError, nearest
 
 Kind = Literal["number", "boolean", "text", "time", "binary", "null", "other"]
 LEVELS = pa.dictionary(pa.int32(), pa.string())
+SMALL_CODES = 128
 MICROSECONDS_PER_DAY = 86_400e6
 
 
@@ -168,6 +169,13 @@ def as_levels(array: pa.Array) -> pa.DictionaryArray:
         return array
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), LEVELS)
+    if pa.types.is_boolean(array.type):
+        return pa.DictionaryArray.from_arrays(array.cast(pa.int32()), ["false", "true"], safe=False)
+    if pa.types.is_integer(array.type):
+        low, high = pc.min_max(array).as_py().values()
+        if low is not None and 0 <= low <= high < SMALL_CODES:  # these are their own codes, with no hashing
+            names = [str(code) for code in range(high + 1)]
+            return pa.DictionaryArray.from_arrays(array.cast(pa.int32(), safe=False), names, safe=False)
     encoded = pc.dictionary_encode(without_nan(array))
     values = encoded.dictionary
     text = values.cast(pa.string())

@@ -29,7 +29,8 @@ class Span:
         return (text_hash(self.file) >> 1) + self.first
 
     def ids(self) -> np.ndarray:
-        return np.arange(self.rows, dtype=np.uint64) + np.uint64(self.first_id)
+        first = self.first_id
+        return np.arange(first, first + self.rows, dtype=np.uint64)
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class Chunk:
     spans: tuple[Span, ...] = ()  # where the rows came from, for messages
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, *spans: Span) -> "Chunk":
-        return cls(batch, np.concatenate([span.ids() for span in spans]), spans)
+    def of(cls, batch: pa.RecordBatch, span: Span) -> "Chunk":
+        return cls(batch, span.ids(), (span,))
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> "Chunk":

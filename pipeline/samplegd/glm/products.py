@@ -17,6 +17,15 @@ def shift_into(values: np.ndarray, shift: float, out: np.ndarray) -> bool:
 
 
 @compiled
+def look_up(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`table[places]`, without NumPy's copy of `places` as 64-bit integers. A place out of range gives the last."""
+    out = np.empty(len(places), table.dtype)
+    for i in range(len(places)):
+        out[i] = table[places[i] if 0 <= places[i] < len(table) else -1]
+    return out
+
+
+@compiled
 def mark_missing(values: np.ndarray, code: int, marks: np.ndarray, counts: np.ndarray) -> bool:
     """Turn NaN into 0, and put `code` in that row's next free place in `marks`. Returns whether any is infinite."""
     infinite = False
