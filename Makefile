@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/samplegd demo
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

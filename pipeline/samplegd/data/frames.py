@@ -209,7 +209,7 @@ def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
 
 def known_lengths(collection: Any) -> tuple[int, ...] | None:
     """The rows of each of a Dask collection's partitions, if it knows them."""
-    lengths = collection.chunks[0] if _is_array(collection) else (np.nan,)
+    lengths: Any = collection.chunks[0] if _is_array(collection) else (np.nan,)
     return None if np.isnan(sum(lengths)) else lengths
 
 
@@ -252,7 +252,7 @@ def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: S
     for start, end in _bounds(lengths):
         touched = np.flatnonzero((starts < end) & (ends > start))
         skipped = int(start - starts[touched[0]]) if len(touched) else 0
-        pieces.append(delayed(partial(_piece, key, skipped, end - start))([parts[i] for i in touched]))
+        pieces.append(delayed(partial(_piece, key, skipped, end - start))([parts[i] for i in touched.tolist()]))
     return pieces
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from samplegd.data.filters import Filter
 from samplegd.data.schema import LEVELS, Column
 
-CHUNK_VALUES = 1_900_000  # few enough to stay in the processor's cache, and enough to hide the cost of each call
+CHUNK_VALUES = 1_600_000  # few enough to stay in the processor's cache, and enough to hide the cost of each call
 LARGEST_CHUNK = 8_000_000
 
 

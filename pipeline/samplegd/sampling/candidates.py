@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from samplegd.data.features import Key
 
-UNIFORM, SCORED = 1.25, 2.0  # the candidates that each rule aims at, in sample sizes
+UNIFORM, SCORED = 1.25, 1.6  # the candidates that each rule aims at, in sample sizes
 SLACK = 1.5
 
 
