@@ -177,6 +177,11 @@ def test_text_with_too_many_levels_is_left_out_wherever_they_are(tmp_path, rows)
     assert list(record["left_out"]) == ["name"]
 
 
+def test_bytes_that_are_not_text_are_named(tmp_path):
+    with pytest.raises(InputError, match="'raw'"):
+        fit(save(tmp_path, a={"raw": [b"\xff", b"a"], "y": [1.5, 2]}), features=["raw"])
+
+
 def test_dates_are_days_when_named(tmp_path):
     days = [datetime.date(2024, 1, day) for day in (1, 5, 9, 20)]
     moments = pa.array(pd.to_datetime(days) + pd.Timedelta(hours=12))

@@ -65,7 +65,10 @@ class Levels:
         return {(name, Decimal(v)): code for (name, v), code in self.index.items() if v is not None and is_number(v)}
 
     def codes(self, name: str, array: pa.Array) -> np.ndarray:
-        levels = as_levels(array)
+        try:
+            levels = as_levels(array)
+        except pa.ArrowInvalid:
+            raise InputError(f"Column {name!r} holds bytes that are not text, so they cannot name levels.") from None
         values, indices = levels.dictionary, levels.indices
         places = (indices.fill_null(len(values)) if indices.null_count else indices).to_numpy()
         if name not in self._last or not self._last[name][0].equals(values):

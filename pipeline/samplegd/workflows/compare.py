@@ -18,10 +18,10 @@ from samplegd.sampling.selection import Sample, pick_uniform
 from samplegd.solvers.metric import Metric
 from samplegd.summary.survey import Survey
 from samplegd.workflows import holdout
-from samplegd.workflows.compare_views import compare_views
 from samplegd.workflows.results import Fit, raise_unless_done, user_coefficients
 from samplegd.workflows.study import Study
 from samplegd.workflows.train import Run, run, study_for
+from samplegd.workflows.views.comparison import compare_views
 
 WARM_UP_ROWS = 2000
 SMALL_SHARE = 4  # data that would be fitted whole gives a quarter of its rows to the sample

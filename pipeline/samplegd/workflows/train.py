@@ -1,12 +1,13 @@
 """Fit one model."""
 
+import logging
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
-from samplegd.options import Options
+from samplegd.options import Options, flag
 from samplegd.summary.pca import Components
 from samplegd.summary.spaces import Posed, pose
 from samplegd.workflows import holdout, views
@@ -31,6 +32,7 @@ class Run:
 
 def train(data: Any, options: Options, runner: Runner) -> Fit:
     options = holdout.with_holdout(options, wanted=False)
+    _warn_of_idle(options)
     studied = study_for(data, options, runner)
     fit = raise_unless_done(run(studied, options).fit, options)
     began = time.perf_counter()
@@ -39,6 +41,14 @@ def train(data: Any, options: Options, runner: Runner) -> Fit:
     fit.record["passes"] += holdout.held_share(studied)
     fit.record["seconds"] += time.perf_counter() - began
     return fit
+
+
+def _warn_of_idle(options: Options) -> None:
+    """One job file often serves both methods, so this is no error."""
+    if options.method == "full" and options.alpha != "cv":
+        for name in ("sample_size",) if options.project else ("sample_size", "variance", "scale"):
+            if getattr(options, name) != getattr(Options, name):
+                logging.getLogger("samplegd").warning("--method full draws no sample, so %s has no effect", flag(name))
 
 
 def study_for(data: Any, options: Options, runner: Runner) -> Study:

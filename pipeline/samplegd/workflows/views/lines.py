@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from samplegd.glm.objective import Objective
-from samplegd.workflows.loss_views import GRID
+from samplegd.workflows.views.losses import GRID
 
 MOST_POINTS = 3000
 

@@ -12,10 +12,10 @@ from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components, principal_components
 from samplegd.summary.survey import Survey
 from samplegd.workflows import views
-from samplegd.workflows.loss_views import Loss, Optimum, landscape
 from samplegd.workflows.results import user_coefficients
 from samplegd.workflows.train import MATCH_BEFORE_CORRECTION, Run
 from samplegd.workflows.views import Record
+from samplegd.workflows.views.losses import Loss, Optimum, landscape
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Published results, computed again through the real pipeline."""
