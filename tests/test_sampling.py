@@ -55,6 +55,12 @@ def test_pca_of_categories_and_gaps_is_that_of_their_encoding():
     assert record["explained_variance_ratio"] == pytest.approx(list(theirs.explained_variance_ratio_), abs=1e-9)
 
 
+@pytest.mark.filterwarnings("error")
+def test_constant_columns_alone_give_the_mean():
+    frame = table(30_000, columns=1).assign(x0=1.0)
+    assert fit(frame).record["intercept"] == pytest.approx(frame.y.mean())
+
+
 def test_projection_is_regression_on_the_kept_components(housing):
     frame = housing.drop(columns="ocean_proximity").dropna()
     x = frame.drop(columns="median_house_value")

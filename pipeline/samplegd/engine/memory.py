@@ -49,10 +49,10 @@ class Budget:
             + SAMPLE_COPIES * 8 * dense * sample
         )
         if need > self.task_memory:
+            rows, fewer = (f" and a sample of {sample:,} rows", ", a smaller --sample-size,") if sample else ("", "")
             raise InputError(
-                f"{width - 2:,} encoded columns and a sample of {sample:,} rows need about {need / 1e9:.2f} GB for one "
-                f"task, but a worker thread has {self.task_memory / 1e9:.2f} GB.{advice}, a smaller --sample-size, or "
-                "workers with more memory."
+                f"{width - 2:,} encoded columns{rows} need about {need / 1e9:.2f} GB for one task, but a worker thread "
+                f"has {self.task_memory / 1e9:.2f} GB.{advice}{fewer} or workers with more memory."
             )
 
 

@@ -80,7 +80,7 @@ def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray
     from dask_ml.decomposition import PCA
 
     rows = np.vstack([factor, -factor]) / np.sqrt(2)
-    with dask.config.set(scheduler=scheduler):
+    with dask.config.set(scheduler=scheduler), np.errstate(invalid="ignore"):  # constant columns have no ratios
         fitted = PCA(svd_solver="full").fit(da.from_array(rows, chunks=-1))
     return fitted.singular_values_, fitted.components_
 
