@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 from fits import assert_full_data_answer, design, fit, gaps, oracle, table
@@ -221,6 +222,38 @@ def test_slopes_and_curvatures_by_finite_differences(name, link):
 
     (low, low_slope, _), (_, slope, curvature), (high, high_slope, _) = at(eta - h), at(eta), at(eta + h)
     assert [slope, curvature] == pytest.approx([(high - low) / (2 * h), (high_slope - low_slope) / (2 * h)], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "y", "eta", "loss", "slope"),
+    [
+        ("poisson", "log", 0, -900, 0, 0),
+        ("poisson", "log", 1, -900, 899, -1),
+        ("gamma", "log", 1, 900, 899, 1),
+        ("negative_binomial", "log", 0, 900, 900, 1),
+        ("binomial", "cloglog", 1, -900, 900, -1),
+        ("binomial", "cloglog", 0, 9, np.exp(9), np.exp(9)),
+        (
+            "binomial",
+            "probit",
+            1,
+            -50,
+            -stats.norm.logcdf(-50),
+            -np.exp(stats.norm.logpdf(50) - stats.norm.logcdf(-50)),
+        ),
+    ],
+)
+def test_an_outlier_whose_mean_overflows_keeps_its_loss(name, link, y, eta, loss, slope):
+    terms = Family.of(name, Options(link=link)).terms(np.array([y], float), np.array([[eta]], float), np.ones(1))
+    assert [terms.loss, terms.slope[0, 0]] == pytest.approx([loss, slope], rel=1e-10)
+
+
+def test_an_inflated_pearson_statistic_does_not_fake_convergence():
+    frame = drawn("tweedie", "log", 5000).drop(columns=["w", "o"])
+    frame.loc[0, ["x0", "y"]] = -60, 1e-3
+    options = {"family": "tweedie", "power": 1.9, "method": "full"}
+    loose, tight = (fit(frame, tol=tol, **options).record for tol in (0.005, 1e-7))
+    assert loose["deviance"] - tight["deviance"] <= 0.005**2 * tight["deviance"] / tight["df_residual"] * 1.1
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ POWER, BINOMIAL, NEGATIVE_BINOMIAL, MULTINOMIAL = range(4)  # the order of `fami
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)  # the order of `options.LINKS`
 TINY = 1e-300
 
+Row = tuple[float, float, float, float, float]
+"""The loss, its slope and curvature in eta, the expected curvature, and the squared Pearson residual."""
+
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(cache=True, nogil=True, error_model="numpy", inline="always")
 
@@ -52,22 +55,75 @@ def _distribution(kind: int, shape: float, y: float, mu: float, rest: float) -> 
     if shape == 2:
         return (y - mu) / mu - math.log(y / mu), mu * mu, 2 * mu
     a, b = 1 - shape, 2 - shape
-    mu_a = 1 / math.sqrt(mu) if shape == 1.5 else mu**a
-    y_b = math.sqrt(y) if shape == 1.5 else y**b
-    return y_b / (a * b) - y * mu_a / a + mu * mu_a / b, mu / mu_a, shape / mu_a
+    mu_a = mu**a
+    return y**b / (a * b) - y * mu_a / a + mu * mu_a / b, mu / mu_a, shape / mu_a
 
 
 @inlined
-def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> tuple[float, float, float, float, float]:
-    """The loss, its slope and curvature in eta, the expected curvature, and the squared Pearson residual."""
+def _logit(y: float, eta: float) -> Row:
+    margin = eta if y else -eta
+    odds = math.exp(-abs(margin))
+    likelier = 1 / (1 + odds)
+    wrong = odds * likelier if margin > 0 else likelier
+    curvature = odds * likelier * likelier
+    softplus = math.log(1 + odds) if odds > 1e-6 else odds * (1 - odds / 2)  # log1p takes twice as long
+    return softplus + max(-margin, 0.0), -wrong if y else wrong, curvature, curvature, 0.0
+
+
+@compiled
+def _far_tail(link: int, y: float, eta: float) -> Row:
+    """A probit or cloglog row that is so far on the wrong side that its probability underflows."""
+    if link == CLOGLOG:
+        rate = math.exp(eta)
+        return (-eta, -1.0, 0.0, 0.0, 0.0) if y else (rate, rate, rate, 0.0, 0.0)
+    t = abs(eta)
+    hazard = t + 1 / (t + 2 / (t + 3 / (t + 4 / t)))
+    return (
+        t * t / 2 + math.log(hazard * math.sqrt(2 * math.pi)),
+        -hazard if y else hazard,
+        hazard * (hazard - t),
+        0.0,
+        0.0,
+    )
+
+
+@inlined
+def _log_power(power: float, y: float, eta: float) -> Row:
+    a, b = 1 - power, 2 - power
+    rising = math.exp(b * eta)
+    falling = 0.0 if not y else y if power == 1 else y / rising if power == 1.5 else y * math.exp(a * eta)
+    if power == 1:
+        loss = (y * (math.log(y) - eta) if y else 0.0) + (rising - y)
+    elif power == 2:
+        loss = falling - 1 + (eta - math.log(y))
+    else:
+        loss = (math.sqrt(y) if power == 1.5 else y**b) / (a * b) - falling / a + rising / b
+    slope = rising - falling
+    return loss, slope, b * rising - a * falling, rising, slope * slope / max(rising, TINY)
+
+
+@compiled
+def _log_negative_binomial(theta: float, y: float, eta: float) -> Row:
+    shifted = eta - math.log(theta)
+    odds = math.exp(-abs(shifted))
+    share, softplus = (1.0 if shifted > 0 else odds) / (1 + odds), math.log1p(odds) + max(shifted, 0.0)
+    loss = (y + theta) * (softplus - math.log1p(y / theta)) + (y * (math.log(y) - eta) if y else 0.0)
+    slope, expected = (y + theta) * share - y, theta * share
+    return loss, slope, (y + theta) * odds / (1 + odds) ** 2, expected, slope * slope / max(expected, TINY)
+
+
+@inlined
+def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
+    """Any link composes with any distribution through the mean. An outlier's mean can overflow while its loss is
+    moderate, so the links where that happens are also written in terms of eta."""
     if link == LOGIT:
-        margin = eta if y else -eta
-        odds = math.exp(-abs(margin))
-        likelier = 1 / (1 + odds)
-        wrong = odds * likelier if margin > 0 else likelier
-        curvature = odds * likelier * likelier
-        softplus = math.log(1 + odds) if odds > 1e-6 else odds * (1 - odds / 2)  # log1p takes twice as long
-        return softplus + max(-margin, 0.0), -wrong if y else wrong, curvature, curvature, 0.0
+        return _logit(y, eta)
+    if link == LOG and kind == POWER and shape > 0:
+        return _log_power(shape, y, eta)
+    if link == LOG and kind == NEGATIVE_BINOMIAL:
+        return _log_negative_binomial(shape, y, eta)
+    if link in (PROBIT, CLOGLOG) and (eta < -35 if y else eta > (35 if link == PROBIT else 6)):
+        return _far_tail(link, y, eta)
     mu, rest, first, second = _mean(link, eta)
     loss, variance, variance_slope = _distribution(kind, shape, y, mu, rest)
     gap = -rest if kind == BINOMIAL and y else mu - y

@@ -89,7 +89,8 @@ class Problem:
             loss = sums.loss * self.scale + self.l1 @ np.abs(v) + (self.l2 * v) @ v / 2
             gradient = self.space.matrix @ sums.gradient.ravel() * self.scale + self.l2 * v
         sound = np.isfinite(loss) and np.isfinite(gradient).all()
-        estimate = sums.pearson * self.scale / max(self.rows - len(v), 1)
+        # Away from the optimum one outlier can inflate Pearson's estimate, which would make any point look near.
+        estimate = min(sums.pearson, 2 * abs(sums.loss)) * self.scale / max(self.rows - len(v), 1)
         dispersion = max(1.0 if self.family.fixed_dispersion else estimate, self.rounding)
         return Point(v, float(loss) if sound else np.inf, gradient, dispersion, sums)
 
