@@ -144,8 +144,18 @@ def test_complete_separation_is_a_failed_fit(rows, method):
         fit(frame.assign(y=frame.x1 > 3), method=method)
 
 
-def test_a_number_that_separates_some_rows_is_named():
-    frame = table(40_000, "binomial").assign(flag=lambda f: (np.arange(len(f)) % 500 == 0) * 1.0)
+def test_a_rare_level_that_only_the_sample_separates_does_not_derail_the_correction():
+    frame = table(ROWS, "binomial", columns=2).assign(g=lambda f: (f.index % 100).astype(str))
+    rare = frame.g.isin(["7", "8", "9"])
+    frame.loc[rare, "y"] = (frame.index[rare] < 100) * 1
+    record = fit(frame).record
+    assert not record["separated"]
+    assert record["passes"] <= 8  # from where the sample leaves such a level, it takes about 20
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_number_that_separates_some_rows_is_named(seed):
+    frame = table(40_000, "binomial", seed=seed).assign(flag=lambda f: (np.arange(len(f)) % 500 == 0) * 1.0)
     record = fit(frame.assign(y=frame.y * (1 - frame.flag))).record
     assert record["separated"] == ["flag"]
     assert record["std_errors"]["flag"] is None

@@ -20,6 +20,7 @@ INNER_EPOCHS = 60
 # but not to the meat of robust errors, where its weights would be squared.
 STEADY, STEADY_ROBUST = 0.1, 1e-3
 FADING = 0.3  # a row whose curvature changes by more than this is on its way to being predicted exactly
+VANISHED = 1e-3  # a share of the curvature at the start
 SINGLE_ERROR = 2e-4  # what a Hessian in single precision may add to a Newton step, as a share of the step
 SINGLE_INFLATION = 100
 
@@ -76,6 +77,16 @@ def correct(
         else:
             status: Status = "converged" if near and spent < MOST_PASSES else "stalled"
             return Solution(point, advice.distance, advice.distance, status, corrections)
+
+
+def without_runaways(problem: Problem, fitted: Point) -> np.ndarray:
+    """The sample's coefficients, with those that only the sample separates put back at their start.
+
+    A rare level may have one class in the sample and both in the data. Out where its curvature has vanished, Newton's
+    steps would overshoot for many passes.
+    """
+    now = np.diagonal(problem.hessian(fitted.sums.squares["hessian"]))
+    return np.where(now < VANISHED * np.diagonal(problem.first_hessian()), problem.start, fitted.v)
 
 
 def solve_quadratic(full: Objective, start: np.ndarray) -> Solution:

@@ -171,6 +171,8 @@ def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
         exact = replace(exact, wants=wants)
         solution = _solve_here(exact, block, descent, options)
         return replace(first, solution=solution, null_deviance=task.null.deviance(solution.point, exact))
+    if options.correct:
+        first = replace(first, start=correction.without_runaways(problem, descent.point))
     if task.anchor:
         return _anchored(task, block, first)
     if task.last is not None and options.correct and _plausible(own.at(task.last), descent.point, problem, len(block)):

@@ -187,21 +187,26 @@ def _sample_and_correction(
 
 
 def _running_away(study: Study, posed: Posed, outcome: Outcome, coefficients: np.ndarray) -> frozenset[int]:
-    """Features that separate some rows though they are no level: Newton's next step is long, yet gains nothing."""
+    """Features that separate some rows though they are no level.
+
+    Newton's next step along them is long, yet gains nothing; or they have gone so far that no curvature is left.
+    """
     problem, solution = posed.problem, outcome.solution
     family, point = problem.family, solution.point
-    if problem.penalised or solution.distance < solution.measured or not (family.classifies or family.has_zeros):
+    if problem.penalised or not (family.classifies or family.has_zeros):
         return frozenset()
-    metric = Metric.at(problem, point)
-    step = metric.step(point)
-    plain = step @ problem.first_hessian() @ step
-    if solution.status != "separated" and (
-        plain < 0.1 * problem.row_curvature or metric.norm(step) ** 2 > 1e-3 * plain
-    ):
-        return frozenset()
-    moves = np.abs(user_coefficients(study, posed, point.v + step, True) - coefficients)
-    sizes = (moves * (moves > 0.005 * np.abs(coefficients))).max(axis=0) * study.layout.spreads
-    return frozenset(j for j in study.layout.names if sizes[j] > 0.1 * sizes[1:].max())
+    metric, first = Metric.at(problem, point), problem.first_hessian()
+    step, left = metric.step(point), np.diagonal(metric.matrix)
+    plain = step @ first @ step
+    idle = plain > 0.1 * problem.row_curvature and metric.norm(step) ** 2 < 1e-3 * plain
+    running = solution.status == "separated" or (idle and solution.distance == solution.measured)
+    gone = (left < 1e-12 * np.diagonal(first)) & (left * point.v**2 < 1e-8)
+    found: set[int] = set()
+    for probe in [step] * int(running) + [point.v * gone] * int(gone.any()):
+        moves = np.abs(user_coefficients(study, posed, point.v + probe, True) - coefficients)
+        sizes = (moves * (moves > 0.005 * np.abs(coefficients))).max(axis=0) * study.layout.spreads
+        found |= {j for j in study.layout.names if sizes[j] > 0.1 * sizes[1:].max()}
+    return frozenset(found)
 
 
 def raise_unless_done(fit: Fit, options: Options) -> Fit:
