@@ -121,7 +121,7 @@ def test_numeric_flights_by_month(tmp_path, flights, family):
     frame = flights[[*columns, "arr_delay", "month"]].dropna()
     y = {"gaussian": frame.arr_delay, "binomial": frame.arr_delay > 15, "poisson": frame.arr_delay.clip(0) // 15}
     frame = frame.assign(y=y[family])
-    frame.to_parquet(tmp_path, partition_cols=["month"])
+    frame.to_parquet(tmp_path, partition_cols=["month"], basename_template="part-{i}.parquet")  # names seed the sample
     record = fit(tmp_path, family=family, features=columns).record
     assert_full_data_answer(record, oracle(frame, record))
     assert record["passes"] <= 4

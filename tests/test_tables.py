@@ -42,7 +42,7 @@ def assert_same_predictions(frame, fitted, theirs):
 
 
 def test_all_of_the_flights(tmp_path, flights):
-    flights.to_parquet(tmp_path, partition_cols=["month"])
+    flights.to_parquet(tmp_path, partition_cols=["month"], basename_template="part-{i}.parquet")
     fitted = fit(tmp_path, "arr_delay")
     record, known = fitted.record, flights.dropna(subset="arr_delay")
     assert set(record["left_out"]) == {"tailnum", "time_hour"}
