@@ -116,8 +116,9 @@ def advise(problem: Problem, sample: Block, tol: float, point: Point, wants: Wan
         final = Solution(_stepped(problem, sample, point, newton, wants), left, distance, "converged", 1)
         return Advice(distance, newton, None, final, False)
     if distance <= tol:
-        hidden = _dominance(problem, sample.take(np.flatnonzero(changes <= FADING)), before, metric)
-        if changes.max() > FADING and distance * np.sqrt(hidden) > tol / 2 and hidden > 4:
+        steady = np.flatnonzero(changes <= FADING)
+        hidden = _dominance(problem, sample.take(steady), before, metric) if changes.max() > FADING else 1.0
+        if distance * np.sqrt(hidden) > tol / 2 and hidden > 4:
             return Advice(distance, newton, point.v + max(np.log(hidden) / 2, 1) * step, None, False)
         return Advice(distance, newton, None, Solution(point, distance, distance, "converged"), False)
     corrected = descend_corrected(problem, sample, before, point.sums, point.v, metric, tol)
@@ -163,10 +164,11 @@ def descend_corrected(
 ) -> np.ndarray | None:
     """The minimum of the corrected loss, or None if it runs away."""
     objective = corrected_objective(problem, sample, anchor, full)
-    if not np.isfinite(objective.at(start).loss):
+    first = objective.at(start)
+    if not np.isfinite(first.loss):
         return None
     descent = descend(objective, Settings(epochs=INNER_EPOCHS, tol=tol / 10), start, metric)
-    fell = descent.distance <= max(metric.distance(objective.at(start)) / 10, tol)
+    fell = descent.distance <= max(metric.distance(first) / 10, tol)
     return descent.point.v if fell and descent.point.loss >= 0 else None
 
 
