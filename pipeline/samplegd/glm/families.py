@@ -125,8 +125,10 @@ class Family:
         if k > 1:
             slope, pairs = scratch("slope", (k, n)), scratch("pairs", (k * (k - 1) // 2, n))
             return Terms(losses.multinomial_terms(y, eta, weight, slope, pairs), 0.0, slope, pairs, pairs)
-        out = scratch("slope", (3, n))
-        return Terms(*losses.scalar_terms(*self.codes, y, eta[0], weight, out), out[:1], out[1:2], out[2:])
+        out = scratch("slope", (5, n))
+        losses.scalar_terms(*self.codes, y, eta[0], weight, out)
+        loss, pearson = out[3:].sum(axis=1).tolist()
+        return Terms(loss, pearson, out[:1], out[1:2], out[2:3])
 
     def mistakes(self, y: np.ndarray, eta: np.ndarray) -> int:
         """The rows that `eta` does not put strictly in their class. With none, the classes are separable."""

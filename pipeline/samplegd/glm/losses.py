@@ -8,6 +8,8 @@ import math
 import numpy as np
 from numba import njit
 
+from samplegd.glm.elementary import exp, folded, log
+
 POWER, BINOMIAL, NEGATIVE_BINOMIAL, MULTINOMIAL = range(4)  # the order of `families.KINDS`
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)  # the order of `options.LINKS`
 TINY = 1e-300
@@ -16,10 +18,9 @@ Row = tuple[float, float, float, float, float]
 """The loss, its slope and curvature in eta, the expected curvature, and the squared Pearson residual."""
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(cache=True, nogil=True, error_model="numpy", inline="always")
 
 
-@inlined
+@folded
 def _mean(link: int, eta: float) -> tuple[float, float, float, float]:
     """The mean, one minus it, and its first two derivatives."""
     if link == IDENTITY:
@@ -38,7 +39,7 @@ def _mean(link: int, eta: float) -> tuple[float, float, float, float]:
     return 1 / eta, 1 - 1 / eta, -1 / eta**2, 2 / eta**3
 
 
-@inlined
+@folded
 def _distribution(kind: int, shape: float, y: float, mu: float, rest: float) -> tuple[float, float, float]:
     """The loss, the variance function, and its derivative."""
     if kind == POWER and shape == 0:
@@ -59,14 +60,14 @@ def _distribution(kind: int, shape: float, y: float, mu: float, rest: float) -> 
     return y**b / (a * b) - y * mu_a / a + mu * mu_a / b, mu / mu_a, shape / mu_a
 
 
-@inlined
+@folded
 def _logit(y: float, eta: float) -> Row:
     margin = eta if y else -eta
-    odds = math.exp(-abs(margin))
+    odds = exp(-abs(margin))
     likelier = 1 / (1 + odds)
     wrong = odds * likelier if margin > 0 else likelier
     curvature = odds * likelier * likelier
-    softplus = math.log(1 + odds) if odds > 1e-6 else odds * (1 - odds / 2)  # log1p takes twice as long
+    softplus = log(1 + odds) + (odds - ((1 + odds) - 1)) * likelier  # the last term is what 1 + odds rounds away
     return softplus + max(-margin, 0.0), -wrong if y else wrong, curvature, curvature, 0.0
 
 
@@ -87,17 +88,21 @@ def _far_tail(link: int, y: float, eta: float) -> Row:
     )
 
 
-@inlined
+@folded
 def _log_power(power: float, y: float, eta: float) -> Row:
     a, b = 1 - power, 2 - power
-    rising = math.exp(b * eta)
-    falling = 0.0 if not y else y if power == 1 else y / rising if power == 1.5 else y * math.exp(a * eta)
+    rising = exp(b * eta)
+    falling = y if power == 1 else y / rising if power == 1.5 else y * exp(a * eta)
+    falling = falling if y else 0.0
     if power == 1:
-        loss = (y * (math.log(y) - eta) if y else 0.0) + (rising - y)
+        saturated = y * (log(y) - eta)
+        loss = (saturated if y else 0.0) + (rising - y)
     elif power == 2:
-        loss = falling - 1 + (eta - math.log(y))
+        loss = falling - 1 + (eta - log(y))
     else:
-        loss = (math.sqrt(y) if power == 1.5 else y**b) / (a * b) - falling / a + rising / b
+        loss = (
+            (math.sqrt(y) if power == 1.5 else exp(b * log(y))) * (1 / (a * b)) - falling * (1 / a) + rising * (1 / b)
+        )
     slope = rising - falling
     return loss, slope, b * rising - a * falling, rising, slope * slope / max(rising, TINY)
 
@@ -112,7 +117,7 @@ def _log_negative_binomial(theta: float, y: float, eta: float) -> Row:
     return loss, slope, (y + theta) * odds / (1 + odds) ** 2, expected, slope * slope / max(expected, TINY)
 
 
-@inlined
+@folded
 def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
     """Any link composes with any distribution through the mean. An outlier's mean can overflow while its loss is
     moderate, so the links where that happens are also written in terms of eta."""
@@ -137,16 +142,35 @@ def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
 @compiled
 def scalar_terms(
     kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
-) -> tuple[float, float]:
-    """The weighted loss and Pearson statistic. `out` gets each row's weighted slope and two curvatures."""
-    total = pearson = 0.0
+) -> None:
+    """`out` gets each row's weighted terms. The usual families get a loop of their own, which can use vectors."""
+    log_power = link == LOG and kind == POWER
+    if link == LOGIT:
+        _each_row(BINOMIAL, LOGIT, 0.0, y, eta, weight, out)
+    elif log_power and shape == 1:
+        _each_row(POWER, LOG, 1.0, y, eta, weight, out)
+    elif log_power and shape == 1.5:
+        _each_row(POWER, LOG, 1.5, y, eta, weight, out)
+    elif log_power and shape > 1:
+        _each_row(POWER, LOG, shape, y, eta, weight, out)
+    else:
+        _each_row(kind, link, shape, y, eta, weight, out)
+
+
+@folded
+def _each_row(
+    kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(len(y)):
         loss, slope, curvature, expected, squared = row_terms(kind, link, shape, y[i], eta[i])
         w = weight[i]
-        total += w * loss
-        pearson += w * squared
-        out[0, i], out[1, i], out[2, i] = w * slope, w * curvature, w * expected
-    return total, pearson
+        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = (
+            w * slope,
+            w * curvature,
+            w * expected,
+            w * loss,
+            w * squared,
+        )
 
 
 @compiled
