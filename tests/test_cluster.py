@@ -171,7 +171,7 @@ def test_each_loss_ends_in_a_message(described, tmp_path, monkeypatch):
         with pytest.raises(RunError, match=r"All workers .* were lost"), open_cluster(hasty) as runner:
             second.kill()
             second.wait()
-            dask.delayed(abs)(1).compute(scheduler=runner.scheduler())  # as dask-ml waits
+            dask.delayed(abs)(1).compute(scheduler=runner.scheduler("svd"))  # as dask-ml waits
 
         processes.add_worker()
         with pytest.raises(RunError, match=r"scheduler was lost|stopped answering"), open_cluster(patient) as runner:

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +20,7 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import Options
 
-FOOTERS_PER_TASK = 256
+LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
 FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
@@ -96,12 +95,24 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
 
 def _each(runner: Runner, fn: Any, items: Sequence[Any]) -> list[Any]:
     """`fn` maps a few files to a list. It runs on the workers, which shows at once whether they see the data."""
-    batches = [items[i : i + FOOTERS_PER_TASK] for i in range(0, len(items), FOOTERS_PER_TASK)]
-    return runner.fetch(runner.fold(fn, batches, _flatten, "footers")) if batches else []
+    step = min(max(-(-len(items) // runner.workers), LEAST_FOOTERS), MOST_FOOTERS)
+    batches = [_Packed(items[i : i + step]) for i in range(0, len(items), step)]
+    return list(runner.fetch(runner.fold(partial(_mapped, fn), batches, _flatten, "footers")).items) if batches else []
 
 
-def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
-    return list(chain.from_iterable(lists))
+@dataclass(frozen=True)
+class _Packed:
+    """Dask looks at every element of a bare list whenever it moves one."""
+
+    items: Sequence[Any]
+
+
+def _mapped(fn: Any, batch: _Packed) -> _Packed:
+    return _Packed(fn(batch.items))
+
+
+def _flatten(batches: Iterable[_Packed]) -> _Packed:
+    return _Packed([item for batch in batches for item in batch.items])
 
 
 def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Schema]:

@@ -12,6 +12,7 @@ from uuid import uuid4
 from weakref import WeakSet
 
 import cloudpickle
+import dask
 import psutil
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
@@ -69,9 +70,7 @@ class ClusterRunner:
         return self._start(tasks, items, leaves) if leaves else []
 
     def submit(self, fn: Callable[..., Any], *args: Any) -> Handle:
-        future = self.client.submit(fn, *args, key=_name(getattr(fn, "__name__", "task").strip("_<>")))
-        self._futures.add(future)
-        return future
+        return self._submit(getattr(fn, "__name__", "task").strip("_<>"), fn, *args)
 
     def fetch(self, handle: Handle) -> Any:
         try:
@@ -83,8 +82,16 @@ class ClusterRunner:
             self.client.cancel(list(self._futures))
             raise
 
-    def scheduler(self) -> Any:
-        return self.client
+    def scheduler(self, what: str) -> Any:
+        def compute(graph: Any, keys: Any) -> Any:
+            return self.fetch(self._submit(what, _compute, cloudpickle.dumps((graph.__dask_graph__(), keys))))
+
+        return compute
+
+    def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
+        future = self.client.submit(_call, fn, *args, key=_name(what))
+        self._futures.add(future)
+        return future
 
     def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> tuple[list[Task], list[Any]]:
         """A task for each item, and their keys. `fn` is pickled here, once, and the scheduler never opens it."""
@@ -143,9 +150,13 @@ def _argument(item: Any) -> Any:
     return TaskRef(item.key) if isinstance(item, Delayed) else item
 
 
-def _call(fn: Any, item: Any) -> Any:
+def _call(fn: Any, *args: Any) -> Any:
     with keeping_freed_memory():
-        return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(item)
+        return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(*args)
+
+
+def _compute(pickled: bytes) -> Any:
+    return dask.get(*pickle.loads(pickled))
 
 
 def _merge(merge: bytes, *parts: Any) -> Any:

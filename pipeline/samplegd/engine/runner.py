@@ -37,8 +37,11 @@ class Runner(Protocol):
 
     def fetch(self, handle: Handle) -> Any: ...
 
-    def scheduler(self) -> Any:
-        """What to give Dask's `scheduler` setting, so that collections are computed in the same place."""
+    def scheduler(self, what: str) -> Any:
+        """What to give Dask's `scheduler` setting, so that a collection is computed in the same place, in one task.
+
+        For a collection of one block, handing out each step would only add round trips.
+        """
 
 
 class LocalRunner:
@@ -71,7 +74,7 @@ class LocalRunner:
     def fetch(self, handle: Handle) -> Any:
         return handle
 
-    def scheduler(self) -> Any:
+    def scheduler(self, what: str) -> Any:
         return "synchronous"
 
     def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:

@@ -73,7 +73,7 @@ class Study:
         """The PCA of the numbers, and with `levels` of all encoded features. Small data needs no cluster."""
         features = np.array(list(self.layout.names), np.intp) if levels else self.layout.numbers
         whole = self.layout.moments.rows <= (size or self.sample_size)
-        return principal_components(self.layout, features, options, None if whole else self.runner.scheduler())
+        return principal_components(self.layout, features, options, None if whole else self.runner.scheduler("svd"))
 
     def sample(self, components: Components, size: int, tol: float) -> Handle:
         return self.runner.submit(_pick, self.survey, self.encoding, self.layout, components, size, tol)
