@@ -144,13 +144,13 @@ def test_complete_separation_is_a_failed_fit(rows, method):
         fit(frame.assign(y=frame.x1 > 3), method=method)
 
 
-def test_a_rare_level_that_only_the_sample_separates_does_not_derail_the_correction():
+def test_a_level_with_one_positive_row_does_not_derail_the_correction():
     frame = table(ROWS, "binomial", columns=2).assign(g=lambda f: (f.index % 100).astype(str))
     rare = frame.g.isin(["7", "8", "9"])
     frame.loc[rare, "y"] = (frame.index[rare] < 100) * 1
     record = fit(frame).record
     assert not record["separated"]
-    assert record["passes"] <= 8  # from where the sample leaves such a level, it takes about 20
+    assert record["passes"] <= 4.1  # from a sample without its one positive row, such a level takes 12 to 20
 
 
 @pytest.mark.parametrize("seed", [0, 1])

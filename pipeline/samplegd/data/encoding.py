@@ -10,9 +10,8 @@ import pyarrow as pa
 from samplegd.data.features import Basis, Features, Key, Levels, floats, offsets, refuse
 from samplegd.data.rows import Rows
 from samplegd.data.source import Chunk, Partition
-from samplegd.glm.block import Block
+from samplegd.glm.block import Block, cut
 from samplegd.glm.families import Family
-from samplegd.glm.scratch import scratch
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,8 @@ class Encoding:
         encoder = Encoder(self, grow=False)
         for chunk in partition.chunks(self.schema):
             if len(chunk := self.rows.select(chunk, self.features, Counter())):
-                yield encoder.encode(chunk, keep)
+                yield from encoder.encode(chunk, keep)
+            del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
 
 
 class Encoder:
@@ -55,22 +55,23 @@ class Encoder:
     def classes(self) -> tuple[str, ...]:
         return tuple(str(label) for _, label in self.labels.index)
 
-    def encode(self, chunk: Chunk, keep: bool = False) -> Block:
-        """Unless it is to `keep`, the block lives in scratch memory."""
+    def encode(self, chunk: Chunk, keep: bool = False) -> Iterator[Block]:
+        """One block to `keep`, or else several in turn, in scratch memory."""
         encoding = self.encoding
-        options, basis, shape = encoding.rows.options, encoding.basis, (encoding.dense, len(chunk))
-        dense = np.empty(shape) if keep else scratch("dense", shape)
-        codes = encoding.features.encode(chunk, basis.shift, self.levels, dense)
+        options, basis = encoding.rows.options, encoding.basis
         offset = offsets(chunk, options.offset, options.exposure)
         y = targets(chunk, self.target, encoding.family, self.labels)
         base = self.labels.index.get((str(self.target), encoding.base_class))
-        np.subtract(y != base if encoding.labelled else y, basis.shift[-1], out=dense[-1])
-        if offset is not None and encoding.family and encoding.family.least_squares:
-            dense[-1] -= offset
-        basis.apply_mix(dense[1:])
         weight = floats(chunk, options.weight) if options.weight else None
         fold = (encoding.rows.draw(chunk, "fold") * options.folds).astype(np.int8) if options.alpha == "cv" else None
-        return Block(dense, codes, encoding.dense + len(self.levels.index), y, weight, offset, fold)
+        for rows, dense, codes in encoding.features.encode(chunk, basis.shift, self.levels, encoding.dense, keep):
+            np.subtract(y[rows] != base if encoding.labelled else y[rows], basis.shift[-1], out=dense[-1])
+            if offset is not None and encoding.family and encoding.family.least_squares:
+                dense[-1] -= offset[rows]
+            basis.apply_mix(dense[1:])
+            yield Block(
+                dense, codes, encoding.dense + len(self.levels.index), y[rows], *cut(rows, weight, offset, fold)
+            )
 
 
 def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Levels) -> np.ndarray:

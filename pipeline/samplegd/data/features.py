@@ -1,6 +1,6 @@
 """Turn feature columns into a block's dense columns and level codes. Training and prediction share this."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from samplegd.data.filters import is_number
 from samplegd.data.schema import as_levels, as_numbers
-from samplegd.data.source import Chunk
+from samplegd.data.source import Chunk, even
 from samplegd.errors import InputError
 from samplegd.glm.products import look_up, mark_missing, shift_into
+from samplegd.glm.scratch import scratch
 
 Key = tuple[str, str | None]
 """A column and one of its levels. The level None marks missing values, of a number as of a category."""
 
 NO_LEVEL: Final = -1
+BLOCK_VALUES, LEAST_BLOCK = 500_000, 2048
 
 
 @dataclass(frozen=True)
@@ -93,28 +95,35 @@ class Features:
     def names(self) -> tuple[str, ...]:
         return self.numeric + self.categorical
 
-    def encode(self, chunk: Chunk, shift: np.ndarray, levels: Levels, dense: np.ndarray) -> np.ndarray:
-        """Write ones and the shifted numbers into the first rows of `dense`, and return the codes.
+    def encode(
+        self, chunk: Chunk, shift: np.ndarray, levels: Levels, height: int, keep: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Runs of rows that fit the processor's cache, each with its dense columns and its codes.
 
-        The categories' codes come first, and then those of each row's missing numbers, packed.
+        The first of the `height` dense columns are ones and the shifted numbers. They are scratch memory, unless they
+        are to `keep`, and then the chunk is one run. The categories' codes come first, and then those of each row's
+        missing numbers, packed.
         """
-        batch, numbers = chunk.batch, dense[1 : len(self.numeric) + 1]
-        dense[0] = 1
-        columns = zip(batch.select(self.numeric).columns, shift.tolist(), numbers, strict=False)
-        suspects = [
-            j for j, (array, centre, row) in enumerate(columns) if not shift_into(as_numbers(array), centre, row)
-        ]
-        c = len(self.categorical)
-        codes = np.full((c + len(suspects), len(chunk)), NO_LEVEL, np.int32)
-        for name, row in zip(self.categorical, codes, strict=False):
-            row[:] = levels.codes(name, batch.column(name))
-        if not suspects:
-            return codes
-        counts = np.zeros(len(chunk), np.int32)
-        for j in suspects:
-            if mark_missing(numbers[j], levels.code((self.numeric[j], None)), codes[c:], counts):
-                refuse(chunk, self.numeric[j], np.isinf(numbers[j]), "must be finite")
-        return codes[: c + counts.max()].copy()
+        batch, n, c = chunk.batch, len(chunk), len(self.categorical)
+        numbers = list(zip(map(as_numbers, batch.select(self.numeric).columns), shift.tolist(), strict=False))
+        categories = [levels.codes(name, batch.column(name)) for name in self.categorical]
+        step = max(n, 1) if keep else _block_rows(n, height)
+        for start in range(0, max(n, 1), step):
+            rows = slice(start, min(start + step, n))
+            shape = height, rows.stop - start
+            dense = np.empty(shape) if keep else scratch("dense", shape)
+            dense[0] = 1
+            suspects = [j for j, number in enumerate(numbers) if not shift_into(*number, start, dense, j + 1)]
+            codes = np.full((c + len(suspects), shape[1]), NO_LEVEL, np.int32)
+            for row, category in zip(codes, categories, strict=False):
+                row[:] = category[rows]
+            if suspects:
+                counts = np.zeros(shape[1], np.int32)
+                for j in suspects:
+                    if mark_missing(dense[j + 1], levels.code((self.numeric[j], None)), codes[c:], counts):
+                        refuse(chunk, self.numeric[j], np.isinf(numbers[j][0] - shift[j]), "must be finite")
+                codes = codes[: c + counts.max()].copy()
+            yield rows, dense, codes
 
     def incomplete(self, chunk: Chunk, error: bool) -> np.ndarray:
         """The rows that miss some feature. With `error`, there must be none."""
@@ -125,6 +134,11 @@ class Features:
                 refuse(chunk, name, missing, "cannot have missing values under --missing error")
             rows |= missing
         return rows
+
+
+def _block_rows(rows: int, height: int) -> int:
+    """An odd multiple of 16, so that the columns are aligned, and do not all compete for the same lines of cache."""
+    return even(max(rows, 1), max(BLOCK_VALUES // (height + 8), LEAST_BLOCK)) // 32 * 32 + 48
 
 
 def is_missing(array: pa.Array) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Linear functions of the encoded features, as applied to new rows: a model's predictors, or a PCA's scores."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from samplegd.data.schema import Column, kind_of
 from samplegd.data.source import Chunk, Source
 from samplegd.errors import InputError, nearest
 from samplegd.glm.block import Block
-from samplegd.glm.scratch import scratch
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +33,7 @@ class Linear:
 
     @cached_property
     def theta(self) -> np.ndarray:
-        """The coefficients for `block`: of ones, the centred numbers, the levels, and each category's unseen levels."""
+        """For `blocks`: the coefficients of ones, the centred numbers, the levels, and unseen levels."""
         p = len(self.features.numeric)
         columns = np.array([name for name, _ in self.keys], object)
         effects = self.coefficients[:, p:] * self.means[p:]
@@ -67,20 +66,21 @@ class Linear:
     def levels(self) -> Levels:
         return Levels(self.keys, grow=False)
 
-    def block(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Block:
+    def blocks(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Iterator[tuple[slice, Block]]:
         """An unseen level gets the training average of its column's effect, and is counted."""
-        features = self.features
-        dense = scratch("dense", (len(features.numeric) + 1, len(chunk)))
-        codes = features.encode(chunk, self.means[: len(features.numeric)], levels, dense)
-        for c, name in enumerate(features.categorical):
-            if count := np.count_nonzero(new := codes[c] < 0):
-                unseen[name] += int(count)
-                codes[c, new] = len(self.keys) + c
-        return Block(dense, codes, self.theta.shape[1], dense[0])
+        features, p = self.features, len(self.features.numeric)
+        for rows, dense, codes in features.encode(chunk, self.means[:p], levels, p + 1):
+            for c, name in enumerate(features.categorical):
+                if count := np.count_nonzero(new := codes[c] < 0):
+                    unseen[name] += int(count)
+                    codes[c, new] = len(self.keys) + c
+            yield rows, Block(dense, codes, self.theta.shape[1], dense[0])
 
     def apply(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
         """The outputs, as (outputs, n). They are NaN for a row that --missing drop would have dropped."""
-        values = self.block(chunk, levels, unseen).dot(self.theta)
+        values = np.empty((len(self.theta), len(chunk)))
+        for rows, block in self.blocks(chunk, levels, unseen):
+            values[:, rows] = block.dot(self.theta)
         if self.missing != "fill":
             values[:, self.features.incomplete(chunk, self.missing == "error")] = np.nan
         return values

@@ -5,16 +5,17 @@ import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from samplegd.data.decoding import Reading
 from samplegd.data.listing import File, stamp_now
 from samplegd.data.outputs import redact
 from samplegd.data.schema import LEVELS, conform
@@ -54,54 +55,45 @@ class FilePartition:
         return sum(piece.rows for piece in self.pieces)
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
-        size = chunk_rows(schema)
-        if limit is not None:
-            return coalesce(self._head(schema, limit, min(size, limit)), size)
-        chunks = coalesce((chunk for piece in self.pieces for chunk in read(self.fs, piece, schema, size)), size)
+        pieces, size = self.pieces if limit is None else _head(self.pieces, limit), chunk_rows(schema)
+        reading = Reading(schema, size, whole=limit is None)
+        chunks = coalesce(chain.from_iterable(read(self.fs, piece, reading) for piece in pieces), size)
         return chunks if isinstance(self.fs, LocalFileSystem) else _ahead(chunks)
 
-    def _head(self, schema: pa.Schema, limit: int, size: int) -> Iterator[Chunk]:
-        size = -(-limit // -(-limit // size))  # whole chunks that add up to the limit
-        for piece in self.pieces:
-            for chunk in read(self.fs, piece, schema, size, whole=False):
-                yield chunk.where(np.arange(len(chunk)) < limit)
-                limit -= len(chunk)
-                if limit <= 0:
-                    return
+
+def _head(pieces: Sequence[Piece], rows: int) -> Iterator[Piece]:
+    """The first `rows`, with the last row group cut short."""
+    for piece in pieces:
+        groups = []
+        for group in piece.groups:
+            if rows > 0:
+                groups.append(replace(group, rows=min(group.rows, rows)))
+                rows -= group.rows
+        if not groups:
+            return
+        yield Piece(piece.file, tuple(groups))
 
 
-def read(fs: AbstractFileSystem, piece: Piece, schema: pa.Schema, size: int, whole: bool = True) -> Iterator[Chunk]:
-    """`whole` says that every row will be asked for, so that it pays to fetch a remote row group at once."""
-    file, local = piece.file, isinstance(fs, LocalFileSystem)
-    at_once = whole and not local and max(group.bytes for group in piece.groups) <= LARGE_GROUP
+def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chunk]:
+    file, schema, local = piece.file, reading.schema, isinstance(fs, LocalFileSystem)
+    at_hand = local or file.size <= SMALL_FILE
+    at_once = not at_hand and reading.whole and max(group.bytes for group in piece.groups) <= LARGE_GROUP
     with opened(fs, file, data=True) as (handle, release):
         streamed = not (at_once or isinstance(handle, pa.BufferReader))
         settings: dict[str, Any] = {
-            "pre_buffer": at_once and file.size > SMALL_FILE,
+            "pre_buffer": at_once,
             "buffer_size": streamed * (1 << 16 if local else 1 << 21),
             "coerce_int96_timestamp_unit": "us",
         }
-        reader = pq.ParquetFile(handle, **settings)
-        stored = reader.schema_arrow
-        names, coded = _wanted(schema, stored)
-        if coded:
-            reader = pq.ParquetFile(handle, metadata=reader.metadata, read_dictionary=coded, **settings)
+        reader, names = reading.open(handle, settings)
         for group in piece.groups:
             first = group.first
-            for batch in reader.iter_batches(size, [group.index], names, use_threads=False):
-                release()
-                yield Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
+            for batch in reading.batches(reader, group.index, group.rows, names, at_hand, release):
+                chunk = Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
                 first += batch.num_rows
+                yield chunk
+                del batch, chunk  # they may be views of the whole row group, and the next is about to be decoded
     _check_unchanged(fs, file)
-
-
-def _wanted(schema: pa.Schema, stored: pa.Schema) -> tuple[list[str] | None, list[str]]:
-    """The columns to ask a file for, or None for all, and those to read as dictionaries."""
-    if stored.equals(schema):
-        return None, []
-    present = set(stored.names)
-    fields = [field for field in schema if field.name in present]
-    return [field.name for field in fields], [field.name for field in fields if field.type == LEVELS]
 
 
 def _may_map() -> bool:

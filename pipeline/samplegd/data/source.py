@@ -11,7 +11,7 @@ import pyarrow as pa
 from samplegd.data.filters import Filter
 from samplegd.data.schema import LEVELS, Column
 
-CHUNK_VALUES = 1_600_000  # few enough to stay in the processor's cache, and enough to hide the cost of each call
+CHUNK_VALUES = 4_000_000  # enough to hide what each column of a chunk costs in calls
 LARGEST_CHUNK = 8_000_000
 
 
@@ -111,9 +111,14 @@ class Source:
 
 
 def chunk_rows(schema: pa.Schema) -> int:
-    """Each column of a chunk has a fixed cost too, so wide data gets chunks that outgrow the cache."""
+    """Wide data gets larger chunks, since each column has a fixed cost."""
     width = len(schema) + 8
-    return int(min(max(CHUNK_VALUES // width, min(16384, LARGEST_CHUNK // width), 1024), 65536)) // 64 * 64
+    return int(min(max(CHUNK_VALUES // width, min(16384, LARGEST_CHUNK // width), 1024), 131_072)) // 64 * 64
+
+
+def even(rows: int, most: int) -> int:
+    """The size of the fewest equal parts of at `most` rows."""
+    return -(-rows // -(-rows // most))
 
 
 def text_hash(text: str) -> int:
@@ -135,13 +140,14 @@ def coalesce(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
     waiting: list[Chunk] = []
     held = 0
     for chunk in chunks:
-        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 2):
+        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 4):
             yield join(waiting)
             waiting, held = [], 0
-        if len(chunk) > rows // 2:
+        if len(chunk) > rows // 4:
             yield chunk
         else:
             waiting.append(chunk)
             held += len(chunk)
+        del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
     if waiting:
         yield join(waiting)

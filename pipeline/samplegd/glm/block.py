@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums, scale_rows
-from samplegd.glm.scratch import scratch
+from samplegd.glm.gram import cross_products
+from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums
 
 T = TypeVar("T")
 
@@ -70,21 +70,17 @@ class Block:
     def add_gram(self, gram: np.ndarray, weights: np.ndarray | None, single: bool = False) -> None:
         """Add `X diag(weights) Xᵀ` to the lower triangle of `gram`. `single` precision takes half the time."""
         dense, d = self.dense, len(self.dense)
-        if weights is None and not single:
-            gram[:d, :d] += dense @ dense.T
-        elif weights is not None and weights.min(initial=0) < 0:
-            gram[:d, :d] += np.multiply(dense, weights, out=scratch("scaled", dense.shape)) @ dense.T
-        else:
-            scaled = scratch("scaled", dense.shape, np.float32 if single else np.float64)
-            root = dense[0] if weights is None else np.sqrt(weights, out=scratch("root", weights.shape))
-            sums = scale_rows(dense, root, scaled)
-            product = (scaled @ scaled.T).astype(np.float64)
-            if single and not np.isfinite(product).all():
-                return self.add_gram(gram, weights)
-            product[:, 0] = sums  # levels can nearly add up to column 0, so it must be as exact as they are
-            gram[:d, :d] += product
+        product = cross_products(dense, weights, np.float32 if single else np.float64)
+        if single and not np.isfinite(product).all():
+            product = cross_products(dense, weights, np.float64)
+        gram[:d, :d] += product
         if len(self.codes):
             add_level_gram(dense, self.codes, dense[0] if weights is None else weights, gram)
+
+
+def cut(rows: slice, *columns: np.ndarray | None) -> list[np.ndarray | None]:
+    """Some rows of each of a block's optional columns."""
+    return [None if column is None else column[rows] for column in columns]
 
 
 class Dataset(Protocol):

@@ -7,9 +7,9 @@ compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract
 
 
 @compiled
-def shift_into(values: np.ndarray, shift: float, out: np.ndarray) -> bool:
-    """`out = values - shift`. Returns whether all of that is surely finite."""
-    total = 0.0
+def shift_into(column: np.ndarray, shift: float, start: int, dense: np.ndarray, place: int) -> bool:
+    """Fill `dense[place]` with `column[start:] - shift`. Returns whether all of that is surely finite."""
+    values, out, total = column[start:], dense[place], 0.0
     for i in range(len(out)):
         out[i] = values[i] - shift
         total += out[i]
@@ -38,20 +38,6 @@ def mark_missing(values: np.ndarray, code: int, marks: np.ndarray, counts: np.nd
             else:
                 infinite = True
     return infinite
-
-
-@compiled
-def scale_rows(dense: np.ndarray, root: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`out = dense * root`. Returns `dense @ root²`."""
-    sums = np.empty(len(dense))
-    for j in range(len(dense)):
-        total = 0.0
-        for i in range(len(root)):
-            scaled = dense[j, i] * root[i]
-            out[j, i] = scaled
-            total += scaled * root[i]
-        sums[j] = total
-    return sums
 
 
 @compiled

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 LARGEST = 64 << 20
+LINE = 64  # of the cache; vector loads that straddle two are slower
 _held = threading.local()
 
 
@@ -21,5 +22,6 @@ def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) ->
         return np.empty(shape, dtype)
     buffer = vars(_held).get(name)
     if buffer is None or buffer.size < size:
-        buffer = vars(_held)[name] = np.empty(size, np.uint8)
+        spare = np.empty(size + LINE, np.uint8)
+        buffer = vars(_held)[name] = spare[-spare.ctypes.data % LINE :]
     return buffer[:size].view(dtype).reshape(shape)

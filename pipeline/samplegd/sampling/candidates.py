@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.features import Key
-
 UNIFORM, SCORED = 1.25, 1.6  # the candidates that each rule aims at, in sample sizes
 SLACK = 1.5
+
+Cell = tuple[str, str | None, str]
+"""A column, one of its levels, and an outcome. A sample without a row of some cell would separate that level."""
 
 
 @dataclass(frozen=True)
 class Net:
-    """A row is a candidate if its random number u is below `max(floor, rate * score)`, or is the least of its level."""
+    """A row is a candidate if its random number u is below `max(floor, rate * score)`, or is the least of its cell."""
 
     size: int  # of the sample
     floor: float
@@ -35,13 +36,13 @@ class Candidates:
     ids: np.ndarray
     u: np.ndarray
     score: np.ndarray
-    least: Mapping[Key, float]  # each level's least u
+    least: Mapping[Cell, float]  # each cell's least u
 
     def __len__(self) -> int:
         return len(self.u)
 
     def __sizeof__(self) -> int:
-        return self.table.nbytes + 3 * self.u.nbytes
+        return self.table.get_total_buffer_size() + 3 * self.u.nbytes
 
     @property
     def standing_for_levels(self) -> np.ndarray:
@@ -67,10 +68,10 @@ def _past(values: np.ndarray, count: float) -> float:
 
 
 def merge(parts: Sequence[Candidates]) -> Candidates:
-    least: dict[Key, float] = {}
+    least: dict[Cell, float] = {}
     for part in parts:
         least |= {key: u for key, u in part.least.items() if u < least.get(key, 1)}
     net = Net(parts[0].net.size, min(part.net.floor for part in parts), min(part.net.rate for part in parts))
-    table = pa.concat_tables([part.table for part in parts], promote_options="permissive")
+    table = pa.concat_tables([part.table for part in parts], promote_options="permissive").combine_chunks()
     ids, u, score = (np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "u", "score"))
     return Candidates(net, table, ids, u, score, least).thinned()

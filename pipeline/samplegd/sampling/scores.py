@@ -15,13 +15,22 @@ def shares(squares: np.ndarray, outcomes: np.ndarray, dense: int) -> tuple[np.nd
     `squares` and `outcomes` are the weighted totals over all rows. So each number, each level and each class gets an
     equal part of its group's score, however few rows carry it.
     """
-    groups = squares[1:dense], squares[dense:], outcomes * (len(outcomes) > 1)
-    parts = np.array([NUMBERS, LEVELS, OUTCOMES]) * [group.any() for group in groups]
-    numbers, levels, classes = (
-        np.divide(part / (parts.sum() or 1) / max(np.count_nonzero(g), 1), g, out=np.zeros(len(g)), where=g > 1e-290)
-        for part, g in zip(parts, groups, strict=True)
-    )
-    return np.concatenate([[0], numbers, levels]), classes
+    by_column, by_outcome = np.zeros(len(squares)), np.zeros(len(outcomes))
+    total = _share_out(NUMBERS, squares[1:dense], by_column[1:dense])
+    total += _share_out(LEVELS, squares[dense:], by_column[dense:])
+    total += _share_out(OUTCOMES, outcomes, by_outcome) if len(outcomes) > 1 else 0
+    return by_column / (total or 1), by_outcome / (total or 1)
+
+
+@compiled
+def _share_out(part: float, totals: np.ndarray, out: np.ndarray) -> float:
+    """Returns the part that was given out: all of it, unless every total is zero."""
+    count = 0
+    for total in totals:
+        count += total != 0
+    for j in range(len(totals)):
+        out[j] = part / count / totals[j] if totals[j] > 1e-290 else 0.0
+    return part if count else 0.0
 
 
 def emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray:
@@ -35,33 +44,32 @@ def emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray
     return block.weights * (0.5 + block.y / size)
 
 
-def scores(
-    block: Block, weight: np.ndarray, outcome: np.ndarray, by_column: np.ndarray, by_outcome: np.ndarray
-) -> np.ndarray:
-    return _scores(block.dense, block.codes, weight, outcome, by_column, by_outcome)
-
-
 @compiled
-def _scores(
+def score_into(
     dense: np.ndarray,
     codes: np.ndarray,
     weight: np.ndarray,
     outcome: np.ndarray,
     by_column: np.ndarray,
     by_outcome: np.ndarray,
-) -> np.ndarray:
+    out: np.ndarray,
+) -> None:
     d, n = dense.shape
-    out = np.empty(n)
     for i in range(n):
-        out[i] = by_outcome[outcome[i]]
-    for j in range(1, d):
-        share = by_column[j]
+        out[i] = by_outcome[np.uint32(outcome[i])]
+    for j in range(1, d - 3, 4):  # four columns for each store
+        p, q, r, s = by_column[j], by_column[j + 1], by_column[j + 2], by_column[j + 3]
         for i in range(n):
-            out[i] += share * dense[j, i] * dense[j, i]
+            out[i] += (
+                p * dense[j, i] ** 2 + q * dense[j + 1, i] ** 2 + r * dense[j + 2, i] ** 2 + s * dense[j + 3, i] ** 2
+            )
+    for j in range(d - (d - 1) % 4, d):
+        p = by_column[j]
+        for i in range(n):
+            out[i] += p * dense[j, i] ** 2
     for c in range(len(codes)):
         for i in range(n):
             if codes[c, i] >= 0:
                 out[i] += by_column[d + codes[c, i]]
     for i in range(n):
         out[i] *= weight[i]
-    return out

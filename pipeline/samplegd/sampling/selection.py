@@ -34,7 +34,7 @@ class Sample:
 
 def encoded(candidates: Candidates, encoding: Encoding) -> Block:
     batch = pa.concat_batches(candidates.table.to_batches())
-    return Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True)
+    return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True))
 
 
 def pick(
@@ -83,7 +83,8 @@ def _scores(
     numbers = by_column[: d - 1] @ squares[: d - 1]
     by_column[: d - 1] = 0
     weight = scores.emphasis(block, encoding, squares[d - 1] / moments.weight)
-    total = scores.scores(block, weight, outcome, by_column, by_outcome)
+    total = np.empty(len(block))
+    scores.score_into(block.dense, block.codes, weight, outcome, by_column, by_outcome, total)
     variances, kept = components.variances, components.kept
     if not variances.any():
         return total

@@ -92,8 +92,8 @@ class Survey:
 
 def survey(plan: Plan, partition: Partition) -> Survey:
     running = _Running(plan)
-    for chunk in partition.chunks(plan.encoding.schema):
-        if surprises := running.add(chunk):
+    for surprises in map(running.add, partition.chunks(plan.encoding.schema)):  # no chunk outlives its turn
+        if surprises:
             return Survey(None, None, surprises)
     return running.total()
 
@@ -131,7 +131,7 @@ class _Running:
         self.encoder = Encoder(plan.encoding, grow=True)
         self.dropped: Counter[str] = Counter()
         self.grams, self.outcomes = np.zeros((plan.budget.folds, 0, 0)), np.zeros((0, 0))
-        self.outcome_weights, self.least = np.zeros(0), np.zeros(0)
+        self.outcome_weights, self.least = np.zeros(0), np.zeros((0, 0))
         self.offset = self.constant = 0.0
         self.ranges = np.full((2, self.encoding.dense - 2), np.nan) if self.options.scale == "minmax" else None
         pilot = plan.pilot
@@ -148,19 +148,19 @@ class _Running:
         chunk = encoding.rows.select(chunk, encoding.features, self.dropped)
         if not len(chunk):
             return {}
-        block = self.encoder.encode(chunk)
-        if block.width > self.grams.shape[-1] or len(self.encoder.labels.index) > self.classes:
-            if surprises := self.plan.surprises(list(self.encoder.levels.index), self.encoder.classes):
-                return surprises
-            self._grow()
+        u, start = uniform(chunk.ids, self.options.seed, "sample"), 0
+        score, caught = np.empty(len(chunk)), np.empty(len(chunk), bool)
         with np.errstate(all="ignore"):  # overflow is reported once, from the merged sums
-            self._add_moments(chunk, block)
-            outcome, u = outcomes_of(encoding, block.y), uniform(chunk.ids, self.options.seed, "sample")
-            least = _count(block.codes, outcome, block.weights, u, self.outcomes, self.outcome_weights, self.least)
-            if self.net:
-                self._add_candidates(self.net, chunk, block, outcome, u, least)
-            if self.tally:
-                self.tally.add(block)
+            for block in self.encoder.encode(chunk):
+                if block.width > self.grams.shape[-1] or len(self.encoder.labels.index) > self.classes:
+                    if surprises := self.plan.surprises(list(self.encoder.levels.index), self.encoder.classes):
+                        return surprises
+                    self._grow()
+                rows, start = slice(start, start + len(block)), start + len(block)
+                self._add_block(block, u[rows], score[rows], caught[rows])
+            self._add_ranges(chunk)
+        if self.net:
+            self._add_candidates(self.net, chunk, np.flatnonzero(caught), u, score)
         return {}
 
     def _grow(self) -> None:
@@ -169,12 +169,13 @@ class _Running:
         self.grams = _padded(self.grams, (len(self.grams), width, width))
         self.outcomes = _padded(self.outcomes, (count, 1 + levels))
         self.outcome_weights = _padded(self.outcome_weights, (count,))
-        self.least = _padded(self.least, (levels,), 1)
+        self.least = _padded(self.least, (count, levels), 1)
         self.expected = _padded(self.plan.squares, (width,)), _padded(self.plan.outcomes, (count,))
         if self.classes > len(self.encoding.classes):
             self.tally = None
 
-    def _add_moments(self, chunk: Chunk, block: Block) -> None:
+    def _add_block(self, block: Block, u: np.ndarray, score: np.ndarray, caught: np.ndarray) -> None:
+        """Fills in the rows' `score`, and whether they are `caught` as candidates."""
         for k, gram in enumerate(self.grams):
             part = block if block.fold is None else block.take(np.flatnonzero(block.fold == k))
             part.add_gram(gram, part.weight, self.plan.single and not len(block.codes))
@@ -182,20 +183,25 @@ class _Running:
             self.offset += float(block.weights @ block.offset)
         if self.encoding.family:
             self.constant += self.encoding.family.likelihood_constant(block.y, block.weight)
+        if self.tally:
+            self.tally.add(block)
+        outcome = outcomes_of(self.encoding, block.y)
+        _count(block.codes, outcome, block.weights, u, self.outcomes, self.outcome_weights, self.least, caught)
+        if self.net:
+            # A total is what the peek suggests, or what this partition alone has shown, whichever is more.
+            squares = np.maximum(self.expected[0], self.grams.diagonal(0, 1, 2).sum(axis=0))
+            shares = scores.shares(squares, np.maximum(self.expected[1], self.outcome_weights), len(block.dense))
+            weight = scores.emphasis(block, self.encoding, squares[len(block.dense) - 1] / squares[0])
+            scores.score_into(block.dense, block.codes, weight, outcome, *shares, score)
+            caught |= u < self.net.chance(score)
+
+    def _add_ranges(self, chunk: Chunk) -> None:
         if self.ranges is not None:
             values = [as_numbers(chunk.batch.column(name)) for name in self.encoding.features.numeric]
             ends = [[float(np.fmin.reduce(v)) for v in values], [-float(np.fmax.reduce(v)) for v in values]]
             self.ranges = np.fmin(self.ranges, ends)
 
-    def _add_candidates(
-        self, net: Net, chunk: Chunk, block: Block, outcome: np.ndarray, u: np.ndarray, least: np.ndarray
-    ) -> None:
-        """A total is what the peek suggests, or what this partition alone has shown, whichever is more."""
-        squares = np.maximum(self.expected[0], np.einsum("kii->i", self.grams))
-        shares = scores.shares(squares, np.maximum(self.expected[1], self.outcome_weights), len(block.dense))
-        weight = scores.emphasis(block, self.encoding, squares[len(block.dense) - 1] / squares[0])
-        score = scores.scores(block, weight, outcome, *shares)
-        rows = np.flatnonzero((u < net.chance(score)) | least)
+    def _add_candidates(self, net: Net, chunk: Chunk, rows: np.ndarray, u: np.ndarray, score: np.ndarray) -> None:
         batch = chunk.batch if chunk.batch.schema.names == self.plain.names else chunk.batch.select(self.plain.names)
         self.kept.append((batch.take(rows), chunk.ids[rows], u[rows], score[rows]))
         self.waiting += len(rows)
@@ -204,12 +210,18 @@ class _Running:
             self.net, self.kept, self.waiting = self.earlier[0].net, [], 0
 
     def _candidates(self, net: Net) -> Candidates:
-        least = {key: u for key, u in zip(self.encoder.levels.index, self.least.tolist(), strict=True) if u < 1}
+        outcomes = self.encoder.classes or ("0", "above 0")
+        least = {
+            (*key, outcome): u
+            for outcome, row in zip(outcomes, self.least.tolist(), strict=False)
+            for key, u in zip(self.encoder.levels.index, row, strict=True)
+            if u < 1
+        }
         if not self.kept:
             empty = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0)
             return candidates.merge([*self.earlier, Candidates(net, self.plain.empty_table(), *empty, least)])
         batches, *arrays = zip(*self.kept, strict=True)
-        table = pa.Table.from_batches(batches).cast(self.plain).combine_chunks()
+        table = pa.Table.from_batches(batches).cast(self.plain)
         ids, u, score = map(np.concatenate, arrays)
         return candidates.merge([*self.earlier, Candidates(net, table, ids, u, score, least)])
 
@@ -238,17 +250,23 @@ def _count(
     outcomes: np.ndarray,
     outcome_weights: np.ndarray,
     least: np.ndarray,
-) -> np.ndarray:
-    """Count rows by outcome and level, and lower each level's least u. Returns the rows that lowered one."""
-    lowered = np.zeros(len(u), np.bool_)
+    lowered: np.ndarray,
+) -> None:
+    """Count rows by outcome and level, and lower the least u of each such pair. `lowered` marks the rows that did."""
+    for k in range(len(outcomes)):
+        count, total = 0, 0.0
+        for i in range(len(u)):
+            count += outcome[i] == k
+            total += weight[i] * (outcome[i] == k)
+        outcomes[k, 0] += count
+        outcome_weights[k] += total
     for i in range(len(u)):
-        outcomes[outcome[i], 0] += 1
-        outcome_weights[outcome[i]] += weight[i]
+        lowered[i] = False
+    for i in range(len(u) if len(codes) else 0):
         for c in range(len(codes)):
             level = codes[c, i]
             if level >= 0:
                 outcomes[outcome[i], level + 1] += 1
-                if u[i] < least[level]:
-                    least[level] = u[i]
+                if u[i] < least[outcome[i], level]:
+                    least[outcome[i], level] = u[i]
                     lowered[i] = True
-    return lowered

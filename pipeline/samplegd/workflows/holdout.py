@@ -14,6 +14,7 @@ from samplegd.data.rows import HELD_OUT, Rows
 from samplegd.data.source import Partition, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
+from samplegd.glm.block import Block, cut
 from samplegd.glm.metrics import Score
 from samplegd.model import Model
 from samplegd.options import Options
@@ -82,16 +83,13 @@ def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], par
         for group, first, levels in coders if len(chunk) else ():
             labels = Levels(((first.target, label) for label in first.classes), grow=False)
             y = targets(chunk, first.target, first.family, labels)
-            block = replace(
-                first.linear.block(chunk, levels, Counter()),
-                y=y,
-                weight=floats(chunk, weight) if weight else None,
-                offset=offsets(chunk, first.offset, first.exposure),
-            )
-            if first.classes and y.min() < 0:  # a class that training never saw has no probability to score
-                block = block.take(np.flatnonzero(y >= 0))
-            for i in group:
-                scores[i].add(block.y, block.eta(models[i].linear.theta), block.weights)
+            weights, offset = floats(chunk, weight) if weight else None, offsets(chunk, first.offset, first.exposure)
+            for run, block in first.linear.blocks(chunk, levels, Counter()):
+                block = Block(block.dense, block.codes, block.width, y[run], *cut(run, weights, offset))
+                if first.classes and block.y.min() < 0:  # a class that training never saw has no probability to score
+                    block = block.take(np.flatnonzero(block.y >= 0))
+                for i in group:
+                    scores[i].add(block.y, block.eta(models[i].linear.theta), block.weights)
     return scores
 
 

@@ -1,0 +1,72 @@
+"""However a row group is decoded and cut into blocks, the rows are the file's."""
+
+from collections import deque
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from fits import assert_same_model, fit, oracle, table, write
+from samplegd.data import decoding, features
+from samplegd.data.opening import open_source
+from samplegd.engine.runner import LocalRunner
+from samplegd.errors import InputError
+from samplegd.options import Options
+from samplegd.summary.survey import survey
+from samplegd.workflows.train import study_for
+
+WAYS = {"at once": {}, "by column": {"CALL_VALUES": 1}, "streamed": {"WHOLE_GROUP": 0, "STREAMED_ROWS": 300}}
+
+
+def mixed(rows, family="gaussian"):
+    frame = table(rows, family, columns=3)
+    frame.loc[frame.index % 7 == 0, "x1"] = np.nan
+    frame.loc[frame.index[-20:], "x2"] = np.nan  # its indicator first turns up in the last block
+    return frame.assign(**{"a.b": np.float32(frame.index % 11), "g": (frame.index % 5).astype(str)})
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("limit", [None, 1, 1000, 1501, 9999])
+def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, limit):
+    for name, value in WAYS[way].items():
+        monkeypatch.setattr(decoding, name, value)
+    frame = mixed(5000)
+    source = open_source(write(frame, tmp_path, files=2, row_group_size=1000), Options(), LocalRunner())
+    (partition,), names = source.partitions, ["g", "x1", "a.b", "x0"]
+    chunks = list(partition.chunks(source.schema(names, ["g"]), limit))
+    found = pa.Table.from_batches([chunk.batch for chunk in chunks]).to_pandas()
+    pd.testing.assert_frame_equal(found.astype({"g": frame.g.dtype}), frame[names][:limit])
+    assert np.concatenate([chunk.origins()[1] for chunk in chunks]).tolist() == [i % 2500 for i in found.index]
+
+
+def test_blocks_of_any_size_give_the_same_fit(monkeypatch):
+    frame = mixed(30_000, "poisson").assign(w=lambda f: 1.0 + f.index % 3, t=lambda f: 1.0 + f.index % 2)
+    usual = fit(frame, family="poisson", weight="w", exposure="t")
+    monkeypatch.setattr(features, "BLOCK_VALUES", 0)
+    monkeypatch.setattr(features, "LEAST_BLOCK", 700)
+    fitted = fit(frame, family="poisson", weight="w", exposure="t")
+    reference = oracle(frame, fitted.record, var_weights=frame.w, exposure=frame.t)
+    assert_same_model(fitted.record, usual.record)
+    np.testing.assert_allclose(fitted.model.predict(frame), reference.fittedvalues, rtol=1e-3)
+    frame.loc[29_000, "x0"] = -np.inf
+    with pytest.raises(InputError, match=r"'x0' must be finite, but has -inf"):
+        fitted.model.predict(frame)
+
+
+@pytest.mark.parametrize("sweep", ["survey", "blocks"])
+def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
+    monkeypatch.setattr("samplegd.data.parquet.PARTITION_BYTES", (1 << 30, 1 << 30))
+    rows, columns = 60_000, 20
+    folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
+    studied = study_for(folder, Options(target="y", method="full"), LocalRunner())
+    (partition,), held, decode = studied.source.partitions, [], decoding.Reading.batches
+
+    def watched(*arguments):
+        held.append(pa.total_allocated_bytes())
+        return decode(*arguments)
+
+    monkeypatch.setattr(decoding.Reading, "batches", watched)
+    survey(studied.plan, partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
+    assert len(held) == 3
+    assert max(held) - held[0] < 8 * rows * columns / 10
