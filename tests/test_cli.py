@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -180,7 +181,7 @@ def test_a_signal_stops_the_workers_and_keeps_the_old_result(tmp_path, number, m
         wait_until(lambda: len(psutil.Process(job.pid).children()) > 1)
         if moment == "writing":
             wait_until(lambda: any(tmp_path.glob(".data.samplegd/stage/*/*.parquet")))
-        children = psutil.Process(job.pid).children()
+        children = psutil.Process(job.pid).children(recursive=True)
         (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)  # a terminal signals the whole group
         said = job.communicate(timeout=60)[1]  # ends when the last worker has let go of the pipe
     assert job.returncode == 128 + number
@@ -193,3 +194,15 @@ def alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@pytest.mark.parametrize("long_temp", [False, True])
+def test_local_workers_start_whatever_is_in_the_users_folder(tmp_path, long_temp):
+    for name in ("numba", "pandas", "distributed"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    (temp := tmp_path / ("t" * 120)).mkdir()
+    (tmp_path / "cluster.yaml").write_text("{module: dask.distributed, class: LocalCluster, kwargs: {n_workers: 1}}")
+    command = [Path(sys.executable).with_name("samplegd"), "generate", "--rows", "100", "--out", "data"]
+    environment = os.environ | ({"TMPDIR": str(temp)} if long_temp else {})
+    subprocess.run([*command, "--cluster", "cluster.yaml"], env=environment, check=True, capture_output=True)
+    assert (len(pd.read_parquet("data")), (tmp_path / "imported").exists()) == (100, False)

@@ -4,6 +4,7 @@
 def main() -> None:
     import gc
 
+    gc.set_threshold(100_000)  # a job's start is mostly imports, and collecting among them is an eighth of their time
     from samplegd_jobs.app import build_app
 
     try:

@@ -89,7 +89,7 @@ def open_runner(
     quiet_dask()
     workflows = [f"samplegd.workflows.{job}" for job in jobs]
     imports = [*workflows, "dask_ml.decomposition"] if pca else workflows
-    preload = [*workflows, "dask.array", "pandas"] if pca else workflows  # what their first tasks would load
+    preload = ["samplegd_jobs.warm_up", *workflows, *(["dask.array"] if pca else [])]
     with open_cluster(spec, imports=imports, preload=preload, paths=paths) as runner:
         yield runner
 

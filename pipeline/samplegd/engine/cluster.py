@@ -3,6 +3,7 @@
 import json
 import logging
 import signal
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -12,11 +13,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
+from tempfile import gettempdirb
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 from tornado.ioloop import IOLoop
 
 from samplegd.data.outputs import redact
@@ -33,6 +36,11 @@ LOCAL_SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,  # it takes the interpreter's lock a hundred times a second
 }
+FORK_SETTINGS = {
+    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.nanny.pre-spawn-environ.PYTHONSAFEPATH": 1,  # or the server would import from the user's folder
+}
+LONGEST_TEMP = 70  # the fork server's socket lies below that folder, and a socket's path is limited
 
 logger = logging.getLogger("samplegd")
 
@@ -63,6 +71,9 @@ def open_cluster(
     with ExitStack() as stack:
         if spec.manager is LocalCluster:
             stack.enter_context(dask.config.set(LOCAL_SETTINGS))
+            if preload and _may_fork(spec):
+                stack.enter_context(dask.config.set(FORK_SETTINGS))
+                get_mp_context().set_forkserver_preload(list(preload))
         stack.enter_context(dask.config.set(spec.config))
         seconds = time_limit()
         if spec.manager:
@@ -77,6 +88,11 @@ def open_cluster(
         logger.info("Running on %d worker threads at %s%s", runner.workers, redact(client.scheduler.address), dashboard)
         with watchdog(client, seconds), cluster_failures():
             yield runner
+
+
+def _may_fork(spec: ClusterSpec) -> bool:
+    """Forked workers share one round of imports, but an `env` of their own would come too late for those."""
+    return sys.platform == "linux" and "env" not in spec.kwargs and len(gettempdirb()) <= LONGEST_TEMP
 
 
 def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], stack: ExitStack) -> Any:
