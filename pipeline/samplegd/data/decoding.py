@@ -11,7 +11,7 @@ from samplegd.data.source import even
 
 # Streaming holds each column's page and dictionary, so up to these decoded sizes it would save next to no memory.
 WHOLE_COLUMN, WHOLE_GROUP = 4 << 20, 128 << 20
-CALL_VALUES = 250_000
+CALL_VALUES = 500_000
 STREAMED_ROWS = 32_768
 
 Names = list[str] | None

@@ -20,7 +20,8 @@ Key = tuple[str, str | None]
 """A column and one of its levels. The level None marks missing values, of a number as of a category."""
 
 NO_LEVEL: Final = -1
-BLOCK_VALUES, LEAST_BLOCK = 500_000, 2048
+BLOCK_VALUES = 700_000  # few enough to stay in the processor's cache
+LEAST_BLOCK, MOST_BLOCK = 2048, 32_000  # rows
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Features:
 
 def _block_rows(rows: int, height: int) -> int:
     """An odd multiple of 16, so that the columns are aligned, and do not all compete for the same lines of cache."""
-    return even(max(rows, 1), max(BLOCK_VALUES // (height + 8), LEAST_BLOCK)) // 32 * 32 + 48
+    return even(max(rows, 1), max(min(BLOCK_VALUES // height, MOST_BLOCK), LEAST_BLOCK)) // 32 * 32 + 48
 
 
 def is_missing(array: pa.Array) -> np.ndarray:

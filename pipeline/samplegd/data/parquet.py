@@ -13,17 +13,17 @@ from fsspec import AbstractFileSystem
 from samplegd.data import filters
 from samplegd.data.filters import Ends, Filter, Junction
 from samplegd.data.listing import File, Listing
-from samplegd.data.reader import FilePartition, Piece, RowGroup, opened
+from samplegd.data.reader import FILE_COST, FilePartition, Piece, RowGroup, opened
 from samplegd.data.schema import Column, columns_of, unify
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import Options
 
+NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip to the workers takes
 LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
-FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
 
 
@@ -32,7 +32,8 @@ Footer = tuple[bytes, tuple[tuple[int, int, int, int], ...]]
 
 
 def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
-    footers: list[Footer] = _each(runner, partial(_footers, listing.fs), listing.files)
+    read, near = partial(_footers, listing.fs), listing.local and len(listing.files) <= NEAR_FOOTERS
+    footers: list[Footer] = read(listing.files) if near else _each(runner, read, listing.files)
     filled = [(file, *footer) for file, footer in zip(listing.files, footers, strict=True) if footer[1]]
     if not filled:
         raise InputError(f"{listing.location} has no rows.")
@@ -74,9 +75,10 @@ def parse_filters(
 
 def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
     """Runs of row groups of about equal cost. Wide data gets longer runs, since each makes a large summary."""
-    total = sum(FILE_COST + sum(group.bytes for group in piece.groups) for piece in pieces)
-    least, most = PARTITION_BYTES
+    total = sum(piece.bytes for piece in pieces)
+    (least, most), each = PARTITION_BYTES, total / max(sum(len(piece.groups) for piece in pieces), 1)
     aim = max(min(max(total / PARTITIONS, least), most), 64 * width**2)
+    aim = aim // each * each if 0 < each < aim else aim  # runs of two and of three groups would end far apart
     runs: list[list[Piece]] = [[]]
     done, due = 0.0, aim
     for piece in pieces:
@@ -94,7 +96,7 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
 
 
 def _each(runner: Runner, fn: Any, items: Sequence[Any]) -> list[Any]:
-    """`fn` maps a few files to a list. It runs on the workers, which shows at once whether they see the data."""
+    """`fn` maps a few files to a list, on the workers."""
     step = min(max(-(-len(items) // runner.workers), LEAST_FOOTERS), MOST_FOOTERS)
     batches = [_Packed(items[i : i + step]) for i in range(0, len(items), step)]
     return list(runner.fetch(runner.fold(partial(_mapped, fn), batches, _flatten, "footers")).items) if batches else []

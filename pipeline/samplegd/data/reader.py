@@ -20,8 +20,10 @@ from samplegd.data.listing import File, stamp_now
 from samplegd.data.outputs import redact
 from samplegd.data.schema import LEVELS, conform
 from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
+from samplegd.engine.runner import Readable
 from samplegd.errors import InputError, RunError
 
+FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
 SMALL_FILE = 4 << 20  # read in one request
 LARGE_GROUP = 128 << 20  # a remote row group up to this size is fetched at once, and a larger one is streamed
 
@@ -44,15 +46,24 @@ class Piece(NamedTuple):
     def rows(self) -> int:
         return sum(group.rows for group in self.groups)
 
+    @property
+    def bytes(self) -> int:
+        """What reading it costs."""
+        return FILE_COST + sum(group.bytes for group in self.groups)
+
 
 @dataclass(frozen=True)
-class FilePartition:
+class FilePartition(Readable):
     fs: AbstractFileSystem
     pieces: tuple[Piece, ...]
 
     @property
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
+
+    @property
+    def bytes(self) -> int:
+        return sum(piece.bytes for piece in self.pieces)
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
         pieces, size = self.pieces if limit is None else _head(self.pieces, limit), chunk_rows(schema)

@@ -5,6 +5,8 @@ import concurrent.futures
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from itertools import count
 from typing import Any, TypeVar
@@ -23,12 +25,14 @@ from distributed.comm import CommClosedError
 from samplegd.engine.allocator import keeping_freed_memory
 from samplegd.engine.cluster_checks import await_worker, check_installations, time_limit
 from samplegd.engine.progress import start_pass
-from samplegd.engine.runner import FAN_IN, Handle
+from samplegd.engine.runner import FAN_IN, Handle, Readable
 from samplegd.errors import RunError
 
 T = TypeVar("T")
 
 INLINE_BYTES = 2**23  # the most that a pass spends on copies of its function
+QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a wide model's sums are large, and must travel
+TASK_BYTES = 512 << 20
 WATCHED_TASKS = 50  # progress follows this many of a pass's tasks, so its cost is bounded
 
 
@@ -52,6 +56,11 @@ class ClusterRunner:
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
         if not len(items):
             return self.submit(merge, [])
+        if (step := self._run_length(items)) > 1:
+            fn, items = (
+                partial(_each_merged, fn, merge),
+                [_Run(items[i : i + step]) for i in range(0, len(items), step)],
+            )
         tasks, leaves = self._tasks(fn, items, what)
         level, merging = leaves, cloudpickle.dumps(merge)
         while len(level) > 1:
@@ -88,8 +97,14 @@ class ClusterRunner:
 
         return compute
 
+    def _run_length(self, items: Sequence[Any]) -> int:
+        """How many items one task takes. A task costs some milliseconds, which tells when items are small."""
+        size = max(item.bytes if isinstance(item, Readable) else TASK_BYTES for item in items)
+        return min(TASK_BYTES // max(size, 1), len(items) // (2 * self.workers), FAN_IN)
+
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
-        future = self.client.submit(_call, fn, *args, key=_name(what))
+        with dask.config.set(QUIET):
+            future = self.client.submit(_call, fn, *args, key=_name(what))
         self._futures.add(future)
         return future
 
@@ -108,7 +123,8 @@ class ClusterRunner:
     def _start(self, tasks: list[Task], items: Sequence[Any], wanted: list[Any]) -> list[Future]:
         lazy: list[Any] = [item for item in items if isinstance(item, Delayed)]
         graph = HighLevelGraph.from_collections(_name("pass"), {task.key: task for task in tasks}, lazy)
-        futures = self.client.get(graph, wanted, sync=False)
+        with dask.config.set(QUIET):
+            futures = self.client.get(graph, wanted, sync=False)
         self._futures.update(futures)
         return futures
 
@@ -153,6 +169,15 @@ def _argument(item: Any) -> Any:
 def _call(fn: Any, *args: Any) -> Any:
     with keeping_freed_memory():
         return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(*args)
+
+
+@dataclass(frozen=True)
+class _Run:
+    items: Sequence[Any]
+
+
+def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], run: _Run) -> T:
+    return merge([fn(item) for item in run.items])
 
 
 def _compute(pickled: bytes) -> Any:

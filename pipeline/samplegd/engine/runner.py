@@ -2,6 +2,7 @@
 
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,14 @@ Handle = Any
 """A result that stays where it was computed. Pass it to `submit`, or `fetch` it."""
 
 FAN_IN = 8
+
+
+class Readable(ABC):
+    """An item whose cost is known, so that a few cheap ones can share a task."""
+
+    @property
+    @abstractmethod
+    def bytes(self) -> int: ...
 
 
 class Runner(Protocol):

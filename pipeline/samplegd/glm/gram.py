@@ -15,7 +15,7 @@ def cross_products(dense: np.ndarray, weights: np.ndarray | None, precision: typ
     Column 0 of the result is always in double precision: levels can nearly add up to the ones, so it must be as exact
     as they are.
     """
-    if weights is None and precision is np.float64:
+    if weights is None and precision == dense.dtype:
         return _squared(dense)
     if weights is not None and weights.min(initial=0) < 0:
         return np.multiply(dense, weights, out=scratch("scaled", dense.shape)) @ dense.T

@@ -60,7 +60,10 @@ class Factor:
 
     def whiten(self, b: np.ndarray) -> np.ndarray:
         """`c` with `cᵀc = bᵀ matrix⁻¹ b`."""
-        return solve_triangular(self.lower, (b.T / self.scale).T, lower=True, check_finite=False)
+        scaled = (b.T / self.scale).T
+        if b.ndim > 1 and b.size:  # a solve of any size would wake BLAS's threads, which then spin for 0.1 s
+            return lapack.dtrtri(self.lower, lower=1)[0] @ scaled
+        return solve_triangular(self.lower, scaled, lower=True, check_finite=False)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         return (solve_triangular(self.lower, self.whiten(b), lower=True, trans=1, check_finite=False).T / self.scale).T

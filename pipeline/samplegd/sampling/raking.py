@@ -11,11 +11,12 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from samplegd.glm.block import Block
+from samplegd.glm.gram import cross_products
 from samplegd.glm.linalg import Curvatures, mirrored, skipping_cholesky
-from samplegd.glm.scratch import scratch
 
 ROOM = 8  # rows needed for each moment that is to be matched
 EVALUATIONS_PER_DIGIT = 8
+LOOSE = 1e-3  # a tolerance that single precision is ample for
 LEAST_EFFECTIVE = 0.2  # the share of its effective size that a sample must keep
 
 
@@ -30,7 +31,7 @@ def rake(block: Block, weights: np.ndarray, gram: np.ndarray, tol: float | None)
     chosen, matched = weights, "count"
     for name, count in (("covariance", d * (d + 1) // 2), ("variances", 2 * d)):
         if tol is not None and len(block) >= ROOM * count + levels:
-            raked, error, before = _Dual(block, weights, moments, name == "covariance").solve(tol)
+            raked, error, before = _Dual(block, weights, moments, name == "covariance", tol >= LOOSE).solve(tol)
             if error <= before and weights @ weights >= LEAST_EFFECTIVE * (raked @ raked):
                 chosen, matched = raked / raked.sum(), name
                 break
@@ -57,14 +58,15 @@ def _error(block: Block, weights: np.ndarray, moments: np.ndarray, whole: bool) 
 
 
 class _Dual:
-    def __init__(self, block: Block, weights: np.ndarray, moments: np.ndarray, whole: bool) -> None:
+    def __init__(self, block: Block, weights: np.ndarray, moments: np.ndarray, whole: bool, single: bool) -> None:
         d = len(block.dense)
         self.weights, self.whole, self.shares = weights, whole, moments[0, d:]
         if whole:
             lower = skipping_cholesky(moments[:d, :d], 1e-12)
             live = np.flatnonzero(np.diagonal(lower))
             matrix = solve_triangular(lower[np.ix_(live, live)], np.eye(d)[live], lower=True)
-            self.z = matrix @ block.dense
+            self.z = (matrix @ block.dense).astype(np.float32 if single else np.float64, copy=False)
+            self.room = np.empty_like(self.z)
         else:
             self.z = sparse.csr_array(_standardiser(moments, d)) @ block.dense
         self.levels = replace(block, dense=block.dense[:0], width=len(self.shares))
@@ -100,7 +102,10 @@ class _Dual:
         f = self.levels.dot(effects[None])[0] - effects @ self.shares
         if self.whole:
             quadratic = own.reshape(m, m) / np.sqrt(2)
-            f += np.einsum("ij,ij->j", np.matmul(quadratic, z, out=scratch("raking", z.shape)), z) - quadratic.trace()
+            if quadratic.any():
+                f += (
+                    np.einsum("ij,ij->j", np.matmul(quadratic.astype(z.dtype), z, out=self.room), z) - quadratic.trace()
+                )
         else:
             f += own[1:m] @ z[1:] + own[m:] @ self.squares / np.sqrt(2)
         top = f.max()
@@ -108,8 +113,8 @@ class _Dual:
         total = weights.sum()
         weights /= total
         if self.whole:
-            scaled = np.multiply(z, np.sqrt(weights), out=scratch("raking", z.shape))
-            gaps = (scaled @ scaled.T - np.eye(m)).ravel() / np.sqrt(2)
+            scaled = np.multiply(z, np.sqrt(weights).astype(z.dtype), out=self.room)
+            gaps = (mirrored(cross_products(scaled, None, z.dtype.type)) - np.eye(m)).ravel() / np.sqrt(2)
         else:
             gaps = np.r_[0, z[1:] @ weights, self.squares @ weights / np.sqrt(2)]
         levels = (self.levels.sums(weights[None])[0] - self.shares) / np.sqrt(self.shares)

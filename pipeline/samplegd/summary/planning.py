@@ -28,7 +28,7 @@ from samplegd.summary.conditioning import refined
 from samplegd.summary.layout import Layout, in_order
 from samplegd.summary.moments import Moments
 from samplegd.summary.spaces import pose, unpenalised
-from samplegd.summary.survey import Pilot, Plan, Survey, survey
+from samplegd.summary.survey import Pilot, Plan, survey
 
 # How far rounding errors may be magnified before the basis is refined. On the full data that costs a pass.
 INFLATION_WHOLE, INFLATION_PEEK, INFLATION_FULL = 1e2, 1e3, 1e5
@@ -88,9 +88,10 @@ def _check_numeric(column: Column, options: Options) -> None:
         raise InputError(f"The {options.family} family has no classes, so --positive and --categorical cannot apply.")
 
 
-def make_plan(request: Request, peek: Held, total: float, whole: bool) -> tuple[Plan, Survey | None]:
-    """`total` is the number of rows to expect. If the peek is the `whole` data, its survey comes along."""
-    raw = join(peek.held).batch
+def make_plan(request: Request, peek: Held, total: float, whole: bool) -> Plan:
+    """`total` is the number of rows to expect, and the peek may be the `whole` of them."""
+    peek = Held([join(peek.held)], peek.rows)
+    raw = peek.held[0].batch
     roles = request.roles.without(ruled_out(request.roles, raw, request.source))
     plan = _first_plan(request, roles, peek)
     plan, moments = _conditioned(plan, peek, INFLATION_WHOLE if whole else INFLATION_PEEK, whole)
@@ -105,9 +106,7 @@ def make_plan(request: Request, peek: Held, total: float, whole: bool) -> tuple[
     squares, outcomes = np.diagonal(moments.gram) * growth, moments.outcome_weights * growth
     plan = replace(plan, encoding=encoding, net=net, squares=squares, outcomes=outcomes)
     plan.surprises(moments.keys, moments.classes)
-    if whole:
-        return plan, survey(plan, peek)
-    return replace(plan, pilot=_pilot(plan, peek, moments) if request.pilot else None), None
+    return replace(plan, pilot=_pilot(plan, peek, moments)) if request.pilot and not whole else plan
 
 
 def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
@@ -130,7 +129,7 @@ def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
 
 def _centre(values: np.ndarray) -> float:
     """A middle value. A gross outlier would pull the mean so far that shifting by it rounds the others away."""
-    values = values[np.isfinite(values)]
+    values = values if np.isfinite(values).all() else values[np.isfinite(values)]
     some = np.sort(values[:: len(values) // 500 + 1])
     return float(some[len(some) // 2]) if len(some) else 0.0
 

@@ -107,9 +107,9 @@ class Reader:
         head = partial(_head, request.schema(request.roles), rows and -(-rows // len(places)))
         peek = runner.fold(head, [partitions[i] for i in places], _joined, "peek")
         planned = runner.submit(_plan, request, peek, self.source.rows, len(partitions) / len(places))
-        plan, share, total = runner.fetch(runner.submit(_outline, planned))
+        plan, share, total = runner.fetch(planned)
         self.passes += share
-        return plan, runner.submit(_survey_of, planned) if share == 1 else None, total
+        return plan, runner.submit(survey.survey, plan, peek) if share == 1 else None, total
 
     def _checked(self, plan: Plan, moments: Moments) -> Moments:
         if not moments.rows:
@@ -132,22 +132,14 @@ def _joined(parts: Sequence[Held]) -> Held:
     return Held([chunk for part in parts for chunk in part.held], sum(part.rows for part in parts))
 
 
-Planned = tuple[Plan, Survey | None, float, int]
+def _plan(request: Request, peek: Held, total: int | None, stride: float) -> tuple[Plan, float, int]:
+    """The plan, the share of the rows that the peek has seen, and their total.
 
-
-def _plan(request: Request, peek: Held, total: int | None, stride: float) -> Planned:
-    """Without footers to tell the `total`, the partitions that were visited stand for the others."""
+    Without footers to tell the `total`, the partitions that were visited stand for the others.
+    """
     seen = sum(map(len, peek.held))
     if not seen:
         peek = Held([Chunk.empty(request.schema(request.roles))], 0)
     whole = seen == total or (stride == 1 and seen == peek.rows)
     total = total or max(int(peek.rows * stride), seen + (not whole), 1)
-    return *planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total
-
-
-def _outline(planned: Planned) -> tuple[Plan, float, int]:
-    return planned[0], planned[2], planned[3]
-
-
-def _survey_of(planned: Planned) -> Survey | None:
-    return planned[1]
+    return planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total
