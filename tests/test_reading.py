@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from fits import assert_same_model, fit, oracle, table, write
-from samplegd.data import decoding, features
+from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
+from samplegd.data import decoding, features, parquet
 from samplegd.data.opening import open_source
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
@@ -56,7 +56,7 @@ def test_blocks_of_any_size_give_the_same_fit(monkeypatch):
 
 @pytest.mark.parametrize("sweep", ["survey", "blocks"])
 def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
-    monkeypatch.setattr("samplegd.data.parquet.PARTITION_BYTES", (1 << 30, 1 << 30))
+    monkeypatch.setattr(parquet, "PARTITION_BYTES", (1 << 30, 1 << 30))
     rows, columns = 60_000, 20
     folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
     studied = study_for(folder, Options(target="y", method="full"), LocalRunner())
@@ -70,3 +70,39 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
     survey(studied.plan, partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
     assert len(held) == 3
     assert max(held) - held[0] < 8 * rows * columns / 10
+
+
+@pytest.fixture
+def lake(tmp_path, monkeypatch):
+    """Enough small files for only the footers of the first, the middle and the last to be read beforehand."""
+    for name, value in {"MANY_FILES": 10, "MANY_ROWS": 1000, "WITNESSES": 3}.items():
+        monkeypatch.setattr(parquet, name, value)
+    return write(mixed(60_000, "binomial"), tmp_path, files=30, row_group_size=700)
+
+
+def test_many_small_files_are_opened_once_in_a_pass(lake, monkeypatch):
+    read, footer = [], parquet._footer
+    monkeypatch.setattr(parquet, "_footer", lambda fs, file: read.append(file) or footer(fs, file))
+    pd.DataFrame({"other": ["type"]})[:0].to_parquet(lake / "part-0007.parquet")
+    pd.read_parquet(lake / "part-0008.parquet")[:3].to_parquet(lake / "part-0008.parquet", index=False)
+    frame = pd.concat([pd.read_parquet(file) for file in sorted(lake.iterdir()) if "0007" not in file.name])
+    record = fit(lake).record
+    assert (len(read), record["rows"]) == (3, len(frame))
+    assert_full_data_answer(record, oracle(frame.reset_index(drop=True), record))
+
+
+@pytest.mark.parametrize("options", [{}, {"features": ["x0", "new"]}])
+@pytest.mark.parametrize("odd", ["part-0001.parquet", "part-0022.parquet"])
+def test_one_odd_file_among_many_counts_as_if_every_footer_had_been_read(lake, monkeypatch, odd, options):
+    rows = pd.read_parquet(lake / odd)
+    rows.assign(new=np.cos(rows.index), x0=rows.x0.astype("float32")).to_parquet(lake / odd, index=False)
+    record = fit(lake, **options).record
+    monkeypatch.setattr(parquet, "MANY_FILES", 100)
+    assert "new" in record["coefficients"]
+    assert_same_model(record, fit(lake, **options).record, within=1e-6)
+
+
+def test_one_broken_file_among_many_is_named(lake):
+    (lake / "part-0022.parquet").write_text("half an upload")
+    with pytest.raises(InputError, match=r"Cannot read .*part-0022.parquet as Parquet"):
+        fit(lake)

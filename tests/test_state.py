@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
-from samplegd.data import reader
+from samplegd.data import footers, reader
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
@@ -283,8 +283,8 @@ def test_damage_is_mended_and_other_files_are_left_alone(tmp_path, caplog, monke
 
 
 def test_the_format_builds_only_expected_classes():
-    stored = codec.dumps(reader.RowGroup(0, 1, 2, 3))
-    assert (codec.loads(stored, [reader.RowGroup]), codec.loads(stored, [])) == (reader.RowGroup(0, 1, 2, 3), None)
+    stored = codec.dumps(footers.RowGroup(0, 1, 2, 3))
+    assert (codec.loads(stored, [footers.RowGroup]), codec.loads(stored, [])) == (footers.RowGroup(0, 1, 2, 3), None)
 
 
 def test_runs_that_share_a_state_do_not_spoil_each_other():

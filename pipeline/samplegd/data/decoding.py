@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from samplegd.data.footers import OddFileError, Signature, signature
 from samplegd.data.schema import LEVELS
 from samplegd.data.source import even
 
@@ -21,22 +22,34 @@ Names = list[str] | None
 class Reading:
     """One task's wishes: chunks of `size` rows with this schema, of `whole` row groups or of their first rows."""
 
-    def __init__(self, schema: pa.Schema, size: int, whole: bool) -> None:
-        self.schema, self.size, self.whole = schema, size, whole
+    def __init__(self, schema: pa.Schema, size: int, whole: bool, presumed: Signature | None) -> None:
+        self.schema, self.size, self.whole, self.presumed = schema, size, whole, presumed
         self.names = schema.names
-        self.coded = [field.name for field in schema if field.type == LEVELS]
+        self._last: tuple[pa.Schema, Names, list[str]] | None = None  # the next file is usually like the last
         bounded = all(pa.types.is_primitive(type_) or type_ == LEVELS for type_ in schema.types)
         self.most_rows = min(WHOLE_COLUMN, WHOLE_GROUP // max(len(schema), 1)) // 8 if bounded else 0
 
     def open(self, handle: Any, settings: dict[str, Any]) -> tuple[pq.ParquetFile, Names]:
         reader = pq.ParquetFile(handle, **settings)
         stored = reader.schema_arrow
-        if stored.equals(self.schema):
-            return reader, None
-        present = set(stored.names)
-        if coded := [name for name in self.coded if name in present]:
+        if self._last is None or not stored.equals(self._last[0], check_metadata=True):
+            if not reader.metadata.num_rows:  # an empty file's types are arbitrary
+                return reader, None
+            self._last = stored, *self._wanted(stored)
+        _, names, coded = self._last
+        if coded:
             reader = pq.ParquetFile(handle, metadata=reader.metadata, read_dictionary=coded, **settings)
-        return reader, [name for name in self.names if name in present]
+        return reader, names
+
+    def _wanted(self, stored: pa.Schema) -> tuple[Names, list[str]]:
+        """The columns to ask for, and those to read as dictionaries."""
+        if self.presumed and signature(stored) != self.presumed:
+            raise OddFileError
+        if stored.equals(self.schema):
+            return None, []
+        present = set(stored.names)
+        fields = [field for field in self.schema if field.name in present]
+        return [field.name for field in fields], [field.name for field in fields if field.type == LEVELS]
 
     def batches(
         self, reader: pq.ParquetFile, group: int, rows: int, names: Names, at_hand: bool, release: Callable[[], None]
@@ -63,7 +76,7 @@ class Reading:
             return table
 
         wanted = self.names if names is None else names
-        step = max(CALL_VALUES // reader.metadata.row_group(group).num_rows, 1)
+        step = max(CALL_VALUES // (rows if self.whole else reader.metadata.row_group(group).num_rows), 1)
         if step >= len(wanted):
             return some(names)
         columns: dict[str, pa.ChunkedArray] = {}

@@ -11,10 +11,10 @@ from samplegd.engine.runner import Runner
 from samplegd.options import Options
 
 
-def open_source(data: Any, options: Options, runner: Runner) -> Source:
-    """`data` is a path, a listing, a frame or array, or a source that is open already."""
+def open_source(data: Any, options: Options, runner: Runner, presume: bool = False) -> Source:
+    """`data` is a path, a listing, a frame or array, or a source that is open already. `presume` is as for Parquet."""
     if isinstance(data, str | os.PathLike):
         data = list_files(data, options.storage_options)
     if isinstance(data, Listing):
-        return open_parquet(data, options, runner)
+        return open_parquet(data, options, runner, presume)
     return data if isinstance(data, Source) else open_frame(data, options)

@@ -1,5 +1,6 @@
 """Turn a listing into a source: read the footers, settle the schema, skip what filters rule out, cut partitions."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +13,9 @@ from fsspec import AbstractFileSystem
 
 from samplegd.data import filters
 from samplegd.data.filters import Ends, Filter, Junction
+from samplegd.data.footers import UNREAD, RowGroup, Signature, row_groups, signature
 from samplegd.data.listing import File, Listing
-from samplegd.data.reader import FILE_COST, FilePartition, Piece, RowGroup, opened
+from samplegd.data.reader import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
 from samplegd.data.schema import Column, columns_of, unify
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
@@ -22,23 +24,24 @@ from samplegd.options import Options
 
 NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip to the workers takes
 LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
+MANY_FILES, MANY_ROWS, WITNESSES = 500, 1_000_000, 64
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
 
 
-Footer = tuple[bytes, tuple[tuple[int, int, int, int], ...]]
-"""A file's serialised schema and its row groups, as plain values: thousands of them travel to the client."""
+Footer = tuple[Signature, tuple[RowGroup, ...]]
 
 
-def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
-    read, near = partial(_footers, listing.fs), listing.local and len(listing.files) <= NEAR_FOOTERS
-    footers: list[Footer] = read(listing.files) if near else _each(runner, read, listing.files)
+def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bool = False) -> Source:
+    """A caller that lets it `presume` that many small files are alike must be ready for an `OddFileError`."""
+    presumed = _presumed(listing, runner) if presume and not (options.filter or options.holdout_filter) else None
+    footers = presumed or _read_footers(listing, listing.files, runner)
     filled = [(file, *footer) for file, footer in zip(listing.files, footers, strict=True) if footer[1]]
     if not filled:
         raise InputError(f"{listing.location} has no rows.")
     variants = {schema: file.name for file, schema, _ in reversed(filled)}  # an empty file's types are arbitrary
-    pieces = [Piece(file, tuple(RowGroup(*group) for group in groups)) for file, _, groups in filled]
+    pieces = [Piece(file, groups) for file, _, groups in filled]
     stored = unify(
         sorted((name, columns_of(pa.ipc.read_schema(pa.py_buffer(s)), name)) for s, name in variants.items()),
         lambda name: dict(_each(runner, partial(_typed, listing.fs, name), pieces)),
@@ -56,9 +59,13 @@ def open_parquet(listing: Listing, options: Options, runner: Runner) -> Source:
             pieces = _each(runner, partial(_pruned, listing.fs, keep, columns), pieces)
         if not pieces:
             raise InputError(f"--filter leaves no rows of {listing.location}.")
-    partitions = [FilePartition(listing.fs, tuple(run)) for run in cut(pieces, len(columns))]
+    partitions = [
+        FilePartition(listing.fs, tuple(run), presumed[0][0] if presumed else None) for run in cut(pieces, len(columns))
+    ]
     sizes = [partition.rows for partition in partitions]
-    return Source(listing.location, columns, partitions, sizes, keep, holdout, files=len(pieces))
+    return Source(
+        listing.location, columns, partitions, sizes, keep, holdout, files=len(pieces), presumed=bool(presumed)
+    )
 
 
 def parse_filters(
@@ -78,7 +85,7 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
     total = sum(piece.bytes for piece in pieces)
     (least, most), each = PARTITION_BYTES, total / max(sum(len(piece.groups) for piece in pieces), 1)
     aim = max(min(max(total / PARTITIONS, least), most), 64 * width**2)
-    aim = aim // each * each if 0 < each < aim else aim  # runs of two and of three groups would end far apart
+    aim = aim // each * each if aim / 8 < each < aim else aim  # runs of two and of three groups would end far apart
     runs: list[list[Piece]] = [[]]
     done, due = 0.0, aim
     for piece in pieces:
@@ -125,24 +132,34 @@ def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Sch
 
 def _footers(fs: AbstractFileSystem, files: Sequence[File]) -> list[Footer]:
     footers = []
-    known: dict[bytes, bytes] = {}
+    known: dict[Signature, Signature] = {}  # so that equal ones travel once
     for file in files:
         metadata, schema = _footer(fs, file)
-        groups, first = [], 0
-        for index in range(metadata.num_row_groups):
-            group = metadata.row_group(index)
-            if group.num_rows:
-                groups.append((index, first, group.num_rows, max(group.total_byte_size, group.num_rows)))
-            first += group.num_rows
-        key = _without_lengths(schema).serialize().to_pybytes()
-        footers.append((known.setdefault(key, key), tuple(groups)))
+        footers.append((known.setdefault(key := signature(schema), key), row_groups(metadata)))
     return footers
 
 
-def _without_lengths(schema: pa.Schema) -> pa.Schema:
-    """Only pandas' notes matter here, less the row count in them, which would make every file's schema unique."""
-    notes = (schema.metadata or {}).get(b"pandas")
-    return schema.with_metadata({b"pandas": re.sub(rb'"(start|stop)": -?\d+', rb'"\1": 0', notes)} if notes else {})
+def _read_footers(listing: Listing, files: Sequence[File], runner: Runner) -> list[Footer]:
+    read = partial(_footers, listing.fs)
+    return read(files) if listing.local and len(files) <= NEAR_FOOTERS else _each(runner, read, files)
+
+
+def _presumed(listing: Listing, runner: Runner) -> list[Footer] | None:
+    """Guessed footers, if there are many small files and a spread of them agree.
+
+    A small file's footer costs half as much as its rows, and comes with those anyway.
+    """
+    files = listing.files
+    if len(files) < MANY_FILES or max(file.size for file in files) > SMALL_FILE:
+        return None
+    some = [files[i * (len(files) - 1) // (WITNESSES - 1)] for i in range(WITNESSES)]
+    footers = _read_footers(listing, some, runner)
+    signatures = {schema for schema, groups in footers if groups}
+    density = sum(group.rows for _, groups in footers for group in groups) / sum(file.size for file in some)
+    if len(signatures) != 1 or density * listing.bytes < MANY_ROWS:
+        return None
+    (schema,) = signatures
+    return [(schema, (RowGroup(UNREAD, 0, math.ceil(density * file.size) or 1, file.size),)) for file in files]
 
 
 def _statistics(metadata: pq.FileMetaData, group: int, name: str) -> Any:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from samplegd.data.decoding import Reading
+from samplegd.data.footers import UNREAD, RowGroup, Signature, row_groups
 from samplegd.data.listing import File, stamp_now
 from samplegd.data.outputs import redact
 from samplegd.data.schema import LEVELS, conform
@@ -26,14 +27,6 @@ from samplegd.errors import InputError, RunError
 FILE_COST = 256 << 10  # opening a file takes about as long as reading this much
 SMALL_FILE = 4 << 20  # read in one request
 LARGE_GROUP = 128 << 20  # a remote row group up to this size is fetched at once, and a larger one is streamed
-
-
-@dataclass(frozen=True)
-class RowGroup:
-    index: int
-    first: int
-    rows: int
-    bytes: int
 
 
 class Piece(NamedTuple):
@@ -56,6 +49,7 @@ class Piece(NamedTuple):
 class FilePartition(Readable):
     fs: AbstractFileSystem
     pieces: tuple[Piece, ...]
+    presumed: Signature | None = None  # the signature of files whose footers have not been read
 
     @property
     def rows(self) -> int:
@@ -67,28 +61,29 @@ class FilePartition(Readable):
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
         pieces, size = self.pieces if limit is None else _head(self.pieces, limit), chunk_rows(schema)
-        reading = Reading(schema, size, whole=limit is None)
+        reading = Reading(schema, size, limit is None, self.presumed)
         chunks = coalesce(chain.from_iterable(read(self.fs, piece, reading) for piece in pieces), size)
         return chunks if isinstance(self.fs, LocalFileSystem) else _ahead(chunks)
 
 
 def _head(pieces: Sequence[Piece], rows: int) -> Iterator[Piece]:
-    """The first `rows`, with the last row group cut short."""
     for piece in pieces:
-        groups = []
-        for group in piece.groups:
-            if rows > 0:
-                groups.append(replace(group, rows=min(group.rows, rows)))
-                rows -= group.rows
-        if not groups:
+        if rows <= 0:
             return
-        yield Piece(piece.file, tuple(groups))
+        yield Piece(piece.file, _first(piece.groups, rows))
+        rows -= piece.rows
+
+
+def _first(groups: Sequence[RowGroup], rows: int) -> tuple[RowGroup, ...]:
+    """The row groups of the first `rows`, with the last one cut short."""
+    left = accumulate((-group.rows for group in groups), initial=rows)
+    return tuple(replace(group, rows=min(group.rows, n)) for group, n in zip(groups, left, strict=False) if n > 0)
 
 
 def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chunk]:
-    file, schema, local = piece.file, reading.schema, isinstance(fs, LocalFileSystem)
+    file, groups, schema, local = piece.file, piece.groups, reading.schema, isinstance(fs, LocalFileSystem)
     at_hand = local or file.size <= SMALL_FILE
-    at_once = not at_hand and reading.whole and max(group.bytes for group in piece.groups) <= LARGE_GROUP
+    at_once = not at_hand and reading.whole and max(group.bytes for group in groups) <= LARGE_GROUP
     with opened(fs, file, data=True) as (handle, release):
         streamed = not (at_once or isinstance(handle, pa.BufferReader))
         settings: dict[str, Any] = {
@@ -97,7 +92,9 @@ def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chu
             "coerce_int96_timestamp_unit": "us",
         }
         reader, names = reading.open(handle, settings)
-        for group in piece.groups:
+        if groups[0].index == UNREAD:
+            groups = row_groups(reader.metadata) if reading.whole else _first(row_groups(reader.metadata), piece.rows)
+        for group in groups:
             first = group.first
             for batch in reading.batches(reader, group.index, group.rows, names, at_hand, release):
                 chunk = Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))

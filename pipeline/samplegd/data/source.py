@@ -98,6 +98,7 @@ class Source:
     filter: Filter | None = None
     holdout_filter: Filter | None = None
     files: int = 0
+    presumed: bool = False  # most footers are unread, so the sizes are estimates, and a file may yet prove odd
     curated: bool = False  # the caller chose these columns as features, so none is left out as an id or a date
 
     @property

@@ -2,13 +2,13 @@
 
 import asyncio
 import concurrent.futures
+import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
@@ -56,11 +56,8 @@ class ClusterRunner:
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
         if not len(items):
             return self.submit(merge, [])
-        if (step := self._run_length(items)) > 1:
-            fn, items = (
-                partial(_each_merged, fn, merge),
-                [_Run(items[i : i + step]) for i in range(0, len(items), step)],
-            )
+        if all(isinstance(item, Readable) for item in items):
+            fn, items = partial(_each_merged, fn, merge), self._runs(items)
         tasks, leaves = self._tasks(fn, items, what)
         level, merging = leaves, cloudpickle.dumps(merge)
         while len(level) > 1:
@@ -97,10 +94,15 @@ class ClusterRunner:
 
         return compute
 
-    def _run_length(self, items: Sequence[Any]) -> int:
-        """How many items one task takes. A task costs some milliseconds, which tells when items are small."""
-        size = max(item.bytes if isinstance(item, Readable) else TASK_BYTES for item in items)
-        return min(TASK_BYTES // max(size, 1), len(items) // (2 * self.workers), FAN_IN)
+    def _runs(self, items: Sequence[Readable]) -> list[bytes]:
+        """Each task's items, pickled so that the scheduler need not unpack their thousands of files.
+
+        A task costs some milliseconds, so small items share one, as long as each thread still gets two.
+        """
+        together = min(max(TASK_BYTES // max(item.bytes for item in items), 1), FAN_IN)
+        tasks = min(self.workers * max(math.ceil(len(items) / together / self.workers), 2), len(items))
+        ends = pairwise(len(items) * i // tasks for i in range(tasks + 1))
+        return [cloudpickle.dumps(items[start:stop]) for start, stop in ends]
 
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
         with dask.config.set(QUIET):
@@ -171,13 +173,9 @@ def _call(fn: Any, *args: Any) -> Any:
         return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(*args)
 
 
-@dataclass(frozen=True)
-class _Run:
-    items: Sequence[Any]
-
-
-def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], run: _Run) -> T:
-    return merge([fn(item) for item in run.items])
+def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], pickled: bytes) -> T:
+    parts = [fn(item) for item in pickle.loads(pickled)]
+    return merge(parts) if len(parts) > 1 else parts[0]
 
 
 def _compute(pickled: bytes) -> Any:

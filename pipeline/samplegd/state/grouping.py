@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.filters import Filter, Junction
+from samplegd.data.footers import RowGroup
 from samplegd.data.listing import File, Listing
 from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS
-from samplegd.data.reader import FilePartition, Piece, RowGroup
+from samplegd.data.reader import FilePartition, Piece
 from samplegd.data.source import Source, text_hash
 from samplegd.state.codec import digest
 

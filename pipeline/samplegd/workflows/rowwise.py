@@ -64,6 +64,7 @@ def _write(
             files = pa.DictionaryArray.from_arrays(codes.astype(np.int32)[spans], names.tolist(), safe=False)
             sizes.append(len(chunk))
             yield Chunk(pa.RecordBatch.from_arrays([*arrays, files, pa.array(rows)], schema=schema), chunk.ids)
+            del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
 
     # Computed numbers neither repeat nor compress, so trying either only costs time.
     coded = [field.name for field in schema if not pa.types.is_floating(field.type) and field.name != "source_row"]

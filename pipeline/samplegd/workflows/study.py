@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from samplegd.data.encoding import Encoding
+from samplegd.data.footers import OddFileError
 from samplegd.data.listing import Listing, list_files
 from samplegd.data.opening import open_source
 from samplegd.data.outputs import refuse_inside
@@ -101,21 +102,31 @@ def study(data: Any, options: Options, runner: Runner, sample: bool, pilot: bool
     """`sample` keeps candidate rows, with every column if they `carry`. `pilot` prepares for a correction."""
     began = time.perf_counter()
     job = "sample" if carry else "pca" if not options.target else "train" if sample else "train-full"
-    reader = _reader(data, options, runner, job)
-    source = reader.source
-    budget = Budget(runner.task_memory, len(source.partitions), options.folds if options.alpha == "cv" else 1)
-    carried = tuple(n for n, column in source.columns.items() if n not in options.exclude and not column.conflict)
-    header = replace(source, partitions=(), sizes=None)
-    request = Request(header, options, reader.roles(options), budget, sample, pilot, carried if carry else ())
-    plan, handle, moments = reader.settle(request)
+    reader = _reader(data, options, runner, job, presume=True)
+    try:
+        plan, handle, moments = reader.settle(_request(reader, options, sample, pilot, carry))
+    except (OddFileError, InputError) as error:  # an option may name a column that only the unread files have
+        if not (isinstance(error, OddFileError) or (reader.source.presumed and reader.passes < 1)):
+            raise
+        spent, reader = reader.passes, _reader(data, options, runner, job, presume=False)
+        reader.passes += spent
+        plan, handle, moments = reader.settle(_request(reader, options, sample, pilot, carry))
     encoding, layout, anchor = _final(plan, moments.seen())
     cost = reader.passes, reader.files_read, time.perf_counter() - began
-    return Study(source, runner, plan, encoding, layout, handle, anchor, *cost, reader.memo())
+    return Study(reader.source, runner, plan, encoding, layout, handle, anchor, *cost, reader.memo())
 
 
-def _reader(data: Any, options: Options, runner: Runner, job: str) -> Reader:
+def _request(reader: Reader, options: Options, sample: bool, pilot: bool, carry: bool) -> Request:
+    source = reader.source
+    budget = Budget(reader.runner.task_memory, len(source.partitions), options.folds if options.alpha == "cv" else 1)
+    carried = tuple(n for n, column in source.columns.items() if n not in options.exclude and not column.conflict)
+    header = replace(source, partitions=(), sizes=None)
+    return Request(header, options, reader.roles(options), budget, sample, pilot, carried if carry else ())
+
+
+def _reader(data: Any, options: Options, runner: Runner, job: str, presume: bool) -> Reader:
     if options.state is None:
-        return Reader(open_source(data, options, runner), runner)
+        return Reader(open_source(data, options, runner, presume), runner)
     if isinstance(data, str | os.PathLike):
         refuse_inside(options.state, [data], "--state", options.storage_options)
         data = list_files(data, options.storage_options)
