@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +25,7 @@ Result = dict[str, Any]
 
 SLOW_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # where set, they pin OpenBLAS to an older kernel
 WATCH_SECONDS = 0.05
+SEARCH_TICKS = 5  # a search for new processes reads all of the machine's, on cores that the entry needs
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,13 @@ def _run(arguments: list[str], scratch: Path, limits: Limits) -> dict[str, float
 def _watch(child: subprocess.Popen[bytes], limits: Limits) -> dict[str, float]:
     deadline, root = time.monotonic() + limits.seconds, psutil.Process(child.pid)
     peak = peak_private = 0.0
-    while child.poll() is None:
-        resident, private = _gigabytes(root)
+    for tick in count():
+        if child.poll() is not None:
+            break
+        if tick % SEARCH_TICKS == 0:
+            with suppress(psutil.Error):
+                processes = [root, *root.children(recursive=True)]
+        resident, private = _gigabytes(processes)
         peak, peak_private = max(peak, resident), max(peak_private, private)
         if private > limits.gigabytes:
             raise Failure(f"out of memory: over {limits.gigabytes:.3g} GB")
@@ -94,13 +101,12 @@ def _watch(child: subprocess.Popen[bytes], limits: Limits) -> dict[str, float]:
     return {"peak_gb": peak, "private_gb": peak_private}
 
 
-def _gigabytes(root: psutil.Process) -> tuple[float, float]:
-    """The resident memory of a process and its descendants, with and without the pages of mapped files."""
+def _gigabytes(processes: list[psutil.Process]) -> tuple[float, float]:
+    """Their resident memory, with and without the pages of mapped files."""
     resident = mapped = 0
-    with suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                memory = process.memory_info()
-                resident += memory.rss
-                mapped += getattr(memory, "shared", 0)
+    for process in processes:
+        with suppress(psutil.Error):
+            memory = process.memory_info()
+            resident += memory.rss
+            mapped += getattr(memory, "shared", 0)
     return resident / 1e9, (resident - mapped) / 1e9
