@@ -16,7 +16,7 @@ from samplegd.options import Options
 from samplegd.summary.survey import survey
 from samplegd.workflows.train import study_for
 
-WAYS = {"at once": {}, "by column": {"CALL_VALUES": 1}, "streamed": {"WHOLE_GROUP": 0, "STREAMED_ROWS": 300}}
+WAYS = {"at once": {}, "by column": {"CALL_VALUES": 1}, "streamed": {"WHOLE_GROUP": 0}}
 
 
 def mixed(rows, family="gaussian"):
@@ -31,6 +31,7 @@ def mixed(rows, family="gaussian"):
 def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, limit):
     for name, value in WAYS[way].items():
         monkeypatch.setattr(decoding, name, value)
+    monkeypatch.setattr("samplegd.data.reader.chunk_rows", lambda schema: 600)
     frame = mixed(5000)
     source = open_source(write(frame, tmp_path, files=2, row_group_size=1000), Options(), LocalRunner())
     (partition,), names = source.partitions, ["g", "x1", "a.b", "x0"]

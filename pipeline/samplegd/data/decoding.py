@@ -13,7 +13,6 @@ from samplegd.data.source import even
 # Streaming holds each column's page and dictionary, so up to these decoded sizes it would save next to no memory.
 WHOLE_COLUMN, WHOLE_GROUP = 4 << 20, 128 << 20
 CALL_VALUES = 500_000
-STREAMED_ROWS = 32_768
 
 Names = list[str] | None
 """The columns to ask a file for, or None for all."""
@@ -58,7 +57,7 @@ class Reading:
         if at_hand and rows <= self.most_rows:
             yield from self._by_column(reader, group, rows, names, release).to_batches(even(rows, self.size))
             return
-        for batch in _streamed(reader, group, rows, names, even(rows, min(self.size, STREAMED_ROWS))):
+        for batch in _streamed(reader, group, rows, names, even(rows, self.size // 2)):
             release()
             yield batch
 

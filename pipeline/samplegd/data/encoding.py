@@ -55,8 +55,8 @@ class Encoder:
     def classes(self) -> tuple[str, ...]:
         return tuple(str(label) for _, label in self.labels.index)
 
-    def encode(self, chunk: Chunk, keep: bool = False) -> Iterator[Block]:
-        """One block to `keep`, or else several in turn, in scratch memory."""
+    def encode(self, chunk: Chunk, keep: bool = False, whole: bool = False) -> Iterator[Block]:
+        """Blocks in turn, or one of the `whole` chunk. Unless they are to `keep`, they live in scratch memory."""
         encoding = self.encoding
         options, basis = encoding.rows.options, encoding.basis
         offset = offsets(chunk, options.offset, options.exposure)
@@ -64,7 +64,8 @@ class Encoder:
         base = self.labels.index.get((str(self.target), encoding.base_class))
         weight = floats(chunk, options.weight) if options.weight else None
         fold = (encoding.rows.draw(chunk, "fold") * options.folds).astype(np.int8) if options.alpha == "cv" else None
-        for rows, dense, codes in encoding.features.encode(chunk, basis.shift, self.levels, encoding.dense, keep):
+        runs = encoding.features.encode(chunk, basis.shift, self.levels, encoding.dense, keep, whole)
+        for rows, dense, codes in runs:
             np.subtract(y[rows] != base if encoding.labelled else y[rows], basis.shift[-1], out=dense[-1])
             if offset is not None and encoding.family and encoding.family.least_squares:
                 dense[-1] -= offset[rows]

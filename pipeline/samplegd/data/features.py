@@ -97,18 +97,17 @@ class Features:
         return self.numeric + self.categorical
 
     def encode(
-        self, chunk: Chunk, shift: np.ndarray, levels: Levels, height: int, keep: bool = False
+        self, chunk: Chunk, shift: np.ndarray, levels: Levels, height: int, keep: bool = False, whole: bool = False
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Runs of rows that fit the processor's cache, each with its dense columns and its codes.
+        """Runs of rows that fit the processor's cache, or the `whole` chunk, each with its dense columns and codes.
 
         The first of the `height` dense columns are ones and the shifted numbers. They are scratch memory, unless they
-        are to `keep`, and then the chunk is one run. The categories' codes come first, and then those of each row's
-        missing numbers, packed.
+        are to `keep`. The categories' codes come first, and then those of each row's missing numbers, packed.
         """
         batch, n, c = chunk.batch, len(chunk), len(self.categorical)
         numbers = list(zip(map(as_numbers, batch.select(self.numeric).columns), shift.tolist(), strict=False))
         categories = [levels.codes(name, batch.column(name)) for name in self.categorical]
-        step = max(n, 1) if keep else _block_rows(n, height)
+        step = max(n, 1) if whole else _block_rows(n, height)
         for start in range(0, max(n, 1), step):
             rows = slice(start, min(start + step, n))
             shape = height, rows.stop - start

@@ -62,8 +62,10 @@ class ClusterRunner:
         level, merging = leaves, cloudpickle.dumps(merge)
         while len(level) > 1:
             name, groups = _name("merge"), [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
+            # A short last group goes straight into the final merge, if that has room.
+            rest = groups.pop() if 1 < len(groups) <= FAN_IN + 1 - len(groups[-1]) else []
             tasks += [Task((name, i), _merge, merging, *map(TaskRef, group)) for i, group in enumerate(groups)]
-            level = [(name, i) for i in range(len(groups))]
+            level = [*((name, i) for i in range(len(groups))), *rest]
         report = start_pass(what, len(items))
         watched = leaves[:: -(-len(leaves) // WATCHED_TASKS)][1:] if report else []
         futures = self._start(tasks, items, [*watched, level[0]])

@@ -34,7 +34,7 @@ class Sample:
 
 def encoded(candidates: Candidates, encoding: Encoding) -> Block:
     batch = pa.concat_batches(candidates.table.to_batches())
-    return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True))
+    return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True, whole=True))
 
 
 def pick(

@@ -148,8 +148,8 @@ class _Running:
         chunk = encoding.rows.select(chunk, encoding.features, self.dropped)
         if not len(chunk):
             return {}
-        u, start = uniform(chunk.ids, self.options.seed, "sample"), 0
-        score, caught = np.empty(len(chunk)), np.empty(len(chunk), bool)
+        u = uniform(chunk.ids, self.options.seed, "sample") if self.net else np.ones(len(chunk))
+        start, score, caught = 0, np.empty(len(chunk)), np.empty(len(chunk), bool)
         with np.errstate(all="ignore"):  # overflow is reported once, from the merged sums
             for block in self.encoder.encode(chunk):
                 if block.width > self.grams.shape[-1] or len(self.encoder.labels.index) > self.classes:

@@ -21,7 +21,7 @@ from samplegd.summary.planning import Request
 from samplegd.summary.survey import NOT_BINARY, Plan, Survey
 
 GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
-PEEK_VALUES = 25_000_000
+GLANCE_ROWS, GLANCE_VALUES, PEEK_VALUES = 16_000, 250_000, 25_000_000
 
 
 class Reader:
@@ -67,7 +67,7 @@ class Reader:
         numbers, total = len(request.roles.features.numeric), self.source.rows
         size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 2, numbers + 2, 1)
         request.budget.check(numbers + 2, numbers + 2, 1, min(size, total or size) if request.sample else 0)
-        glance = max(min(total // 50, 16_000) if total else 16_000, 1000, 4 * numbers)
+        glance = max(min(GLANCE_ROWS, GLANCE_VALUES // (numbers + 1), (total or np.inf) / 50), 1000, 4 * numbers)
         if total is not None and total <= max(size if request.sample else 0, glance):
             return self._peek(request, len(self.source.partitions), None)[:2]
         options = request.options
