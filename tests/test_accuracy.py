@@ -97,6 +97,16 @@ def test_a_gross_outlier_does_not_fake_convergence(tmp_path, sentinel, rows, at,
         assert gaps(record, oracle(others, fit(others, exclude=["x0"]).record)).max() < 0.02
 
 
+@pytest.mark.parametrize("solver", ["batch", "lbfgs", "newton"])
+def test_a_gross_outlier_does_not_stop_the_full_arm_early(solver):
+    frame = table(5000, "binomial", seed=6)
+    free = oracle(frame[1:], fit(frame[1:]).record)
+    frame.loc[0, ["x0", "y"]] = 1e9 * frame.x0.std(), int(free.params.x0 > 0)
+    record = fit(frame, method="full", solver=solver).record
+    assert (record["converged"], record["separated"]) == (True, [])
+    assert gaps(record, free).max() < 0.01
+
+
 def test_a_large_mean_that_only_late_rows_have(tmp_path):
     random = np.random.default_rng(9)
     late = np.where(np.arange(ROWS) % 30_000 > 10_000, random.standard_normal(ROWS), np.nan)

@@ -15,6 +15,7 @@ from samplegd.sampling.selection import Sample
 from samplegd.solvers import correction
 from samplegd.solvers.correction import Advice, Solution
 from samplegd.solvers.driver import Descent, Epoch, descend
+from samplegd.solvers.fading import past_outliers
 from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import Settings
 from samplegd.state import descents
@@ -78,6 +79,7 @@ def _fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
         descent = descents.continued(study.memo, study.memo.key(options), full, settings, study.layout.moments)
     else:
         descent = descend(full, settings)
+    descent = past_outliers(full, settings, descent)
     solution = Solution(descent.point, descent.distance, descent.distance, descent.status)
     deviance = null.deviance(descent.point, full)
     return Outcome(solution, descent, data.passes, deviance)

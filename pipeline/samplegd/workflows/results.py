@@ -11,6 +11,7 @@ from samplegd.errors import RunError
 from samplegd.glm import inference
 from samplegd.model import Model
 from samplegd.options import Options
+from samplegd.solvers.fading import idle
 from samplegd.solvers.metric import Metric
 from samplegd.summary.spaces import Posed
 from samplegd.workflows.fitting import Outcome
@@ -197,9 +198,7 @@ def _running_away(study: Study, posed: Posed, outcome: Outcome, coefficients: np
         return frozenset()
     metric, first = Metric.at(problem, point), problem.first_hessian()
     step, left = metric.step(point), np.diagonal(metric.matrix)
-    plain = step @ first @ step
-    idle = plain > 0.1 * problem.row_curvature and metric.norm(step) ** 2 < 1e-3 * plain
-    running = solution.status == "separated" or (idle and solution.distance == solution.measured)
+    running = solution.status == "separated" or (solution.distance == solution.measured and idle(problem, metric, step))
     gone = (left < 1e-12 * np.diagonal(first)) & (left * point.v**2 < 1e-8)
     found: set[int] = set()
     for probe in [step] * int(running) + [point.v * gone] * int(gone.any()):
