@@ -62,7 +62,7 @@ class FilePartition(Readable):
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
         pieces, size = self.pieces if limit is None else _head(self.pieces, limit), chunk_rows(schema)
         reading = Reading(schema, size, limit is None, self.presumed)
-        chunks = coalesce(chain.from_iterable(read(self.fs, piece, reading) for piece in pieces), size)
+        chunks = coalesce(chain.from_iterable(read(self.fs, piece, reading) for piece in pieces), size // 4)
         return chunks if isinstance(self.fs, LocalFileSystem) else _ahead(chunks)
 
 

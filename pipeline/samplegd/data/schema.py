@@ -157,6 +157,8 @@ def as_numbers(array: pa.Array) -> np.ndarray:
     """A column's values, with NaN for null. Dates and timestamps are days since 1970."""
     if isinstance(array, pa.FloatingPointArray | pa.IntegerArray):
         return array.to_numpy(zero_copy_only=False)
+    if isinstance(array, pa.BooleanArray):  # a cast to floats takes eight times as long
+        return array.cast(pa.uint8()).to_numpy(zero_copy_only=False)
     if kind_of(array.type) == "time":
         ticks = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
         return ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_PER_DAY

@@ -141,10 +141,10 @@ def coalesce(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
     waiting: list[Chunk] = []
     held = 0
     for chunk in chunks:
-        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 8):
+        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 2):
             yield join(waiting)
             waiting, held = [], 0
-        if len(chunk) > rows // 8:
+        if len(chunk) > rows // 2:
             yield chunk
         else:
             waiting.append(chunk)

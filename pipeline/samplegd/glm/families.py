@@ -125,10 +125,13 @@ class Family:
         if k > 1:
             slope, pairs = scratch("slope", (k, n)), scratch("pairs", (k * (k - 1) // 2, n))
             return Terms(losses.multinomial_terms(y, eta, weight, slope, pairs), 0.0, slope, pairs, pairs)
+        if self.least_squares:  # it needs no compiled loop, so a first run is spared the wait for one
+            slope = (gaps := eta - y) * weight
+            squares = float(slope[0] @ gaps[0])
+            return Terms(squares / 2, squares, slope, weight[None], weight[None])
         out = scratch("slope", (5, n))
         losses.scalar_terms(*self.codes, y, eta[0], weight, out)
-        loss, pearson = out[3:].sum(axis=1).tolist()
-        return Terms(loss, pearson, out[:1], out[1:2], out[2:3])
+        return Terms(float(out[0].sum()), float(out[4].sum()), out[1:2], out[2:3], out[3:4])
 
     def mistakes(self, y: np.ndarray, eta: np.ndarray) -> int:
         """The rows that `eta` does not put strictly in their class. With none, the classes are separable."""

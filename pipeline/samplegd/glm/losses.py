@@ -139,38 +139,49 @@ def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
     return loss, gap * ratio, curvature, expected, gap * gap * inverse
 
 
-@compiled
 def scalar_terms(
     kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
-    """`out` gets each row's weighted terms. The usual families get a loop of their own, which can use vectors."""
-    log_power = link == LOG and kind == POWER
+    """`out` gets each row's weighted `Row`. The usual links have loops of their own, which can use vectors."""
     if link == LOGIT:
-        _each_row(BINOMIAL, LOGIT, 0.0, y, eta, weight, out)
-    elif log_power and shape == 1:
-        _each_row(POWER, LOG, 1.0, y, eta, weight, out)
-    elif log_power and shape == 1.5:
-        _each_row(POWER, LOG, 1.5, y, eta, weight, out)
-    elif log_power and shape > 1:
-        _each_row(POWER, LOG, shape, y, eta, weight, out)
+        _logit_rows(y, eta, weight, out)
+    elif link == LOG and kind == POWER and shape > 0:
+        _log_power_rows(shape, y, eta, weight, out)
     else:
-        _each_row(kind, link, shape, y, eta, weight, out)
+        _any_rows(kind, link, shape, y, eta, weight, out)
 
 
 @folded
-def _each_row(
+def _store(row: Row, weight: float, out: np.ndarray, i: int) -> None:
+    for k in range(5):
+        out[k, i] = weight * row[k]
+
+
+@compiled
+def _logit_rows(y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(y)):
+        _store(_logit(y[i], eta[i]), weight[i], out, i)
+
+
+@compiled
+def _log_power_rows(power: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    if power == 1:
+        for i in range(len(y)):
+            _store(_log_power(1.0, y[i], eta[i]), weight[i], out, i)
+    elif power == 1.5:
+        for i in range(len(y)):
+            _store(_log_power(1.5, y[i], eta[i]), weight[i], out, i)
+    else:
+        for i in range(len(y)):
+            _store(_log_power(power, y[i], eta[i]), weight[i], out, i)
+
+
+@compiled
+def _any_rows(
     kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     for i in range(len(y)):
-        loss, slope, curvature, expected, squared = row_terms(kind, link, shape, y[i], eta[i])
-        w = weight[i]
-        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = (
-            w * slope,
-            w * curvature,
-            w * expected,
-            w * loss,
-            w * squared,
-        )
+        _store(row_terms(kind, link, shape, y[i], eta[i]), weight[i], out, i)
 
 
 @compiled
