@@ -107,3 +107,15 @@ def test_one_broken_file_among_many_is_named(lake):
     (lake / "part-0022.parquet").write_text("half an upload")
     with pytest.raises(InputError, match=r"Cannot read .*part-0022.parquet as Parquet"):
         fit(lake)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("limit", [None, 7])
+def test_a_file_that_has_none_of_the_columns_still_gives_its_rows(tmp_path, monkeypatch, way, limit):
+    for name, value in WAYS[way].items():
+        monkeypatch.setattr(decoding, name, value)
+    pd.DataFrame({"a": range(10)}).to_parquet(tmp_path / "1.parquet")
+    pd.DataFrame({"b": range(5)}).to_parquet(tmp_path / "2.parquet")
+    source = open_source(tmp_path, Options(), LocalRunner())
+    found = [v for chunk in source.partitions[0].chunks(source.schema("b"), limit) for v in chunk.batch[0].to_pylist()]
+    assert found == [*[None] * 10, *range(5)][:limit]

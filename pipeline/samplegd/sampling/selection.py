@@ -13,7 +13,7 @@ from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.raking import rake
 from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components
-from samplegd.summary.survey import outcomes_of
+from samplegd.summary.survey import Survey, outcomes_of
 
 FLOOR = 0.3  # the share of the sample that is drawn without regard to scores
 
@@ -37,13 +37,12 @@ def encoded(candidates: Candidates, encoding: Encoding) -> Block:
     return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True, whole=True))
 
 
-def pick(
-    candidates: Candidates, encoding: Encoding, layout: Layout, components: Components, size: int, tol: float
-) -> Sample:
+def pick(found: Survey, encoding: Encoding, layout: Layout, components: Components, size: int, tol: float) -> Sample:
     """`size` rows, more only if the levels need it. A smaller sample is part of a larger one.
 
     Rows enter in the order of u / p, and a row's weight is one over its chance of having passed both stages.
     """
+    candidates = found.caught
     block = encoded(candidates, encoding)
     if len(block) == layout.moments.rows <= size:
         return Sample(block, np.arange(len(block)), 0.0, "all")
@@ -65,8 +64,9 @@ def pick(
     return Sample(replace(picked, weight=weights), rows, error, matched)
 
 
-def pick_uniform(candidates: Candidates, encoding: Encoding, layout: Layout, size: int) -> Sample:
+def pick_uniform(found: Survey, encoding: Encoding, layout: Layout, size: int) -> Sample:
     """A simple random sample with plain weights, to compare with."""
+    candidates = found.caught
     rows = np.sort(np.argsort(candidates.u)[: min(size, np.count_nonzero(candidates.u < candidates.net.floor))])
     picked = encoded(candidates, encoding).take(rows)
     weights, error, matched = rake(picked, picked.weights, layout.gram, None)

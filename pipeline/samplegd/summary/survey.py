@@ -85,6 +85,12 @@ class Survey:
     def __sizeof__(self) -> int:
         return (self.moments.grams.nbytes if self.moments else 0) + self.candidates.__sizeof__()
 
+    @property
+    def caught(self) -> Candidates:
+        """The candidates, of a survey that was asked for some."""
+        assert self.candidates is not None
+        return self.candidates
+
     def summary(self) -> tuple["Survey", int]:
         """What the client needs: no rows, only their number."""
         return Survey(self.moments, None, self.surprises), len(self.candidates or ())

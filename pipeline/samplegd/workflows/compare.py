@@ -14,9 +14,8 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
 from samplegd.glm.sums import assembled
 from samplegd.options import STOCHASTIC, Options
-from samplegd.sampling.selection import Sample, pick_uniform
+from samplegd.sampling.selection import pick_uniform
 from samplegd.solvers.metric import Metric
-from samplegd.summary.survey import Survey
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Fit, raise_unless_done, user_coefficients
 from samplegd.workflows.study import Study
@@ -83,12 +82,7 @@ def _variants(sampled: Study, options: Options, size: int) -> dict[str, Run]:
 
 
 def uniform_run(study: Study, options: Options, size: int) -> Run:
-    return run(study, options, study.runner.submit(_uniform, study.survey, study.encoding, study.layout, size))
-
-
-def _uniform(found: Survey, *arguments: Any) -> Sample:
-    assert found.candidates is not None
-    return pick_uniform(found.candidates, *arguments)
+    return run(study, options, study.runner.submit(pick_uniform, study.survey, study.encoding, study.layout, size))
 
 
 def _gaps(reference: Run, runs: Sequence[Run], intercept: bool) -> list[float]:

@@ -37,8 +37,7 @@ def sample(data: Any, options: Options, runner: Runner, parts: PartWriter) -> di
 
 
 def _table(found: Survey, picked: Sample, columns: list[str]) -> pa.Table:
-    assert found.candidates is not None
-    return found.candidates.table.select(columns).take(picked.rows).append_column(WEIGHT, [picked.block.weights])
+    return found.caught.table.select(columns).take(picked.rows).append_column(WEIGHT, [picked.block.weights])
 
 
 def _write(parts: PartWriter, table: pa.Table) -> str:

@@ -28,7 +28,7 @@ from samplegd.summary.layout import Layout, sorted_keys
 from samplegd.summary.moments import Moments
 from samplegd.summary.pca import Components, principal_components
 from samplegd.summary.planning import Request
-from samplegd.summary.survey import Plan, Survey
+from samplegd.summary.survey import Plan
 from samplegd.workflows.incremental import IncrementalReader
 from samplegd.workflows.reading import Reader
 
@@ -77,7 +77,7 @@ class Study:
         return principal_components(self.layout, features, options, None if whole else self.runner.scheduler("svd"))
 
     def sample(self, components: Components, size: int, tol: float) -> Handle:
-        return self.runner.submit(_pick, self.survey, self.encoding, self.layout, components, size, tol)
+        return self.runner.submit(selection.pick, self.survey, self.encoding, self.layout, components, size, tol)
 
     def record(self) -> dict[str, Any]:
         moments, source = self.layout.moments, self.source
@@ -91,11 +91,6 @@ class Study:
             "files_read": source.files if self.memo and self.memo.swept else self.files_read,
             "seconds": self.seconds,
         }
-
-
-def _pick(found: Survey, *arguments: Any) -> selection.Sample:
-    assert found.candidates is not None
-    return selection.pick(found.candidates, *arguments)
 
 
 def study(data: Any, options: Options, runner: Runner, sample: bool, pilot: bool, carry: bool = False) -> Study:

@@ -60,8 +60,7 @@ def _placed(found: Survey, sample: Sample, encoding: Encoding, layout: Layout, c
 
 def stand_in(found: Survey, encoding: Encoding) -> Block:
     """The candidate rows, weighted to stand for all the rows."""
-    candidates = found.candidates
-    assert candidates is not None
+    candidates = found.caught
     block = encoded(candidates, encoding)
     return replace(block, weight=block.weights / np.clip(candidates.net.chance(candidates.score), candidates.u, 1))
 
