@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+import traceback
 from functools import partial
 from itertools import chain
 
@@ -177,6 +178,17 @@ def test_each_loss_ends_in_a_message(described, tmp_path, monkeypatch):
         with pytest.raises(RunError, match=r"scheduler was lost|stopped answering"), open_cluster(patient) as runner:
             threading.Timer(0.2, processes.scheduler.kill).start()
             gather(runner, time.sleep, [30])
+
+
+def test_a_client_that_fails_to_connect_is_closed_at_once():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        spec = choose_cluster(scheduler=f"tls://127.0.0.1:{reserved.getsockname()[1]}")
+        with pytest.raises(InputError, match="TLS") as failure, open_cluster(spec):
+            pass
+    frames = (frame for frame, _ in traceback.walk_tb(failure.value.__cause__.__traceback__))
+    clients = [frame.f_locals["self"] for frame in frames if isinstance(frame.f_locals.get("self"), Client)]
+    assert {client.status for client in clients} == {"closed"}
 
 
 def test_no_scheduler_and_no_scheduler_file(described, tmp_path):

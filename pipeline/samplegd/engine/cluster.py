@@ -119,7 +119,8 @@ def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], st
             raise RunError(f"{name} did not start within {seconds:g} s. Raise `timeout` in a cluster file.") from None
         cause = _first_cause(error)
         kind = InputError if isinstance(cause, TypeError | ValueError | KeyError) else RunError
-        raise kind(redact(f"Cannot start {name} with {spec.source}: {cause}", spec.kwargs)) from error
+        reason = str(cause) or type(cause).__name__
+        raise kind(redact(f"Cannot start {name} with {spec.source}: {reason}", spec.kwargs)) from error
     return cluster
 
 
@@ -158,11 +159,28 @@ def _stop(starting: "Future[Any]", seconds: float) -> None:
     logger.warning("The cluster did not close within %g s. Check that it is gone", seconds)
 
 
+class _JobClient(Client):
+    """Closed by its job, even if it fails to connect, and never by the garbage collector.
+
+    A collection may come while Dask holds the lock that closing takes, and that would hang the process.
+    """
+
+    def start(self, **kwargs: Any) -> None:
+        try:
+            super().start(**kwargs)
+        except Exception:
+            _close(self)  # or it would stay the process's default client
+            raise
+
+    def __del__(self) -> None:
+        pass
+
+
 def _connect(spec: ClusterSpec, target: Any, stack: ExitStack) -> Client:
     seconds = min(time_limit(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
     own = {"security": spec.security, "loop": _loop()} if isinstance(target, str) else {}  # a manager has both
     try:
-        client = Client(target, timeout=seconds, **own)
+        client = _JobClient(target, timeout=seconds, **own)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(redact(f"Cannot connect with {spec.source}: {error}")) from error
     except (OSError, ImportError) as error:
