@@ -16,9 +16,10 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
+from samplegd.engine.progress import Progress
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.options import Options
-from samplegd_jobs import app, train
+from samplegd_jobs import app, progress, train
 from samplegd_jobs.display import table
 from servers import wait_until
 
@@ -157,6 +158,15 @@ def test_json_is_alone_on_standard_output_and_logs_are_plain_lines():
     assert json.loads(result.stdout)["versions"]["pyarrow"]
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\S+ generate: 8 of 8 tasks in \S+ s\n", result.stderr)
     assert len(pd.read_parquet("data")) == 100
+
+
+def test_a_long_job_logs_passes_that_have_advanced_and_not_their_starts(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    passes = progress.Passes()
+    with caplog.at_level("INFO", "samplegd"):
+        for done in (0, 4, 0, 2):
+            passes.log(Progress("epoch", done, 4, 1.0))
+    assert caplog.messages == ["epoch: 4 of 4 tasks in 1.0 s", "epoch 2: 2 of 4 tasks in 1.0 s"]
 
 
 def test_a_terminal_gets_a_bar_on_standard_error():

@@ -41,7 +41,8 @@ class Passes:
     def log(self, step: Progress) -> None:
         label, now = self.label(step), time.monotonic()
         first_end = step.done == step.total and self.counts[step.what] == 1
-        if first_end or now - self.last_line.setdefault(step.what, now) > QUIET_SECONDS:
+        overdue = now - self.last_line.setdefault(step.what, now) > QUIET_SECONDS
+        if first_end or (overdue and step.done):
             self.last_line[step.what] = now
             logger.info("%s: %d of %d tasks in %.1f s", label, step.done, step.total, step.seconds)
 
