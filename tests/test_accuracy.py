@@ -5,9 +5,15 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 from fits import assert_full_data_answer, fit, gaps, oracle, outcome, table, true_distance, write
+from samplegd.engine.memory import Budget
 from samplegd.errors import RunError
+from samplegd.glm.block import Block
+from samplegd.glm.families import Family
+from samplegd.options import Options
+from samplegd.solvers.correction import noise_left
 
 ROWS = 120_000
 FAMILIES = ["gaussian", "binomial", "poisson"]
@@ -105,6 +111,29 @@ def test_a_gross_outlier_does_not_stop_the_full_arm_early(solver):
     record = fit(frame, method="full", solver=solver).record
     assert (record["converged"], record["separated"]) == (True, [])
     assert gaps(record, free).max() < 0.01
+
+
+@pytest.mark.parametrize("off", [0.2, 1.5])
+def test_the_noise_that_a_correction_leaves_is_foreseen_for_a_rare_class(off):
+    random = np.random.default_rng(0)
+    dense = np.stack([np.ones(200_000), random.standard_normal(200_000)])
+    theta, anchor = np.array([[-7.0, 1.0]]), np.array([[-7.0, 1.0 - off]])
+    y = outcome((theta @ dense)[0], "binomial", random)
+    mean, first = expit(theta @ dense)[0], expit(anchor @ dense)[0]
+    missed = mean - first - first * (1 - first) * off * dense[1]
+    chance = np.where(y, 1, 0.05)
+    weights = [(random.random(len(y)) < chance) / chance for _ in range(200)]
+    true = np.std([w @ missed for w in weights]) / np.std([w @ (mean - y) for w in weights])
+    kept = weights[0] > 0
+    sample = Block(dense[:, kept], np.zeros((0, kept.sum()), np.int32), 2, y[kept].astype(float), weights[0][kept])
+    foreseen = noise_left(Family.of("binomial", Options(), 2), sample, chance[kept], anchor, theta)
+    assert foreseen == pytest.approx(true, rel=0.25)
+
+
+def test_a_pilot_fits_in_a_small_workers_memory():
+    budget = Budget(task_memory=500 << 20, partitions=16, folds=1)
+    assert budget.pilot_size(10**8, 10) == 250_000
+    assert 4 * 8 * 100 * budget.pilot_size(10**8, 100) <= 350 << 20
 
 
 def test_a_large_mean_that_only_late_rows_have(tmp_path):

@@ -11,6 +11,7 @@ MOST_COEFFICIENTS = 16_384
 FIXED = 150 << 20  # a task's read buffers, and its share of the interpreter
 CHUNK_COPIES = 4
 SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the sample, and working arrays
+PILOT_COPIES = 4  # its rows as they travel, as they were read, joined and encoded
 SAMPLE_BYTES = 256 << 20
 LEAST_SAMPLE = 20_000
 CACHE_SHARE = 0.35
@@ -33,6 +34,12 @@ class Budget:
         wanted = max(LEAST_SAMPLE, 40 * coefficients, 5 * math.sqrt(rows))
         room = min(SAMPLE_BYTES, (self.task_memory - FIXED - self.summaries(width, outputs)) / SAMPLE_COPIES)
         return int(min(wanted, max(room / (8 * dense), 4 * coefficients)))
+
+    def pilot_size(self, rows: float, dense: int) -> int:
+        """What the first correction leaves falls with the square of this size, and grows with the cube of the width."""
+        wanted = min(max(50_000, 130 * dense, rows / 200), 250_000, 0.075 * rows)
+        room = min(SAMPLE_BYTES, (self.task_memory - FIXED) / PILOT_COPIES)
+        return int(min(wanted, room / (8 * dense)))
 
     def check(self, dense: int, width: int, outputs: int, sample: int, widest: str = "") -> None:
         """Refuse a plan that cannot run. `widest` describes the column to blame."""

@@ -22,6 +22,7 @@ FLOOR = 0.3  # the share of the sample that is drawn without regard to scores
 class Sample:
     block: Block  # its weights add up to the full data's
     rows: np.ndarray  # which candidates these are
+    chances: np.ndarray  # that each had of being picked
     moment_error: float
     matched: str  # what the weights were made to match: covariance, variances, count, or all for the whole data
 
@@ -45,7 +46,7 @@ def pick(found: Survey, encoding: Encoding, layout: Layout, components: Componen
     candidates = found.caught
     block = encoded(candidates, encoding)
     if len(block) == layout.moments.rows <= size:
-        return Sample(block, np.arange(len(block)), 0.0, "all")
+        return Sample(block, np.arange(len(block)), np.ones(len(block)), 0.0, "all")
     u, needed = candidates.u, candidates.standing_for_levels
     outcome = outcomes_of(encoding, block.y)
     for k in np.unique(outcome):
@@ -58,10 +59,10 @@ def pick(found: Survey, encoding: Encoding, layout: Layout, components: Componen
     count = max(size, int(np.count_nonzero(needed)))
     cut = (u / p)[order[count]] if count < len(order) else np.inf
     rows = np.sort(order[:count])
-    chance = np.minimum(caught, cut * p)
+    chances = np.maximum(np.minimum(caught, cut * p), u)[rows]
     picked = block.take(rows)
-    weights, error, matched = rake(picked, picked.weights / np.maximum(chance, u)[rows], layout.gram, tol)
-    return Sample(replace(picked, weight=weights), rows, error, matched)
+    weights, error, matched = rake(picked, picked.weights / chances, layout.gram, tol)
+    return Sample(replace(picked, weight=weights), rows, chances, error, matched)
 
 
 def pick_uniform(found: Survey, encoding: Encoding, layout: Layout, size: int) -> Sample:
@@ -70,7 +71,8 @@ def pick_uniform(found: Survey, encoding: Encoding, layout: Layout, size: int) -
     rows = np.sort(np.argsort(candidates.u)[: min(size, np.count_nonzero(candidates.u < candidates.net.floor))])
     picked = encoded(candidates, encoding).take(rows)
     weights, error, matched = rake(picked, picked.weights, layout.gram, None)
-    return Sample(replace(picked, weight=weights), rows, error, matched)
+    chances = np.full(len(rows), len(rows) / layout.moments.rows)
+    return Sample(replace(picked, weight=weights), rows, chances, error, matched)
 
 
 def _scores(

@@ -23,6 +23,7 @@ FADING = 0.3  # a row whose curvature changes by more than this is on its way to
 VANISHED = 1e-3  # a share of the curvature at the start
 SINGLE_ERROR = 2e-4  # what a Hessian in single precision may add to a Newton step, as a share of the step
 SINGLE_INFLATION = 100
+NEAR = 1e-5  # the share of a step over which a row's gradient is as good as linear
 
 
 @dataclass(frozen=True)
@@ -172,16 +173,19 @@ def descend_corrected(
     return descent.point.v if fell and descent.point.loss >= 0 else None
 
 
-def noise_left(problem: Problem, sample: Block, anchor: np.ndarray, full: Sums, v: np.ndarray) -> float:
-    """About what share of the sample's error at `v` a correction from `anchor` would leave. It may be above 1.
+def noise_left(family: Family, sample: Block, chances: np.ndarray, anchor: np.ndarray, theta: np.ndarray) -> float:
+    """About what share of the sample's error at `theta` a correction from `anchor` would leave. It may be above 1.
 
-    The sample then estimates only what the quadratic misses in each row's gradient, and not the gradient itself.
+    The sample then estimates only what the quadratic misses in each row's gradient, and not the gradient itself. A row
+    that was sure to be picked, such as a rare class's, adds no error to either.
     """
-    family, theta = problem.family, problem.space.theta(v)
-    u = (theta - anchor).ravel()
-    length = np.sqrt(abs(u @ assembled(full.squares["hessian"], family.outputs) @ u))
-    spread = np.sqrt(tally(family, theta, Wants(), [sample]).pearson or problem.weight)
-    return float(length * curvature_change(family, sample, anchor, theta, full)[1] / 2 / spread)
+    start, end = sample.eta(anchor), sample.eta(theta)
+    weights = sample.weights * np.sqrt(1 - chances)
+    with np.errstate(all="ignore"):
+        first, near, last = (
+            family.terms(sample.y, start + share * (end - start), weights).slope.copy() for share in (0, NEAR, 1)
+        )
+        return float(np.linalg.norm(last - first - (near - first) / NEAR) / np.linalg.norm(last))
 
 
 def curvature_change(

@@ -188,6 +188,12 @@ def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
     return Family.of(options.family or ("binomial" if len(classes) == 2 else "multinomial"), options, len(classes))
 
 
+def _events(family: Family, moments: Moments) -> float:
+    """The rows that carry a fit's information: those outside the commonest class, or the counts above zero."""
+    counts = moments.outcomes[:, 0]
+    return float(counts.sum() - counts.max() if family.classifies else counts[-1])
+
+
 def _pilot(plan: Plan, peek: Held, moments: Moments) -> Pilot | None:
     encoding, options = plan.encoding, plan.encoding.rows.options
     if moments.rows < 10 * moments.width or (encoding.family and encoding.family.least_squares):
@@ -195,6 +201,8 @@ def _pilot(plan: Plan, peek: Held, moments: Moments) -> Pilot | None:
     layout = Layout(moments, encoding.basis, encoding.features, plan.roles.order)
     try:
         family = family_of(encoding, moments.classes)
+        if _events(family, moments) < moments.dense:
+            return None
         if options.penalised and options.alpha != "cv":
             problem = pose(layout, family, options).problem
         else:

@@ -176,7 +176,7 @@ def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
     if options.correct:
         first = replace(first, start=correction.without_runaways(problem, descent.point))
     if task.anchor:
-        return _anchored(task, block, first)
+        return _anchored(task, sample, first)
     if task.last is not None and options.correct and _plausible(own.at(task.last), descent.point, problem, len(block)):
         return replace(first, start=task.last)
     return first
@@ -203,13 +203,14 @@ def _solve_here(exact: Objective, block: Block, descent: Descent, options: Optio
     return replace(solution, status="converged" if solution.distance <= options.tol else "stalled")
 
 
-def _anchored(task: _OnSample, block: Block, first: _First) -> _First:
+def _anchored(task: _OnSample, sample: Sample, first: _First) -> _First:
     """Correct by the sums that the survey gathered at the pilot, unless the pilot was too far off to help."""
     assert task.anchor is not None
     problem, options, (theta, sums), v = task.problem, task.options, task.anchor, first.start
-    there = problem.point(v, sums)
+    block, there = sample.block, problem.point(v, sums)
     most = NOISE_LEFT if options.correct else NOISE_LEFT_TO_MEASURE
-    if not (np.isfinite(there.loss) and correction.noise_left(problem, block, theta, sums, v) < most):
+    left = correction.noise_left(problem.family, block, sample.chances, theta, problem.space.theta(v))
+    if not (np.isfinite(there.loss) and left < most):
         return first
     metric = Metric.at(problem, there)
     best = correction.descend_corrected(problem, block, theta, sums, v, metric, options.tol)

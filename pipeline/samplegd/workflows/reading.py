@@ -21,7 +21,7 @@ from samplegd.summary.planning import Request
 from samplegd.summary.survey import NOT_BINARY, Plan, Survey
 
 GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
-GLANCE_ROWS, GLANCE_VALUES, PEEK_VALUES = 16_000, 250_000, 25_000_000
+GLANCE_ROWS, GLANCE_VALUES = 16_000, 250_000
 
 
 class Reader:
@@ -77,8 +77,7 @@ class Reader:
             family = plan.encoding.family
             if not request.pilot or handle is not None or (family and family.least_squares):
                 return plan, handle
-        rows = min(0.075 * total, max(50_000, 100 * numbers, total / 200), 250_000, PEEK_VALUES / (numbers + 2))
-        return self._peek(request, PILOT, int(max(rows, glance)))[:2]
+        return self._peek(request, PILOT, max(request.budget.pilot_size(total, numbers + 2), int(glance)))[:2]
 
     def mended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
         """The plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
