@@ -14,6 +14,7 @@ from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.options import Options
 from samplegd.solvers.correction import noise_left
+from samplegd.workflows import fitting
 
 ROWS = 120_000
 FAMILIES = ["gaussian", "binomial", "poisson"]
@@ -128,6 +129,17 @@ def test_the_noise_that_a_correction_leaves_is_foreseen_for_a_rare_class(off):
     sample = Block(dense[:, kept], np.zeros((0, kept.sum()), np.int32), 2, y[kept].astype(float), weights[0][kept])
     foreseen = noise_left(Family.of("binomial", Options(), 2), sample, chance[kept], anchor, theta)
     assert foreseen == pytest.approx(true, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_without_a_correction_the_distance_does_not_rest_on_a_distant_pilot(monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    x = random.standard_t(3, (60_000, 5))
+    y = (np.c_[2 * x[:, 0] - 6, 0 * x[:, 0], -x[:, 1] / 2] + random.gumbel(size=(len(x), 3))).argmax(axis=1)
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    reported = fit(frame, family="multinomial", correct=False).record["distance"]
+    monkeypatch.setattr(fitting, "NOISE_LEFT_TO_MEASURE", 0)
+    assert reported == pytest.approx(fit(frame, family="multinomial", correct=False).record["distance"], rel=0.05)
 
 
 def test_a_pilot_fits_in_a_small_workers_memory():

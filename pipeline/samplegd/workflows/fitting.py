@@ -209,9 +209,11 @@ def _anchored(task: _OnSample, sample: Sample, first: _First) -> _First:
     problem, options, (theta, sums), v = task.problem, task.options, task.anchor, first.start
     block, there = sample.block, problem.point(v, sums)
     most = NOISE_LEFT if options.correct else NOISE_LEFT_TO_MEASURE
-    left = correction.noise_left(problem.family, block, sample.chances, theta, problem.space.theta(v))
-    if not (np.isfinite(there.loss) and left < most):
+    family, fitted = problem.family, problem.space.theta(v)
+    if not (np.isfinite(there.loss) and correction.noise_left(family, block, sample.chances, theta, fitted) < most):
         return first
+    if not (options.correct or correction.curvature_change(family, block, theta, fitted, sums)[1] <= correction.STEADY):
+        return first  # no pass would check the distance, and the pilot's Hessian is too unlike this point's to give it
     metric = Metric.at(problem, there)
     best = correction.descend_corrected(problem, block, theta, sums, v, metric, options.tol)
     if best is None:
