@@ -10,7 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.features import Levels, offsets
+from samplegd.data.encoding import offsets
+from samplegd.data.features import Levels
 from samplegd.data.frames import open_frame
 from samplegd.data.linear import Linear
 from samplegd.data.outputs import read_file, redact, to_json

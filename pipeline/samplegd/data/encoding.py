@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.features import Basis, Features, Key, Levels, floats, offsets, refuse
+from samplegd.data.basis import Basis
+from samplegd.data.features import Features, Key, Levels, floats, refuse
 from samplegd.data.rows import Rows
 from samplegd.data.source import Chunk, Partition
 from samplegd.glm.block import Block, cut
@@ -85,3 +86,12 @@ def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Level
     outside, need = family.outside(y)
     refuse(chunk, name, outside, f"must be {need} for the {family.name} family")
     return y
+
+
+def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
+    total = floats(chunk, offset) if offset else None
+    if exposure:
+        values = floats(chunk, exposure)
+        refuse(chunk, exposure, values <= 0, "is the exposure, so it must be above 0")
+        total = np.log(values) if total is None else total + np.log(values)
+    return total

@@ -24,28 +24,6 @@ BLOCK_VALUES = 700_000  # few enough to stay in the processor's cache
 LEAST_BLOCK, MOST_BLOCK = 2048, 32_000  # rows
 
 
-@dataclass(frozen=True)
-class Basis:
-    """The dense working columns are `mix (x - shift)`, over the numeric features and then the target.
-
-    The shift keeps a large mean out of the cross-products, and a missing value is 0 after it. The mix is unit lower
-    triangular. It takes from a nearly dependent column what the earlier ones explain, which gives cross-products the
-    accuracy of a QR factorisation.
-    """
-
-    shift: np.ndarray
-    mix: np.ndarray | None = None
-
-    @property
-    def matrix(self) -> np.ndarray:
-        return np.eye(len(self.shift)) if self.mix is None else self.mix
-
-    def apply_mix(self, shifted: np.ndarray) -> None:
-        if self.mix is not None:
-            rows = np.flatnonzero(np.count_nonzero(self.mix, axis=1) > 1)
-            shifted[rows] = self.mix[rows] @ shifted
-
-
 class Levels:
     """Gives each key a code. One task owns it, and if it may `grow`, new keys get the next codes."""
 
@@ -155,15 +133,6 @@ def floats(chunk: Chunk, name: str) -> np.ndarray:
         raise InputError(f"Column {name!r} must hold numbers, but is text in {chunk.file_of(0)}.") from None
     refuse(chunk, name, np.isinf(values), "must be finite")
     return values
-
-
-def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
-    total = floats(chunk, offset) if offset else None
-    if exposure:
-        values = floats(chunk, exposure)
-        refuse(chunk, exposure, values <= 0, "is the exposure, so it must be above 0")
-        total = np.log(values) if total is None else total + np.log(values)
-    return total
 
 
 def refuse(chunk: Chunk, name: str, bad: np.ndarray, need: str) -> None:

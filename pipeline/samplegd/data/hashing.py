@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from samplegd.data.schema import as_levels
 from samplegd.data.source import text_hash
-from samplegd.glm.products import compiled
+from samplegd.jit import compiled
 
 
 def uniform(ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:

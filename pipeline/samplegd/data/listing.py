@@ -67,6 +67,16 @@ class Listing:
         return isinstance(self.fs, LocalFileSystem)
 
 
+def is_path(data: Any) -> bool:
+    """Whether `data` names files, as opposed to holding rows."""
+    return isinstance(data, str | os.PathLike)
+
+
+def paths_in(data: Any) -> list[str]:
+    """The paths or URLs that `data` consists of."""
+    return [os.fspath(data)]
+
+
 def list_files(data: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Listing:
     url = os.fspath(data)
     location = redact(url)

@@ -1,10 +1,9 @@
 """The one way in for every job."""
 
-import os
 from typing import Any
 
 from samplegd.data.frames import open_frame
-from samplegd.data.listing import Listing, list_files
+from samplegd.data.listing import Listing, is_path, list_files
 from samplegd.data.parquet import open_parquet
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
@@ -13,7 +12,7 @@ from samplegd.options import Options
 
 def open_source(data: Any, options: Options, runner: Runner, presume: bool = False) -> Source:
     """`data` is a path, a listing, a frame or array, or a source that is open already. `presume` is as for Parquet."""
-    if isinstance(data, str | os.PathLike):
+    if is_path(data):
         data = list_files(data, options.storage_options)
     if isinstance(data, Listing):
         return open_parquet(data, options, runner, presume)

@@ -17,12 +17,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from samplegd.data.frames import Frame, FramePartition
+from samplegd.data.listing import is_path
 from samplegd.data.schema import as_levels, as_numbers
 from samplegd.data.source import Source
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, applied, gathered
 from samplegd.estimators.base import Estimator
-from samplegd.estimators.inputs import ARGUMENTS, Training, is_path, placed, require_names, training
+from samplegd.estimators.inputs import ARGUMENTS, Training, placed, require_names, training
 from samplegd.estimators.parameters import all_but, python_wording, reworded, takes
 from samplegd.fit_text import Summary, summary_of
 from samplegd.glm.families import CURVES, Family

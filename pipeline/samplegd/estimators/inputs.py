@@ -9,16 +9,13 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from samplegd.data.frames import Frame, as_array, is_dask, labels_of, numbered, open_frame
+from samplegd.data.listing import is_path
 from samplegd.data.source import Source
 from samplegd.engine.runner import LocalRunner, Runner, current_runner
 from samplegd.errors import InputError, nearest
 from samplegd.options import Options
 
 ARGUMENTS = {"target": "y", "weight": "sample_weight", "offset": "offset", "exposure": "exposure"}
-
-
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
 
 
 def runner_for(data: Any) -> Runner:

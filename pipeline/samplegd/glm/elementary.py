@@ -6,10 +6,8 @@ Both are within two units in the last place, and treat zeros, infinities and NaN
 import math
 
 import numpy as np
-from numba import njit
 
-folded = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
-"""For a function that is compiled into its callers, where arguments that are constant there settle its branches."""
+from samplegd.jit import inlined
 
 LN2_HIGH = 0.693145751953125  # with so few digits that its product with any exponent is exact
 LN2_LOW = 1.4286068203094173e-06
@@ -20,7 +18,7 @@ EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
 ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
 
 
-@folded
+@inlined
 def _polynomial(series: tuple[float, ...], x: float) -> float:
     """The highest power comes first. Odd and even powers are summed side by side, which halves the wait."""
     odd, even, square = series[0], series[1], x * x
@@ -29,12 +27,12 @@ def _polynomial(series: tuple[float, ...], x: float) -> float:
     return odd * x + even
 
 
-@folded
+@inlined
 def _two_to(power: np.int64) -> float:
     return np.int64((power + 1023) << 52).view(np.float64)
 
 
-@folded
+@inlined
 def exp(x: float) -> float:
     x = -750.0 if x < -750.0 else x
     x = 750.0 if x > 750.0 else x
@@ -45,7 +43,7 @@ def exp(x: float) -> float:
     return (1 + (rest + rest * rest * _polynomial(EXP_SERIES, rest))) * _two_to(half) * _two_to(power - half)
 
 
-@folded
+@inlined
 def log(x: float) -> float:
     tiny = x < 1e-300
     bits = np.float64(x * (2.0**100 if tiny else 1.0)).view(np.int64)

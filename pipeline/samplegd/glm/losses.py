@@ -6,9 +6,9 @@ The loss is half the unit deviance. A mean outside the family's range has infini
 import math
 
 import numpy as np
-from numba import njit
 
-from samplegd.glm.elementary import exp, folded, log
+from samplegd.glm.elementary import exp, log
+from samplegd.jit import compiled_strictly, inlined
 
 POWER, BINOMIAL, NEGATIVE_BINOMIAL, MULTINOMIAL = range(4)  # the order of `families.KINDS`
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)  # the order of `options.LINKS`
@@ -17,10 +17,8 @@ TINY = 1e-300
 Row = tuple[float, float, float, float, float]
 """The loss, its slope and curvature in eta, the expected curvature, and the squared Pearson residual."""
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
 
-
-@folded
+@inlined
 def _mean(link: int, eta: float) -> tuple[float, float, float, float]:
     """The mean, one minus it, and its first two derivatives."""
     if link == IDENTITY:
@@ -39,7 +37,7 @@ def _mean(link: int, eta: float) -> tuple[float, float, float, float]:
     return 1 / eta, 1 - 1 / eta, -1 / eta**2, 2 / eta**3
 
 
-@folded
+@inlined
 def _distribution(kind: int, shape: float, y: float, mu: float, rest: float) -> tuple[float, float, float]:
     """The loss, the variance function, and its derivative."""
     if kind == POWER and shape == 0:
@@ -60,7 +58,7 @@ def _distribution(kind: int, shape: float, y: float, mu: float, rest: float) -> 
     return y**b / (a * b) - y * mu_a / a + mu * mu_a / b, mu / mu_a, shape / mu_a
 
 
-@folded
+@inlined
 def _logit(y: float, eta: float) -> Row:
     margin = eta if y else -eta
     odds = exp(-abs(margin))
@@ -71,7 +69,7 @@ def _logit(y: float, eta: float) -> Row:
     return softplus + max(-margin, 0.0), -wrong if y else wrong, curvature, curvature, 0.0
 
 
-@compiled
+@compiled_strictly
 def _far_tail(link: int, y: float, eta: float) -> Row:
     """A probit or cloglog row that is so far on the wrong side that its probability underflows."""
     if link == CLOGLOG:
@@ -88,7 +86,7 @@ def _far_tail(link: int, y: float, eta: float) -> Row:
     )
 
 
-@folded
+@inlined
 def _log_power(power: float, y: float, eta: float) -> Row:
     a, b = 1 - power, 2 - power
     rising = exp(b * eta)
@@ -107,7 +105,7 @@ def _log_power(power: float, y: float, eta: float) -> Row:
     return loss, slope, b * rising - a * falling, rising, slope * slope / max(rising, TINY)
 
 
-@compiled
+@compiled_strictly
 def _log_negative_binomial(theta: float, y: float, eta: float) -> Row:
     shifted = eta - math.log(theta)
     odds = math.exp(-abs(shifted))
@@ -117,7 +115,7 @@ def _log_negative_binomial(theta: float, y: float, eta: float) -> Row:
     return loss, slope, (y + theta) * odds / (1 + odds) ** 2, expected, slope * slope / max(expected, TINY)
 
 
-@folded
+@inlined
 def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
     """Any link composes with any distribution through the mean. An outlier's mean can overflow while its loss is
     moderate, so the links where that happens are also written in terms of eta."""
@@ -151,19 +149,19 @@ def scalar_terms(
         _any_rows(kind, link, shape, y, eta, weight, out)
 
 
-@folded
+@inlined
 def _store(row: Row, weight: float, out: np.ndarray, i: int) -> None:
     for k in range(5):
         out[k, i] = weight * row[k]
 
 
-@compiled
+@compiled_strictly
 def _logit_rows(y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(y)):
         _store(_logit(y[i], eta[i]), weight[i], out, i)
 
 
-@compiled
+@compiled_strictly
 def _log_power_rows(power: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
     if power == 1:
         for i in range(len(y)):
@@ -176,7 +174,7 @@ def _log_power_rows(power: float, y: np.ndarray, eta: np.ndarray, weight: np.nda
             _store(_log_power(power, y[i], eta[i]), weight[i], out, i)
 
 
-@compiled
+@compiled_strictly
 def _any_rows(
     kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
@@ -184,7 +182,7 @@ def _any_rows(
         _store(row_terms(kind, link, shape, y[i], eta[i]), weight[i], out, i)
 
 
-@compiled
+@compiled_strictly
 def softmax_row(label: int, eta: np.ndarray) -> float:
     """The multinomial loss of one row. `eta` becomes the class probabilities."""
     top, own, total = eta[0], eta[label], 0.0
@@ -198,7 +196,7 @@ def softmax_row(label: int, eta: np.ndarray) -> float:
     return math.log(total) + top - own
 
 
-@compiled
+@compiled_strictly
 def multinomial_terms(
     y: np.ndarray, eta: np.ndarray, weight: np.ndarray, slope: np.ndarray, pairs: np.ndarray
 ) -> float:

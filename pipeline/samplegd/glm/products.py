@@ -1,9 +1,8 @@
 """Compiled loops behind a block's products. A code below 0 stands for no column."""
 
 import numpy as np
-from numba import njit
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+from samplegd.jit import compiled
 
 
 @compiled

@@ -4,7 +4,7 @@ import numpy as np
 
 from samplegd.data.encoding import Encoding
 from samplegd.glm.block import Block
-from samplegd.glm.products import compiled
+from samplegd.jit import compiled
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samplegd.glm.linalg import Factor, unit_diagonal
-from samplegd.glm.products import compiled
+from samplegd.jit import compiled
 
 ROUNDS = 200
 SWEEPS = 10

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplegd.glm.losses import IDENTITY, MULTINOMIAL, row_terms, softmax_row
-from samplegd.glm.products import compiled
+from samplegd.jit import compiled
 
 SGD, MINIBATCH, MOMENTUM, NESTEROV, ADAM = range(5)  # the order of `options.STOCHASTIC`
 MOVE, GRADIENT, MEAN, SQUARES = range(4)  # a rule's state: the move so far, a batch's sum, and two running averages

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from samplegd import __version__
 from samplegd.data import roles
+from samplegd.data.basis import Basis
 from samplegd.data.encoding import Encoding
-from samplegd.data.features import Basis, Features
+from samplegd.data.features import Features
 from samplegd.data.listing import Listing
 from samplegd.data.roles import Roles
 from samplegd.data.schema import Column

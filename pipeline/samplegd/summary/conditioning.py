@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from samplegd.data.features import Basis, Features
+from samplegd.data.basis import Basis
+from samplegd.data.features import Features
 from samplegd.glm.linalg import Factor, skipping_cholesky
 from samplegd.summary.moments import Moments
 

@@ -10,25 +10,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from samplegd.data.features import Basis, Features, Key
-from samplegd.data.filters import is_number
+from samplegd.data.basis import Basis
+from samplegd.data.features import Features
 from samplegd.summary import conditioning
 from samplegd.summary.moments import Moments
-
-
-def in_order(labels: list[str]) -> list[str]:
-    return sorted(labels, key=lambda label: (float(label), label)) if all(map(is_number, labels)) else sorted(labels)
-
-
-def sorted_keys(keys: tuple[Key, ...], order: tuple[str, ...]) -> tuple[Key, ...]:
-    levels: dict[str, list[str | None]] = {name: [] for name in order}
-    for name, level in keys:
-        levels[name].append(level)
-    return tuple(
-        (name, level)
-        for name, own in levels.items()
-        for level in [*in_order([level for level in own if level is not None]), *[None] * (None in own)]
-    )
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from samplegd.data.basis import Basis
 from samplegd.data.encoding import Encoding
-from samplegd.data.features import Basis
-from samplegd.data.filters import is_number
+from samplegd.data.ordering import is_positive, ordered_classes
 from samplegd.data.roles import Roles, ruled_out, too_many_levels
 from samplegd.data.rows import Rows
 from samplegd.data.schema import Column, as_levels, as_numbers
@@ -25,7 +25,7 @@ from samplegd.solvers.correction import single_suffices
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
 from samplegd.summary.conditioning import refined
-from samplegd.summary.layout import Layout, in_order
+from samplegd.summary.layout import Layout
 from samplegd.summary.moments import Moments
 from samplegd.summary.spaces import pose, unpenalised
 from samplegd.summary.survey import Pilot, Plan, survey
@@ -58,6 +58,11 @@ class Request:
         tested = set(self.rows.columns[bool(self.options.target) :])
         levels = {*roles.features.categorical, self.options.target or ""} & set(self.source.columns) - tested
         return self.source.schema([*roles.order, *others], () if self.labels_are_numbers else levels)
+
+    def ordered(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """The target's classes in their final order."""
+        target, positive = str(self.options.target), self.options.positive
+        return ordered_classes(classes, self.source.columns[target], positive) if classes else ()
 
     @property
     def labels_are_numbers(self) -> bool:
@@ -98,7 +103,7 @@ def make_plan(request: Request, peek: Held, total: float, whole: bool) -> Plan:
     if whole and (rare := nearly_unique(roles, moments)):
         return make_plan(replace(request, roles=roles.without(rare)), peek, total, whole)
     options, growth = request.options, total / max(len(raw), 1)
-    moments = moments.arranged(moments.keys, ordered_classes(moments.classes, options))
+    moments = moments.arranged(moments.keys, request.ordered(moments.classes))
     encoding = replace(plan.encoding, keys=moments.keys, classes=moments.classes)
     rows, outputs = max(moments.rows, 1) * growth, len(moments.classes) if len(moments.classes) > 2 else 1
     size = options.sample_size or request.budget.sample_size(rows, moments.dense, moments.width, outputs)
@@ -161,18 +166,6 @@ def nearly_unique(roles: Roles, moments: Moments) -> Mapping[str, str]:
     return {name: why for name, count in counts.items() if (why := too_many_levels(count, moments.rows))}
 
 
-def ordered_classes(classes: tuple[str, ...], options: Options) -> tuple[str, ...]:
-    """In sort order, but with the positive class last."""
-    return tuple(sorted(in_order(list(classes)), key=lambda label: _is_positive(label, options.positive)))
-
-
-def _is_positive(label: str, positive: str | None) -> bool:
-    if positive is None:
-        return False
-    numeric = is_number(label) and is_number(positive) and float(label) == float(positive)
-    return label == positive or numeric or (label in ("true", "false") and label == positive.lower())
-
-
 def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
     if encoding.family:
         return encoding.family
@@ -183,7 +176,7 @@ def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
         )
     if options.positive is not None and options.family == "multinomial":
         raise InputError("--positive does not go with the multinomial family, which predicts every class.")
-    if options.positive is not None and not _is_positive(classes[-1], options.positive):
+    if options.positive is not None and not is_positive(classes[-1], options.positive):
         raise InputError(f"--positive {options.positive!r} is not a label of {options.target!r}: {listed(classes)}.")
     return Family.of(options.family or ("binomial" if len(classes) == 2 else "multinomial"), options, len(classes))
 

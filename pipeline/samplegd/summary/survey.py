@@ -18,8 +18,8 @@ from samplegd.errors import InputError, listed
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import mirrored
-from samplegd.glm.products import compiled
 from samplegd.glm.sums import Tally, Wants
+from samplegd.jit import compiled
 from samplegd.sampling import candidates, scores
 from samplegd.sampling.candidates import Candidates, Net
 from samplegd.summary import moments

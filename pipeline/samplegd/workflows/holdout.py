@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.encoding import targets
-from samplegd.data.features import Levels, floats, offsets
+from samplegd.data.encoding import offsets, targets
+from samplegd.data.features import Levels, floats
 from samplegd.data.rows import HELD_OUT, Rows
 from samplegd.data.source import Partition, Source
 from samplegd.engine.runner import Runner

@@ -1,6 +1,5 @@
 """Open the data, peek at it and survey it: what every job does first."""
 
-import os
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +8,9 @@ import numpy as np
 
 from samplegd.data.encoding import Encoding
 from samplegd.data.footers import OddFileError
-from samplegd.data.listing import Listing, list_files
+from samplegd.data.listing import Listing, is_path, list_files, paths_in
 from samplegd.data.opening import open_source
+from samplegd.data.ordering import sorted_keys
 from samplegd.data.outputs import refuse_inside
 from samplegd.data.source import Source
 from samplegd.engine.dataset import Partitioned
@@ -24,7 +24,7 @@ from samplegd.options import Options
 from samplegd.sampling import selection
 from samplegd.state.memo import Memo
 from samplegd.summary import planning
-from samplegd.summary.layout import Layout, sorted_keys
+from samplegd.summary.layout import Layout
 from samplegd.summary.moments import Moments
 from samplegd.summary.pca import Components, principal_components
 from samplegd.summary.planning import Request
@@ -99,14 +99,14 @@ def study(data: Any, options: Options, runner: Runner, sample: bool, pilot: bool
     job = "sample" if carry else "pca" if not options.target else "train" if sample else "train-full"
     reader = _reader(data, options, runner, job, presume=True)
     try:
-        plan, handle, moments = reader.settle(_request(reader, options, sample, pilot, carry))
+        plan, handle, moments = reader.settle(request := _request(reader, options, sample, pilot, carry))
     except (OddFileError, InputError) as error:  # an option may name a column that only the unread files have
         if not (isinstance(error, OddFileError) or (reader.source.presumed and reader.passes < 1)):
             raise
         spent, reader = reader.passes, _reader(data, options, runner, job, presume=False)
         reader.passes += spent
-        plan, handle, moments = reader.settle(_request(reader, options, sample, pilot, carry))
-    encoding, layout, anchor = _final(plan, moments.seen())
+        plan, handle, moments = reader.settle(request := _request(reader, options, sample, pilot, carry))
+    encoding, layout, anchor = _final(request, plan, moments.seen())
     cost = reader.passes, reader.files_read, time.perf_counter() - began
     return Study(reader.source, runner, plan, encoding, layout, handle, anchor, *cost, reader.memo())
 
@@ -122,18 +122,18 @@ def _request(reader: Reader, options: Options, sample: bool, pilot: bool, carry:
 def _reader(data: Any, options: Options, runner: Runner, job: str, presume: bool) -> Reader:
     if options.state is None:
         return Reader(open_source(data, options, runner, presume), runner)
-    if isinstance(data, str | os.PathLike):
-        refuse_inside(options.state, [data], "--state", options.storage_options)
+    if is_path(data):
+        refuse_inside(options.state, paths_in(data), "--state", options.storage_options)
         data = list_files(data, options.storage_options)
     if not isinstance(data, Listing):
         raise InputError("--state needs the path of Parquet files, and serves train, pca and sample.")
     return IncrementalReader(data, open_source(data, options, runner), runner, options, job)
 
 
-def _final(plan: Plan, moments: Moments) -> tuple[Encoding, Layout, tuple[np.ndarray, Sums] | None]:
+def _final(request: Request, plan: Plan, moments: Moments) -> tuple[Encoding, Layout, tuple[np.ndarray, Sums] | None]:
     encoding, pilot = plan.encoding, plan.pilot
-    keys = sorted_keys(moments.keys, plan.roles.order)
-    classes = planning.ordered_classes(moments.classes, encoding.rows.options)
+    keys = sorted_keys(moments.keys, [request.source.columns[name] for name in plan.roles.order])
+    classes = request.ordered(moments.classes)
     places, moments = moments.places(keys), moments.arranged(keys, classes)
     anchor = None
     if pilot and moments.anchor and np.isfinite(moments.anchor.squares["hessian"]).all():
