@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from samplegd import __version__
-from samplegd.data.listing import Listing, list_files
+from samplegd.data.listing import Listing, list_files, paths_in
 from samplegd.data.outputs import PartWriter, Stage, publish, redact, refuse_inside
 from samplegd.data.outputs.folder import Folder, on_same_storage
 from samplegd.engine.runner import LocalRunner, Runner
@@ -58,7 +58,7 @@ def claim_output(request: Request, *, rows: bool = False, names: Sequence[str] =
     if request["out"] is None:
         yield Output(request, None)
         return
-    inputs = [request["data"]] if "data" in request.values else []
+    inputs = paths_in(request["data"]) if "data" in request.values else []
     if "model" in request.values:  # the file, since an output may lie below the model's folder
         inputs.append(f"{request['model'].removesuffix('/' + MODEL)}/{MODEL}")
     with publish(request["out"], inputs, request["storage_options"], rows=rows, names=names) as stage:
@@ -110,7 +110,7 @@ def session(
 
 def _check_state(state: str, request: Request) -> None:
     secrets = request["storage_options"]
-    refuse_inside(state, [request["data"]], "--state", secrets)
+    refuse_inside(state, paths_in(request["data"]), "--state", secrets)
     place = Folder.at(state, secrets)
     for out in on_same_storage(place, [request["out"]], secrets):
         if PurePosixPath(place.root).is_relative_to(out.root):
@@ -124,6 +124,7 @@ def _provenance(request: Request, data: Listing | None, inputs: Record) -> Recor
         checked = request.build(Options).record()
         made["options"] = {name: _redacted(checked.get(name, value)) for name, value in options.items()}
         made["inputs"] = {**inputs, "data": data.location, "files": len(data.files), "bytes": data.bytes}
+        made["inputs"]["paths"] = list(map(redact, paths_in(request["data"])))
         if "model" in request.values:
             made["inputs"]["model"] = redact(request["model"])
     versions = {"samplegd": __version__, "python": platform.python_version()}

@@ -1,14 +1,13 @@
-"""Find the Parquet files behind a file name, folder, glob or URL."""
+"""Find the Parquet files behind file names, folders, globs or URLs."""
 
-import glob
 import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -16,30 +15,43 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from samplegd.data.commits import uncommitted
 from samplegd.data.outputs import redact
+from samplegd.data.outputs.failures import reported
+from samplegd.data.versions import Version
+from samplegd.data.walking import HIDDEN, SIDE_FILE, WILDCARD, Info, Walk
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")
 
 TEXT_TABLE = re.compile(r"\.[ct]sv(\.(gz|bz2|zip|zst|xz))?$", re.IGNORECASE)
-SIDE_FILE = re.compile(
-    r"(\.(md|txt|json|ya?ml|toml|ini|log|html?|pdf|png|crc|tmp|inprogress|lock|py|ipynb|sh|sql)"
-    r"|_\$folder\$|(^|/)(README|LICENSE|Thumbs\.db))$",
-    re.IGNORECASE,
-)
-TABLE_FORMATS = {
-    "Delta": re.compile(r"(^|/)_delta_log(/|$)"),
-    "Hudi": re.compile(r"(^|/)\.hoodie(/|$)"),
-    "Iceberg": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json$"),
-}
+WEB = ("http://", "https://")
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class File(NamedTuple):
-    path: str  # as its file system knows it
+    path: str  # as its file system knows it, less the query
     name: str  # relative to the listing's root, so that the data can move
-    size: int
-    stamp: str  # changes when the file does
+    version: Version
+    stamp: str  # the same in a later run only if the file is unchanged
     keys: Mapping[str, str | None]  # the hive keys in its path
+    query: str = ""  # of a web URL, with its `?`. It may be a signature, so it serves only to open the file
+
+    def __repr__(self) -> str:
+        return f"File({self.shown!r})"  # Dask logs the arguments of a task that fails
+
+    @property
+    def address(self) -> str:
+        return self.path + self.query
+
+    @property
+    def shown(self) -> str:
+        return redact(self.path)
+
+    @property
+    def size(self) -> int:
+        return self.version.size
 
     @property
     def inner_keys(self) -> list[str]:
@@ -67,85 +79,136 @@ class Listing:
         return isinstance(self.fs, LocalFileSystem)
 
 
+class _Found(NamedTuple):
+    """What one of the user's paths stands for."""
+
+    path: str
+    root: str  # the folder that its files are named from
+    files: dict[str, Info]
+    query: str = ""
+
+
 def is_path(data: Any) -> bool:
-    """Whether `data` names files, as opposed to holding rows."""
-    return isinstance(data, str | os.PathLike)
+    """Whether `data` names files, as a path or a list of paths, as opposed to holding rows."""
+    items = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def paths_in(data: Any) -> list[str]:
     """The paths or URLs that `data` consists of."""
-    return [os.fspath(data)]
+    return [os.fspath(item) for item in (data if isinstance(data, list | tuple) else [data])]
 
 
-def list_files(data: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Listing:
-    url = os.fspath(data)
-    location = redact(url)
-    with _reachable(location):
-        fs, path = url_to_fs(url, **(storage_options or {}))
+def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) -> Listing:
+    """Each data file once: in the order of the paths, and sorted within each."""
+    urls = paths_in(data)
+    location = redact(urls[0]) + (f" and {len(urls) - 1:,} more" if len(urls) > 1 else "")
+    with reported(InputError, f"Cannot list {location}", storage_options):
+        fs, paths = _file_system(urls, storage_options or {})
         fs.invalidate_cache()  # a long-lived process must see today's files
-        single = fs.isfile(path)
-        root, found = (posixpath.dirname(path), {path: fs.info(path)}) if single else _search(fs, path, location)
-        if not single:
-            _refuse_tables(fs, root, list(found), location)
+        walk, shown = Walk(fs), dict(zip(paths, map(redact, urls), strict=True))
+        found = walk.each(partial(_find, walk, shown, storage_options), shown)
+        shared = _common_folder([each.root for each in found])
+        # A list's names start above its hive folders, so that they stay the same when another partition joins it.
+        root = _table_folder(shared) if len(found) > 1 else shared
+        entries = _entries(_without_side_files(found, root) if len(found) > 1 else found)
+        if len(found) > 1 or found[0].path not in entries:  # a file that is named alone is read whatever lies beside it
+            tables = {_table_folder(each.root) for each in found if not each.root.startswith(WEB)}
+            for path in uncommitted(walk, tables, entries, location):
+                del entries[path]
+        for path in _aliases(entries, root) if isinstance(fs, LocalFileSystem) else ():
+            del entries[path]
     outer = _outer_folders(root)
-    files = []
     keys_of = cache(lambda folder: _keys([*outer, *folder.split("/")]))
-    for full, info in sorted(found.items()):
-        name = full[len(root) :].lstrip("/")
-        if single or (name and not _hidden(name) and not name.endswith("/") and not SIDE_FILE.search(name)):
-            files.append(File(full, name, info["size"], stamp(info), keys_of(name.rpartition("/")[0])))
-    return Listing(location, fs, _without_text_tables(files, location), frozenset(_keys(outer)))
+    files = []
+    for path, (info, query) in entries.items():
+        if info["type"] != "file" or info["size"] is None:
+            raise InputError(f"{redact(path)} is not a regular file of a known size, which Parquet must be.")
+        hosts_differ = path.startswith(WEB) and root.count("/") < 2
+        name, version = redact(path) if hosts_differ else path[len(root) :].lstrip("/"), Version.of(fs, info)
+        stamp = version.stamp(trust_time=not query)  # another query may choose another file of that time and size
+        files.append(File(path, name, version, stamp, keys_of(name.rpartition("/")[0]), query))
+    return Listing(location, fs, _without_text_tables(files, location), frozenset(_keys(_outer_folders(shared))))
 
 
-def stamp(info: Mapping[str, Any]) -> str:
-    version = (
-        info.get("ETag") or info.get("etag") or info.get("mtime") or info.get("LastModified") or info.get("created")
-    )
-    return f"{info['size']}:{version}"
+def _file_system(urls: list[str], storage_options: Mapping[str, Any]) -> tuple[AbstractFileSystem, list[str]]:
+    """The one file system of these URLs, and their paths on it."""
+    if not all(urls):
+        raise InputError("The data's path cannot be empty.")
+    systems, paths = zip(*(url_to_fs(url, **storage_options) for url in urls), strict=True)
+    for url, fs in zip(urls, systems, strict=True):
+        if type(fs) is not type(systems[0]) or fs.storage_options != systems[0].storage_options:
+            raise InputError(f"{redact(urls[0])} and {redact(url)} are on different stores. A job reads from one.")
+    return systems[0], list(paths)
 
 
-def stamp_now(fs: AbstractFileSystem, path: str) -> str:
-    if isinstance(fs, LocalFileSystem):  # a tenth of the time, which counts over thousands of files
-        status = os.stat(path)
-        return stamp({"size": status.st_size, "mtime": status.st_mtime})
-    fs.invalidate_cache(path)
-    return stamp(fs.info(path))
+def _find(walk: Walk, shown: Mapping[str, str], storage_options: Mapping[str, Any] | None, address: str) -> _Found:
+    """The files at one address. A name that exists is never a pattern."""
+    path = address.partition("?")[0] if address.startswith(WEB) else address
+    with reported(InputError, f"Cannot list {shown[address]}", storage_options):
+        info = walk.info(address)
+        if info and info["type"] == "directory":
+            return _Found(path, path.rstrip("/"), dict(walk.below(path)))
+        if info:
+            walk.unlisted.add(posixpath.dirname(path))
+            return _Found(path, posixpath.dirname(path), {path: info}, address[len(path) :])
+        if not WILDCARD.search(path):
+            raise InputError(f"{shown[address]} does not exist.")
+        root = posixpath.dirname(WILDCARD.split(path)[0])
+        if not (files := walk.glob(root, path) if walk.info(root) else {}):
+            raise InputError(f"No file matches {shown[address]}, apart from any that are not data.")
+        return _Found(path, root, files)
 
 
-@contextmanager
-def _reachable(location: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # every fsspec backend has exceptions of its own
-        raise InputError(f"Cannot list {location}: {redact(str(error))}") from None
+def _without_side_files(found: list[_Found], root: str) -> list[_Found]:
+    """A shell's `*` also names `_SUCCESS`, notes and the attempts of unfinished tasks."""
+
+    def is_data(each: _Found) -> bool:
+        name = posixpath.basename(each.path)
+        aside = HIDDEN.search(name) or (each.path in each.files and SIDE_FILE.search(name))
+        return "/_temporary/" not in each.path[len(root) :] and (not aside or name.endswith(".parquet"))
+
+    if skipped := [redact(each.path) for each in found if not is_data(each)]:
+        log.warning("Not data, by their names, so not read: %s", listed(skipped))
+    return list(filter(is_data, found))
 
 
-def _search(fs: AbstractFileSystem, path: str, location: str) -> tuple[str, dict[str, Any]]:
-    """The root, and every file below it that `path` stands for. A name that exists is never a pattern."""
-    if fs.isdir(path):
-        return path.rstrip("/"), _below(fs, path)
-    if not glob.has_magic(path):
-        raise InputError(f"{location} does not exist.")
-    found: dict[str, Any] = {}
-    for match, info in fs.glob(path, detail=True).items():
-        found |= _below(fs, match) if info["type"] == "directory" else {match: info}
-    if not found:
-        raise InputError(f"No file matches {location}.")
-    return posixpath.dirname(re.split(r"[*?\[]", path)[0]), found
+def _entries(found: list[_Found]) -> dict[str, tuple[Info, str]]:
+    """Each file's details and query, by its path. Paths may overlap."""
+    entries: dict[str, tuple[Info, str]] = {}
+    for each in found:
+        for path in sorted(each.files):
+            if entries.setdefault(path, (each.files[path], each.query))[1] != each.query:
+                raise InputError(
+                    f"{redact(path)} is given with two different queries. A query may be secret, "
+                    "so it cannot tell files apart: give each file a path of its own."
+                )
+    return entries
 
 
-def _below(fs: AbstractFileSystem, folder: str) -> dict[str, Any]:
-    found = fs.find(folder, detail=True)
-    for path in [path for path, info in found.items() if info.get("islink")]:
-        del found[path]  # a listing describes the link, and the reader sees what it points to
-        found |= _below(fs, path) if fs.isdir(path) else {path: fs.info(path)}
-    return found
+def _aliases(entries: Mapping[str, tuple[Info, str]], root: str) -> list[str]:
+    """Local paths that links lead to a file that another path reaches. A path with no link in it is the one to keep."""
+    real_folder, home = cache(os.path.realpath), os.path.realpath(root or "/").rstrip("/")
+    kept: dict[str, str] = {}
+    for path, (info, _) in entries.items():
+        folder, _, name = path.rpartition("/")
+        real = os.path.realpath(path) if info["islink"] else f"{real_folder(folder or '/')}/{name}"
+        if real not in kept or real == home + path[len(root) :]:
+            kept[real] = path
+    if aliases := sorted(entries.keys() - kept.values()):
+        log.warning("Links to files that are read under another name, so not read again: %s", listed(aliases))
+    return aliases
 
 
-def _hidden(name: str) -> bool:
-    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in name.split("/") if part)
+def _common_folder(folders: list[str]) -> str:
+    """Unlike `posixpath.commonpath`, this keeps the `//` of a URL."""
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _table_folder(root: str) -> str:
+    """`root` without the hive folders at its end."""
+    return root.rsplit("/", len(_outer_folders(root)))[0]
 
 
 def _outer_folders(root: str) -> list[str]:
@@ -159,29 +222,12 @@ def _keys(folders: list[str]) -> dict[str, str | None]:
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
-def _refuse_tables(fs: AbstractFileSystem, root: str, paths: list[str], location: str) -> None:
-    """A table format keeps deleted and replaced files beside the live ones."""
-    top = root
-    for _ in _outer_folders(root):
-        top = posixpath.dirname(top)
-    markers = [name for name in ("_delta_log", ".hoodie") if fs.exists(f"{top}/{name}")]
-    metadata = f"{top.removesuffix('/data')}/metadata"
-    markers += fs.ls(metadata, detail=False) if fs.isdir(metadata) else []
-    markers += [path[len(root) :] for path in paths if not path.endswith(".parquet") or "/_delta_log/" in path]
-    for table, pattern in TABLE_FORMATS.items():
-        if any(pattern.search(marker) for marker in markers):
-            raise InputError(
-                f"{location} holds a table in {table} format, whose folder also keeps dead files. "
-                "Export its current rows to plain Parquet first."
-            )
-
-
 def _without_text_tables(files: list[File], location: str) -> tuple[File, ...]:
     text = [file for file in files if TEXT_TABLE.search(file.name)]
     parquet = tuple(file for file in files if not TEXT_TABLE.search(file.name))
     if text and not parquet:
         separator = ", sep='\\t'" if ".tsv" in text[0].name.lower() else ""
-        convert = f"import pandas; pandas.read_csv({text[0].path!r}{separator}).to_parquet('data.parquet')"
+        convert = f"import pandas; pandas.read_csv({text[0].shown!r}{separator}).to_parquet('data.parquet')"
         raise InputError(f'{text[0].name} is a CSV file, not Parquet. Convert it with: python -c "{convert}"')
     if not parquet:
         raise InputError(f"{location} holds no Parquet files.")

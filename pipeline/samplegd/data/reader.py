@@ -16,11 +16,13 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from samplegd.data.decoding import Reading
-from samplegd.data.footers import UNREAD, RowGroup, Signature, row_groups
-from samplegd.data.listing import File, stamp_now
+from samplegd.data.footers import UNREAD, OddFileError, RowGroup, Signature, row_groups
+from samplegd.data.listing import File
 from samplegd.data.outputs import redact
+from samplegd.data.outputs.failures import is_missing, is_outage, reason, reported
 from samplegd.data.schema import LEVELS, conform
 from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
+from samplegd.data.versions import Version
 from samplegd.engine.runner import Readable
 from samplegd.errors import InputError, RunError
 
@@ -90,6 +92,7 @@ def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chu
             "pre_buffer": at_once,
             "buffer_size": streamed * (1 << 16 if local else 1 << 21),
             "coerce_int96_timestamp_unit": "us",
+            "page_checksum_verification": True,
         }
         reader, names = reading.open(handle, settings)
         if groups[0].index == UNREAD:
@@ -118,7 +121,8 @@ def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[t
     small = data and file.size <= SMALL_FILE
     try:
         if not isinstance(fs, LocalFileSystem):
-            with pa.BufferReader(fs.cat_file(file.path)) if small else fs.open(file.path, cache_type="none") as handle:
+            address = file.address
+            with pa.BufferReader(fs.cat_file(address)) if small else fs.open(address, cache_type="none") as handle:
                 yield handle, lambda: None
         elif data and not small and _may_map():
             with open(file.path, "rb") as handle:
@@ -127,22 +131,29 @@ def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[t
         else:
             with pa.OSFile(file.path) as handle:
                 yield pa.BufferReader(handle.read_buffer()) if small else handle, lambda: None
-    except FileNotFoundError:
-        where = "was removed during the run, or a worker cannot see it"
-        raise RunError(f"{file.path} {where}. Every worker must find the data at the same path.") from None
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (OddFileError, MemoryError):
+        raise
+    except Exception as error:  # every store's client has exceptions of its own
+        if is_missing(error):
+            where = "was removed during the run, or a worker cannot see it"
+            raise RunError(f"{file.shown} {where}. Every worker must find the data at the same path.") from None
+        why = redact(reason(error), fs.storage_options)
+        if is_outage(error):
+            raise RunError(f"Cannot read {file.shown}: {why}.") from None
         _check_unchanged(fs, file)
-        raise InputError(f"Cannot read {file.path} as Parquet: {redact(str(error)).splitlines()[0]}") from None
+        raise InputError(f"Cannot read {file.shown} as Parquet: {why}.") from None
 
 
 def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
     """Passes over different contents would add up to a model of neither."""
     try:
-        same = stamp_now(fs, file.path) == file.stamp
-    except FileNotFoundError:
-        same = False
-    if not same:
-        raise RunError(f"{file.path} changed during the run. Run the job again.")
+        if not Version.now(fs, file.address).differs(file.version):
+            return
+    except Exception as error:
+        if not is_missing(error):
+            with reported(InputError, f"Cannot read {file.shown}", fs.storage_options):
+                raise
+    raise RunError(f"{file.shown} changed during the run. Run the job again.") from None
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema, file: File) -> pa.RecordBatch:

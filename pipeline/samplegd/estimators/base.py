@@ -41,7 +41,8 @@ class Estimator(BaseEstimator):
             "versions": {"samplegd": __version__},
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        sources = [inputs["data"]] if inputs.get("files") and "://" not in inputs["data"] else []
+        paths = inputs.get("paths", [inputs["data"]]) if inputs.get("files") else []
+        sources = [path for path in paths if "://" not in path]
         with publish(folder, sources, self.storage_options, names=files) as stage:
             for name, content in files.items():
                 stage.write(name, content)

@@ -1,6 +1,5 @@
 """From the arguments of `fit` and `predict` to what the workflows read, and where they run."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from samplegd.data.frames import Frame, as_array, is_dask, labels_of, numbered, open_frame
-from samplegd.data.listing import is_path
+from samplegd.data.listing import Paths, is_path, paths_in
+from samplegd.data.outputs import redact
 from samplegd.data.source import Source
 from samplegd.engine.runner import LocalRunner, Runner, current_runner
 from samplegd.errors import InputError, nearest
@@ -27,7 +27,7 @@ def runner_for(data: Any) -> Runner:
 class Training:
     """What to learn from. `columns` lists the features if the caller gave them apart from the target."""
 
-    data: Source | str | os.PathLike[str]
+    data: Source | Paths
     options: Options
     runner: Runner
     columns: tuple[str, ...] | None = None
@@ -37,7 +37,10 @@ class Training:
     def completed(self, job: str, record: Mapping[str, Any]) -> dict[str, Any]:
         """A workflow's record, with how it was asked for, and what new rows must look like."""
         shape = {"columns": self.columns and list(self.columns), "named": self.named, "beside": list(self.beside)}
-        return {"job": job, **record, "options": self.options.record(), "inputs": record.get("inputs", {}) | shape}
+        paths = {"paths": list(map(redact, paths_in(self.data)))} if is_path(self.data) else {}
+        options = self.options.record()
+        options["state"] = options["state"] and redact(options["state"])
+        return {"job": job, **record, "options": options, "inputs": record.get("inputs", {}) | paths | shape}
 
 
 def training(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_features: bool = False) -> Training:

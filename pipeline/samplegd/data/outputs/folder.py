@@ -4,9 +4,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from glob import has_magic
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,6 +14,7 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
+from samplegd.data.outputs.failures import reported
 from samplegd.data.outputs.redaction import redact
 from samplegd.errors import InputError
 
@@ -85,18 +86,6 @@ def stays_inside(name: str) -> bool:
     return not path.is_absolute() and ".." not in path.parts
 
 
-@contextmanager
-def reported(kind: type[Exception], what: str, storage_options: StorageOptions = None) -> Iterator[None]:
-    """Turn a file system's failure into one message. Object stores' clients share no base class for them."""
-    try:
-        yield
-    except Exception as error:
-        if type(error).__module__ == InputError.__module__:
-            raise
-        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise kind(redact(f"{what}: {reason.rstrip('.')}.", storage_options)) from error
-
-
 def read_record(folder: Location, storage_options: StorageOptions = None) -> dict[str, Any]:
     """The record of the result in `folder`."""
     place = Folder.at(folder, storage_options)
@@ -124,8 +113,8 @@ def refuse_inside(
     path = PurePosixPath(place.root)
     written = [path / "part-0.parquet", path / RECORD, path, *path.parents]
     for source in on_same_storage(place, inputs, storage_options):
-        pattern = re.compile(glob_translate(source.root))
-        if path.is_relative_to(source.root) or any(pattern.match(str(name)) for name in written):
+        matched = has_magic(source.root) and any(re.match(glob_translate(source.root), str(name)) for name in written)
+        if matched or path.is_relative_to(source.root):
             raise InputError(
                 f"{option_name} {place.shown} is inside the input {source.shown}. Choose a folder outside it."
             )

@@ -6,7 +6,8 @@ from typing import Any
 
 # `user:password@`, where the password may hold a slash but is not a port; or a bare token before a web host.
 _USER = re.compile(r"(?<=://)[^/\s:@]*:(?!\d+/)\S*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s/=]+=[^\s'\"]*")  # a `?` with no `name=` after it is a glob
+# Any query of a web URL. Elsewhere a `?` with no `name=` after it is a glob. `url: /` is how urllib3 quotes a request.
+_QUERY = re.compile(r"(https?://[^?\n]*|(?:://|url: /)[^?\n]*(?=\?[^\s/=]+=))\?\S*[^\s'\",.:)]")
 _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|auth|sas", re.IGNORECASE)
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from samplegd.data.outputs.disk import Disk, on_disk
+from samplegd.data.outputs.failures import reported
 from samplegd.data.outputs.folder import (
     RECORD,
     ROWS_RECORD,
@@ -17,7 +18,6 @@ from samplegd.data.outputs.folder import (
     on_same_storage,
     read_record,
     refuse_inside,
-    reported,
     to_json,
 )
 from samplegd.data.outputs.parts import PartWriter

@@ -1,0 +1,122 @@
+"""Walk folders and globs. Unlike fsspec's `find` and `glob`, this follows links and lets no listing fail unseen."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
+
+from samplegd.data.outputs import redact
+from samplegd.data.outputs.failures import is_missing, reported
+from samplegd.errors import InputError
+
+T = TypeVar("T")
+Info = dict[str, Any]
+
+OBJECT_STORES = {"s3", "gcs", "abfs"}  # their `find` lists a whole tree in one request, and reports its failure
+REQUESTS = 16  # in flight at once
+WILDCARD = re.compile(r"[*?\[]")
+HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|\._COPYING_(/|$)")  # as in Spark and Hadoop
+SIDE_FILE = re.compile(
+    r"(\.(md|txt|json|ya?ml|toml|ini|log|html?|pdf|png|crc|tmp|inprogress|lock|py|ipynb|sh|sql)"
+    r"|_\$folder\$|^(README|LICENSE|Thumbs\.db))$",
+    re.IGNORECASE,
+)
+
+
+class Walk:
+    """Finds data files, and remembers what it passes over, since the markers of commits are among that."""
+
+    def __init__(self, fs: AbstractFileSystem) -> None:
+        self.fs = fs
+        self.protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+        self.passed: set[str] = set()
+        self.unlisted: set[str] = set()  # folders of which only some names were asked for
+
+    def each(self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+        """`fn` of each path, several at a time where the driver allows that."""
+        if not self.fs.async_impl:
+            return list(map(fn, paths))
+        with ThreadPoolExecutor(REQUESTS) as pool:
+            return list(pool.map(fn, paths))
+
+    def info(self, path: str) -> Info | None:
+        """What `path` is or links to, or None if there is no such thing."""
+        try:
+            return self.fs.info(path)
+        except OSError as error:
+            if is_missing(error):
+                return None
+            # To a user who may list only some prefixes, S3 denies every name that is no object.
+            if isinstance(error, PermissionError) and "s3" in self.protocols:
+                if WILDCARD.search(path):
+                    return None
+                if self.fs.isdir(path):
+                    return {"type": "directory"}
+            raise
+
+    def ls(self, folder: str) -> dict[str, Info]:
+        with reported(InputError, f"Cannot list {folder}", self.fs.storage_options):
+            entries = {info["name"].rstrip("/"): info for info in self.fs.ls(folder, detail=True)}
+            if not entries and "ftp" in self.protocols:  # that driver takes a refusal for an empty folder
+                self.fs.ftp.dir(folder, lambda line: None)
+        entries.pop(folder.rstrip("/"), None)
+        return entries
+
+    def glob(self, root: str, pattern: str) -> dict[str, Info]:
+        """The data files that match `pattern`, or lie in a folder that does. `root` is its part with no wildcard."""
+        matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
+        levels = list(takewhile("**".__ne__, pattern[len(root) :].lstrip("/").split("/")))
+        return {path: info for path, info in self.below(root, levels) if matches(path)}
+
+    def below(self, folder: str, levels: Sequence[str] = (), above: Sequence[str] = ()) -> Iterator[tuple[str, Info]]:
+        """The data files at any depth. `levels` are patterns for the names at the first depths.
+
+        `above` has the real paths of the folders that led here, by which a cycle of links shows.
+        """
+        prefix = WILDCARD.split(levels[0])[0] if levels else ""
+        if self.protocols & OBJECT_STORES and (prefix or len(levels) != 1):
+            yield from self._objects(folder, prefix)
+            return
+        if isinstance(self.fs, LocalFileSystem) and not levels:
+            if (real := os.path.realpath(folder)) in above:
+                return
+            if any(each.startswith(real.rstrip("/") + "/") for each in above):
+                raise InputError(f"{folder} is a link to {real}, which holds the link itself. Remove the link.")
+            above = [*above, real]
+        for path, info in self.ls(folder).items():
+            name = path.rpartition("/")[2]
+            wanted = not HIDDEN.search(name) and (not levels or fnmatchcase(name, levels[0]))
+            if wanted and info["type"] != "directory" and (info["type"] != "file" or info["size"] is None):
+                info = self._followed(path, name) or info
+            if wanted and info["type"] == "directory":
+                yield from self.below(path, levels[1:], above)
+            elif wanted and not SIDE_FILE.search(name):
+                yield path, info
+            else:
+                self.passed.add(path)
+
+    def _followed(self, path: str, name: str) -> Info | None:
+        """A listing describes a link, and the reader sees what it points to. That may be a folder of any name."""
+        with reported(InputError, f"Cannot open {path}", self.fs.storage_options):
+            info = self.info(path)
+        if info is None and not SIDE_FILE.search(name):
+            raise InputError(f"{redact(path)} is a broken link. Mend it or remove it.")
+        return info
+
+    def _objects(self, folder: str, prefix: str) -> Iterator[tuple[str, Info]]:
+        if prefix:
+            self.unlisted.add(folder)
+        for path, info in self.fs.find(folder, prefix=prefix, detail=True).items():
+            name = posixpath.basename(path)
+            if name and info["type"] == "file" and not (HIDDEN.search(path[len(folder) :]) or SIDE_FILE.search(name)):
+                yield path, info
+            else:
+                self.passed.add(path)
