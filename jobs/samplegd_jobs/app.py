@@ -94,7 +94,8 @@ def _annotation(setting: Setting) -> Any:
     spec, name = setting.spec, flag(setting.name)
     shown: dict[str, Any] = {"help": _help(setting), "show_default": False}
     if setting.positional:
-        return Annotated[str | None, typer.Argument(metavar=setting.label, rich_help_panel="Arguments", **shown)]
+        argument = typer.Argument(metavar=setting.label, rich_help_panel="Arguments", **shown)
+        return Annotated[list[str] | None, argument] if spec.kind in LISTS else Annotated[str | None, argument]
     shown["rich_help_panel"] = spec.group
     if spec.kind == "flag":
         return Annotated[bool | None, typer.Option(f"{name}/--no-{name[2:]}", **shown)]

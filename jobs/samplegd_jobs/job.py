@@ -76,7 +76,7 @@ def out(help: str, default: str | None = None, required: bool = True) -> Setting
 
 
 DATA = Setting(
-    "data", Spec("text", STORAGE, "Parquet: a file, a folder, a quoted glob or an fsspec URL."), None, True, True
+    "data", Spec("texts", STORAGE, "Parquet: one or more files, folders, globs or fsspec URLs."), None, True, True
 )
 COLUMNS = ("features", "exclude", "categorical", "filter")
 PLACES = (
