@@ -219,7 +219,8 @@ def _outer_folders(root: str) -> list[str]:
 
 def _keys(folders: list[str]) -> dict[str, str | None]:
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
+    nulls = "__HIVE_DEFAULT_PARTITION__", "NULL"  # the second is DuckDB's, up to its version 1.4
+    return {unquote(key): None if value in nulls else unquote(value) for key, value in pairs}
 
 
 def _without_text_tables(files: list[File], location: str) -> tuple[File, ...]:
