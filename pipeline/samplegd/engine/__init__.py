@@ -1,1 +1,5 @@
-"""Where work runs: clusters, map-and-merge over partitions, and the memory plan."""
+"""Where tasks run: in threads of this process, or on a Dask cluster.
+
+`runner` has the interface that the rest of the package uses, and its local form. `on_cluster` is its Dask form.
+`cluster` starts or joins a cluster, as a `cluster_file` describes it, and `cluster_checks` puts a limit on every wait.
+"""

@@ -24,13 +24,15 @@ from tornado.ioloop import IOLoop
 
 from samplegd.data.outputs import redact
 from samplegd.engine import local_worker
-from samplegd.engine.cluster_checks import await_worker, check_paths, in_background, time_limit, watchdog
+from samplegd.engine.cluster_checks import await_workers, check_paths, in_background, time_limit, watchdog
 from samplegd.engine.cluster_file import ClusterSpec, checked_address, read_cluster_file
 from samplegd.engine.on_cluster import ClusterRunner, cluster_failures
+from samplegd.engine.runner import opened_runner
 from samplegd.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"
 CLOSE_SECONDS = 2.0  # for a client; a scheduler that is gone has nothing of ours left to release
+QUIET_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a long list of files must travel
 LOCAL_SETTINGS = {
     # Dask's value makes malloc return every large array to the system, and the next one is paid for in page faults.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
@@ -46,7 +48,7 @@ logger = logging.getLogger("samplegd")
 
 
 def choose_cluster(file: str | None = None, scheduler: str | None = None) -> ClusterSpec:
-    """The cluster that is named, else Dask's configured scheduler, else a LocalCluster."""
+    """Return the cluster that is named, else Dask's configured scheduler, else a LocalCluster."""
     if file is not None and scheduler is not None:
         raise InputError("Give --cluster or --scheduler, not both.")
     if file is not None:
@@ -63,26 +65,27 @@ def choose_cluster(file: str | None = None, scheduler: str | None = None) -> Clu
 def open_cluster(
     spec: ClusterSpec, *, imports: Sequence[str] = (), preload: Sequence[str] = (), paths: Sequence[str] = ()
 ) -> Iterator[ClusterRunner]:
-    """A runner on that cluster. Leaving the block, for any reason, releases all of its tasks and data.
+    """Yield a runner on that cluster. Leaving the block, for any reason, releases all of its tasks and data.
 
-    While the cluster starts, this process loads the modules `imports` and local workers load `preload`.
-    Every worker must see the local `paths`.
+    While the cluster starts, this process loads the modules `imports`. Every worker must see the local `paths`.
+    `preload` is for the command, whose process is our own: local workers load these modules, and Dask's global settings
+    are tuned for them. Without it, only a cluster file's `config` changes those settings.
     """
     with ExitStack() as stack:
-        if spec.manager is LocalCluster:
-            stack.enter_context(dask.config.set(LOCAL_SETTINGS))
-            if preload and _may_fork(spec):
-                stack.enter_context(dask.config.set(FORK_SETTINGS))
-                get_mp_context().set_forkserver_preload(list(preload))
+        if preload:
+            _tune_dask(spec, preload, stack)
         stack.enter_context(dask.config.set(spec.config))
-        seconds = time_limit()
+        seconds = spec.timeout or time_limit()
         if spec.manager:
-            client = _connect(spec, _start(spec, imports, preload, stack), stack)
+            target = _start(spec, imports, preload, seconds, stack)
         else:
-            client = _connect(spec, spec.address or _address_in_file(str(spec.scheduler_file), seconds), stack)
+            target = spec.address or _address_in_file(str(spec.scheduler_file), seconds)
+        client = _connect(spec, target, seconds)
+        stack.callback(_close, client)
         if spec.wait_for_workers:
-            await_worker(client, seconds, spec.wait_for_workers)
-        runner = ClusterRunner(client, imports)
+            await_workers(client, seconds, spec.wait_for_workers)
+        runner = ClusterRunner(client, imports, seconds)
+        stack.callback(opened_runner.reset, opened_runner.set(runner))
         check_paths(client, paths, seconds)
         dashboard = f", dashboard at {redact(client.dashboard_link)}" if find_spec("bokeh") else ""
         logger.info("Running on %d worker threads at %s%s", runner.workers, redact(client.scheduler.address), dashboard)
@@ -90,14 +93,21 @@ def open_cluster(
             yield runner
 
 
-def _may_fork(spec: ClusterSpec) -> bool:
-    """Forked workers share one round of imports, but an `env` of their own would come too late for those."""
-    return sys.platform == "linux" and "env" not in spec.kwargs and len(gettempdirb()) <= LONGEST_TEMP
+def _tune_dask(spec: ClusterSpec, preload: Sequence[str], stack: ExitStack) -> None:
+    """Change Dask's global settings to suit the command, until `stack` closes."""
+    stack.enter_context(dask.config.set(QUIET_SETTINGS))
+    if spec.manager is LocalCluster:
+        stack.enter_context(dask.config.set(LOCAL_SETTINGS))
+        # Forked workers share one round of imports, but an `env` of their own would come too late for those.
+        if sys.platform == "linux" and "env" not in spec.kwargs and len(gettempdirb()) <= LONGEST_TEMP:
+            stack.enter_context(dask.config.set(FORK_SETTINGS))
+            get_mp_context().set_forkserver_preload(list(preload))
 
 
-def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], stack: ExitStack) -> Any:
+def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], seconds: float, stack: ExitStack) -> Any:
+    """Start and return the cluster, and load `imports` meanwhile. It is stopped when `stack` closes."""
     assert spec.manager is not None
-    name, seconds = spec.manager.__name__, time_limit()
+    name = spec.manager.__name__
     kwargs = {**spec.kwargs, **({"security": spec.security} if spec.security else {})}
     if issubclass(spec.manager, LocalCluster):
         start = partial(_start_local, spec.manager, spec.args, _local_kwargs(kwargs, preload))
@@ -125,7 +135,7 @@ def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], st
 
 
 def _local_kwargs(given: dict[str, Any], preload: Sequence[str]) -> dict[str, Any]:
-    """One single-threaded worker for each core, and nothing that listens beyond loopback unless it is asked to."""
+    """Return a LocalCluster's arguments: by default a single-threaded worker for each core, on loopback only."""
     defaults: dict[str, Any] = {"threads_per_worker": 1, "silence_logs": logging.CRITICAL}
     if dask.config.get("logging", None):
         defaults["silence_logs"] = False
@@ -142,7 +152,10 @@ def _local_kwargs(given: dict[str, Any], preload: Sequence[str]) -> dict[str, An
 
 
 def _start_local(manager: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Ctrl-C goes to every process of the terminal. Workers inherit this thread's mask, and so leave it to us."""
+    """Start a LocalCluster whose workers ignore Ctrl-C, which goes to every process of the terminal.
+
+    They inherit this thread's signal mask, and so leave the clean-up to us.
+    """
     if hasattr(signal, "pthread_sigmask"):
         resource_tracker.ensure_running()  # starting it later would lift the mask
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -150,7 +163,7 @@ def _start_local(manager: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _stop(starting: "Future[Any]", seconds: float) -> None:
-    """A cluster that is still starting is waited for, since it may already hold machines."""
+    """Close the cluster. One that is still starting is waited for, since it may already hold machines."""
     with suppress(TimeoutError):
         started = starting.exception(seconds) is None
         if started and (error := in_background(starting.result().close).exception(seconds)):
@@ -160,7 +173,7 @@ def _stop(starting: "Future[Any]", seconds: float) -> None:
 
 
 class _JobClient(Client):
-    """Closed by its job, even if it fails to connect, and never by the garbage collector.
+    """A client that is closed by its job, even if it fails to connect, and never by the garbage collector.
 
     A collection may come while Dask holds the lock that closing takes, and that would hang the process.
     """
@@ -169,31 +182,30 @@ class _JobClient(Client):
         try:
             super().start(**kwargs)
         except Exception:
-            _close(self)  # or it would stay the process's default client
+            _close(self)  # or its thread and its connections would stay
             raise
 
     def __del__(self) -> None:
         pass
 
 
-def _connect(spec: ClusterSpec, target: Any, stack: ExitStack) -> Client:
-    seconds = min(time_limit(), parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+def _connect(spec: ClusterSpec, target: Any, seconds: float) -> Client:
+    """Return a client of `target`, an address or a cluster. It does not become Dask's default."""
+    seconds = min(seconds, parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
     own = {"security": spec.security, "loop": _loop()} if isinstance(target, str) else {}  # a manager has both
     try:
-        client = _JobClient(target, timeout=seconds, **own)
+        return _JobClient(target, timeout=seconds, set_as_default=False, **own)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(redact(f"Cannot connect with {spec.source}: {error}")) from error
     except (OSError, ImportError) as error:
         address = redact(getattr(target, "scheduler_address", target))
         reason = str(_first_cause(error)).rstrip(".") or "timed out"
         raise RunError(f"No Dask scheduler answered at {address} ({spec.source}): {reason}.") from error
-    stack.callback(_close, client)
-    return client
 
 
 @cache
 def _loop() -> IOLoop:
-    """An event loop that outlives its clients, so that closing one wakes whoever waits on it."""
+    """Return an event loop that outlives its clients, so that closing one wakes whoever waits on it."""
     loop = IOLoop(make_current=False)
     in_background(loop.start)
     return loop
@@ -205,7 +217,7 @@ def _close(client: Client) -> None:
 
 
 def _address_in_file(path: str, seconds: float) -> str:
-    """The scheduler may still be starting. Dask's own wait for the file has no limit."""
+    """Wait for a scheduler to write its file, and return its address. Dask's own wait for the file has no limit."""
     deadline = time.monotonic() + seconds
     if not Path(path).exists():
         logger.info("Waiting up to %g s for the scheduler file %s", seconds, path)

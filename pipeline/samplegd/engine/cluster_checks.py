@@ -25,11 +25,12 @@ logger = logging.getLogger("samplegd")
 
 
 def time_limit() -> float:
-    """The seconds to wait for a cluster to start, to answer, or to have workers."""
+    """Return the seconds to wait for a cluster to start, to answer, or to have workers."""
     return seconds_in(dask.config.get(TIMEOUT_SETTING, 60), f"Dask's setting {TIMEOUT_SETTING}")
 
 
 def seconds_in(value: Any, where: str) -> float:
+    """Parse a time such as 90, `90s` or `10m`. `where` names the setting for the error."""
     with suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):
         if not isinstance(value, bool) and 0 < (seconds := parse_timedelta(value)) < threading.TIMEOUT_MAX:
             return seconds
@@ -37,7 +38,7 @@ def seconds_in(value: Any, where: str) -> float:
 
 
 def in_background(fn: Callable[[], T]) -> "Future[T]":
-    """On a daemon thread, so that a call that never returns cannot keep the process alive."""
+    """Call `fn` on a daemon thread, so that a call that never returns cannot keep the process alive."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -51,6 +52,7 @@ def in_background(fn: Callable[[], T]) -> "Future[T]":
 
 
 def _ask(client: Client, question: Callable[[], T], seconds: float) -> T:
+    """Return the answer to a blocking call on `client`, or fail after `seconds`."""
     try:
         return in_background(question).result(seconds)
     except OSError as error:  # which includes a timeout
@@ -61,13 +63,18 @@ def _address(client: Client) -> str:
     return client.scheduler.address if client.scheduler else "its address"
 
 
-def await_worker(client: Client, seconds: float, wanted: int = 1) -> list[dict[str, Any]]:
-    """The workers' descriptions, once there are `wanted` of them."""
+def run_on_workers(client: Client, seconds: float, fn: Callable[..., T], *args: Any, **options: Any) -> dict[str, T]:
+    """Return `fn(*args)` from each worker, by address. One that is leaving is left out."""
+    return _ask(client, lambda: client.run(fn, *args, on_error="ignore", **options), seconds)
+
+
+def await_workers(client: Client, seconds: float, wanted: int = 1) -> dict[str, dict[str, Any]]:
+    """Wait until there are `wanted` workers, and return the scheduler's description of each, by address."""
     deadline, demand = time.monotonic() + seconds, None
     while True:
         workers = _ask(client, lambda: client.scheduler_info(n_workers=-1), seconds).get("workers", {})
         if len(workers) >= wanted:
-            return list(workers.values())
+            return workers
         if time.monotonic() > deadline:
             found = f"only {len(workers)} of {wanted} workers" if workers else "no workers"
             raise RunError(
@@ -81,6 +88,8 @@ def await_worker(client: Client, seconds: float, wanted: int = 1) -> list[dict[s
 
 
 def check_installations(client: Client, seconds: float) -> None:
+    """Fail unless the scheduler and every worker have this version of the package."""
+
     def installed() -> str | None:  # nested, so that it is sent by value to a process without the package
         try:
             import samplegd
@@ -88,19 +97,18 @@ def check_installations(client: Client, seconds: float) -> None:
             return None
         return samplegd.__version__
 
-    def survey() -> dict[str, Any]:
-        workers = client.run(installed, on_error="ignore")  # one that is leaving does not matter
-        return {f"worker {at}": v for at, v in workers.items()} | {"scheduler": client.run_on_scheduler(installed)}
-
-    for where, version in _ask(client, survey, seconds).items():
+    versions = {f"worker {at}": version for at, version in run_on_workers(client, seconds, installed).items()}
+    versions["scheduler"] = _ask(client, lambda: client.run_on_scheduler(installed), seconds)
+    for where, version in versions.items():
         if version != __version__:
             found = f"has samplegd {version}" if version else "cannot import samplegd"
             raise RunError(f"The Dask {where} {found}. Install version {__version__} there, as on this machine.")
 
 
 def check_paths(client: Client, paths: Sequence[str], seconds: float) -> None:
+    """Fail unless every worker sees each of these local paths."""
     for path in paths:
-        seen = _ask(client, lambda: client.run(os.path.exists, path, on_error="ignore"), seconds)  # noqa: B023
+        seen = run_on_workers(client, seconds, os.path.exists, path)
         if blind := [worker for worker, exists in seen.items() if not exists]:
             raise RunError(
                 f"The Dask worker {blind[0]} cannot see {path}. Use a shared file system or an object store."
@@ -109,7 +117,7 @@ def check_paths(client: Client, paths: Sequence[str], seconds: float) -> None:
 
 @contextmanager
 def watchdog(client: Client, seconds: float) -> Iterator[None]:
-    """Close `client` when its cluster is lost. That ends every wait on it, those inside dask-ml too."""
+    """Close `client` when its cluster is lost. That ends every wait on it, and the block then fails with the cause."""
     ended, verdict = threading.Event(), []
 
     def watch() -> None:
@@ -131,6 +139,7 @@ def watchdog(client: Client, seconds: float) -> Iterator[None]:
 
 
 def _watch(client: Client, seconds: float, ended: threading.Event) -> None:
+    """Poll until `ended`. Fail if the scheduler is silent, or has no workers, for `seconds`."""
     known: set[str] = set()
     last_seen = time.monotonic()
     while not ended.wait(WATCH_SECONDS):

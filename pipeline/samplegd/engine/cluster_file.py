@@ -10,7 +10,7 @@ from distributed import Security
 from distributed.comm import parse_address, parse_host_port
 
 from samplegd.data.outputs import redact
-from samplegd.engine.cluster_checks import TIMEOUT_SETTING, seconds_in
+from samplegd.engine.cluster_checks import seconds_in
 from samplegd.errors import InputError, nearest
 from samplegd.yaml_file import read_settings
 
@@ -40,16 +40,15 @@ class ClusterSpec:
     adapt: dict[str, Any] | None = None
     wait_for_workers: int | None = None
     security: Security | None = None
+    timeout: float | None = None  # seconds
     config: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 def read_cluster_file(path: str) -> ClusterSpec:
+    """Read and check the file, and import the class that it names."""
     keys = read_settings(path, _TYPES)
     keys |= {name: int(value) for name, value in keys.items() if _TYPES[name] is int and str(value).isdecimal()}
     _check(path, keys)
-    config = dict(keys.get("config", {}))
-    if "timeout" in keys:
-        config[TIMEOUT_SETTING] = seconds_in(keys["timeout"], f"{path}: timeout")
     adapt = keys.get("adapt", False)
     return ClusterSpec(
         source=path,
@@ -62,11 +61,13 @@ def read_cluster_file(path: str) -> ClusterSpec:
         adapt={} if adapt is True else None if adapt is False else adapt,
         wait_for_workers=keys.get("wait_for_workers"),
         security=_security(path, keys["security"]) if "security" in keys else None,
-        config=config,
+        timeout=seconds_in(keys["timeout"], f"{path}: timeout") if "timeout" in keys else None,
+        config=keys.get("config", {}),
     )
 
 
 def checked_address(address: str, where: str) -> str:
+    """Return a scheduler's address if it is well formed. `where` names the setting for the error."""
     try:
         scheme, location = parse_address(address)
         if scheme not in ("tcp", "tls") or 0 < parse_host_port(location)[1] < 2**16:
@@ -77,6 +78,7 @@ def checked_address(address: str, where: str) -> str:
 
 
 def _check(path: str, keys: Mapping[str, Any]) -> None:
+    """Refuse values of the wrong type, and keys that contradict each other."""
     for name, value in keys.items():
         kind = _TYPES[name]
         if not isinstance(value, kind) or (kind is int and (isinstance(value, bool) or value < 1)):
@@ -96,6 +98,7 @@ def _check(path: str, keys: Mapping[str, Any]) -> None:
 
 
 def _manager(path: str, module: str, name: str) -> type:
+    """Import the cluster manager's class."""
     try:
         members = vars(imported := import_module(module))
     except (ImportError, ValueError, TypeError) as error:
@@ -109,6 +112,7 @@ def _manager(path: str, module: str, name: str) -> type:
 
 
 def _security(path: str, settings: Mapping[str, Any]) -> Security:
+    """Build the TLS settings, and load their certificates now, while a failure can still name the file."""
     for name in settings:
         if name not in _SECURITY:
             raise InputError(f"{path}: unknown key {name!r} under security. {nearest(str(name), _SECURITY)}")

@@ -4,51 +4,61 @@ import asyncio
 import concurrent.futures
 import math
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import count, pairwise
+from operator import call
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
 
 import cloudpickle
 import dask
-import psutil
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, KilledWorker
+from dask.task_spec import List, Task, TaskRef
+from distributed import Client, Future, KilledWorker, futures_of
 from distributed.comm import CommClosedError
 
-from samplegd.engine.allocator import keeping_freed_memory
-from samplegd.engine.cluster_checks import await_worker, check_installations, time_limit
+from samplegd.engine.cluster_checks import await_workers, check_installations, run_on_workers, time_limit
 from samplegd.engine.progress import start_pass
+from samplegd.engine.resources import memory_limit
 from samplegd.engine.runner import FAN_IN, Handle, Readable
 from samplegd.errors import RunError
 
 T = TypeVar("T")
 
-INLINE_BYTES = 2**23  # the most that a pass spends on copies of its function
-QUIET = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a wide model's sums are large, and must travel
-TASK_BYTES = 512 << 20
+MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
+COPIES_BYTES = 2**23  # the most that a long pass spends on copies of its function, one for each task
+TASK_BYTES = 512 << 20  # the most that small items may read together in one task
 WATCHED_TASKS = 50  # progress follows this many of a pass's tasks, so its cost is bounded
 
 
 class ClusterRunner:
-    """A handle is a future. Results move from worker to worker, and reach the client only by `fetch`.
+    """The `Runner` that uses a Dask client. A handle is a future, whose result reaches the client only by `fetch`.
 
     `imports` names slow modules that the client will need. They are loaded when it first has to wait.
+    `timeout` limits the wait for a first worker.
     """
 
-    def __init__(self, client: Client, imports: Sequence[str] = ()) -> None:
+    def __init__(self, client: Client, imports: Sequence[str] = (), timeout: float | None = None) -> None:
         self.client = client
         self._imports = list(imports)
         self._futures: WeakSet[Future] = WeakSet()
-        workers = await_worker(client, time_limit())
-        check_installations(client, time_limit())
-        limits = [(w["memory_limit"] or psutil.virtual_memory().total, w["nthreads"]) for w in workers]
+        timeout = timeout or time_limit()
+        workers = await_workers(client, timeout)
+        check_installations(client, timeout)
+        # Workers with no limit of their own share what their machine or container has.
+        unlimited = [address for address, worker in workers.items() if not worker["memory_limit"]]
+        machines = run_on_workers(client, timeout, memory_limit, workers=unlimited) if unlimited else {}
+        sharing = Counter(workers[address]["host"] for address in unlimited)
+        limits = [
+            (w["memory_limit"] or machines.get(address, memory_limit()) // sharing[w["host"]], w["nthreads"])
+            for address, w in workers.items()
+        ]
         self.workers = sum(threads for _, threads in limits)
         self.total_memory = sum(limit for limit, _ in limits)
         self.task_memory = min(limit // threads for limit, threads in limits)
@@ -57,14 +67,14 @@ class ClusterRunner:
         if not len(items):
             return self.submit(merge, [])
         if all(isinstance(item, Readable) for item in items):
-            fn, items = partial(_each_merged, fn, merge), self._runs(items)
+            fn, items = partial(_each_merged, fn, merge), self._batches(items)
         tasks, leaves = self._tasks(fn, items, what)
-        level, merging = leaves, cloudpickle.dumps(merge)
+        level, merging = leaves, self._pickled(partial(_merge, merge))
         while len(level) > 1:
             name, groups = _name("merge"), [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
             # A short last group goes straight into the final merge, if that has room.
             rest = groups.pop() if 1 < len(groups) <= FAN_IN + 1 - len(groups[-1]) else []
-            tasks += [Task((name, i), _merge, merging, *map(TaskRef, group)) for i, group in enumerate(groups)]
+            tasks += [_task((name, i), merging, *map(TaskRef, group)) for i, group in enumerate(groups)]
             level = [*((name, i) for i in range(len(groups))), *rest]
         report = start_pass(what, len(items))
         watched = leaves[:: -(-len(leaves) // WATCHED_TASKS)][1:] if report else []
@@ -92,12 +102,12 @@ class ClusterRunner:
 
     def scheduler(self, what: str) -> Any:
         def compute(graph: Any, keys: Any) -> Any:
-            return self.fetch(self._submit(what, _compute, cloudpickle.dumps((graph.__dask_graph__(), keys))))
+            return self.fetch(self._submit(what, partial(dask.get, graph.__dask_graph__(), keys)))
 
         return compute
 
-    def _runs(self, items: Sequence[Readable]) -> list[bytes]:
-        """Each task's items, pickled so that the scheduler need not unpack their thousands of files.
+    def _batches(self, items: Sequence[Readable]) -> list[bytes]:
+        """Return each task's items, pickled so that the scheduler need not unpack their thousands of files.
 
         A task costs some milliseconds, so small items share one, as long as each thread still gets two.
         """
@@ -106,34 +116,49 @@ class ClusterRunner:
         ends = pairwise(len(items) * i // tasks for i in range(tasks + 1))
         return [cloudpickle.dumps(items[start:stop]) for start, stop in ends]
 
+    def _pickled(self, fn: Callable[..., Any]) -> list[Any]:
+        """Pickle `fn`, so that the scheduler never opens it, and return the pieces that `_load` joins.
+
+        A small function is one piece, of bytes. A large one, as with a wide model's sums, goes ahead as futures: one
+        for each worker at least, since Dask sends a task to a worker that holds some of its inputs. The pieces are
+        tasks and not scattered data, so that they survive the loss of a worker.
+        """
+        whole = cloudpickle.dumps(fn)
+        if len(whole) <= MESSAGE_BYTES:
+            return [whole]
+        size = min(MESSAGE_BYTES, math.ceil(len(whole) / self.workers))
+        return [self.client.submit(bytes, whole[i : i + size], key=_name("piece")) for i in range(0, len(whole), size)]
+
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
-        with dask.config.set(QUIET):
-            future = self.client.submit(_call, fn, *args, key=_name(what))
+        handles = {i: arg for i, arg in enumerate(args) if futures_of(arg)}
+        values = {i: arg for i, arg in enumerate(args) if i not in handles}
+        future = self.client.submit(_call, self._pickled(partial(_apply, fn, values)), handles, key=_name(what))
         self._futures.add(future)
         return future
 
     def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> tuple[list[Task], list[Any]]:
-        """A task for each item, and their keys. `fn` is pickled here, once, and the scheduler never opens it."""
-        name, tasks = _name(what), []
-        function: Any = cloudpickle.dumps(fn)
-        # Dask sends a short pass to the worker that holds its dependency, so only a long one may share its function.
-        if len(function) * len(items) > INLINE_BYTES and len(items) > 2 * self.workers:
-            tasks.append(Task(_name("function"), pickle.loads, function))
-            function = TaskRef(tasks[0].key)
+        """Return the tasks that apply `fn` to each item, and the keys of the results."""
+        name, pieces = _name(what), self._pickled(fn)
         keys = [(name, i) for i in range(len(items))]
-        tasks += [Task(key, _call, function, _argument(item)) for key, item in zip(keys, items, strict=True)]
-        return tasks, keys
+        arguments = [TaskRef(item.key) if isinstance(item, Delayed) else item for item in items]
+        # Dask sends a short pass to the worker that holds its dependency, so only a long one may share its function.
+        costly = isinstance(pieces[0], Future) or len(pieces[0]) * len(items) > COPIES_BYTES
+        if costly and len(items) > 2 * self.workers:
+            shared = Task(_name("function"), _load, List(*pieces))
+            calls = [Task(key, call, shared.ref(), argument) for key, argument in zip(keys, arguments, strict=True)]
+            return [shared, *calls], keys
+        return [_task(key, pieces, argument) for key, argument in zip(keys, arguments, strict=True)], keys
 
     def _start(self, tasks: list[Task], items: Sequence[Any], wanted: list[Any]) -> list[Future]:
+        """Send `tasks` to the scheduler, with the graphs of any `Delayed` items. Return the futures of `wanted`."""
         lazy: list[Any] = [item for item in items if isinstance(item, Delayed)]
         graph = HighLevelGraph.from_collections(_name("pass"), {task.key: task for task in tasks}, lazy)
-        with dask.config.set(QUIET):
-            futures = self.client.get(graph, wanted, sync=False)
+        futures = self.client.get(graph, wanted, sync=False)
         self._futures.update(futures)
         return futures
 
     def _import_while_waiting(self, handle: Future) -> None:
-        """In this thread, because two threads that import one package can see it half made."""
+        """Load the slow imports while the workers are busy. Another thread could see a package half made."""
         with suppress(TimeoutError):
             handle.exception(timeout=0.2)
         while self._imports and not handle.done():
@@ -155,7 +180,10 @@ def cluster_failures() -> Iterator[None]:
 
 
 def _follow(futures: list[Future], report: Callable[[int], None], total: int) -> None:
-    """Only the callback keeps a watched task's future, so its result is freed once it is merged."""
+    """Report the partitions done, in proportion to the `futures` that have finished.
+
+    Only the callback keeps a watched task's future, so its result is freed once it is merged.
+    """
     finished, watched = count(1), len(futures)
 
     def advance(future: Future) -> None:
@@ -166,27 +194,33 @@ def _follow(futures: list[Future], report: Callable[[int], None], total: int) ->
         future.add_done_callback(advance)
 
 
-def _argument(item: Any) -> Any:
-    return TaskRef(item.key) if isinstance(item, Delayed) else item
+def _task(key: Any, pieces: list[Any], *args: Any) -> Task:
+    """Return the task that calls a pickled function on `args`."""
+    return Task(key, _call, List(*pieces), *args)
 
 
-def _call(fn: Any, *args: Any) -> Any:
-    with keeping_freed_memory():
-        return (pickle.loads(fn) if isinstance(fn, bytes) else fn)(*args)
+def _load(pieces: list[bytes]) -> Any:
+    return pickle.loads(b"".join(pieces))
 
 
-def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], pickled: bytes) -> T:
-    parts = [fn(item) for item in pickle.loads(pickled)]
+def _call(pieces: list[bytes], *args: Any) -> Any:
+    return _load(pieces)(*args)
+
+
+def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]) -> T:
+    """Call `fn` on arguments that travelled in two groups, each keyed by position."""
+    return fn(*(arg for _, arg in sorted((values | results).items())))
+
+
+def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
+    parts = [fn(item) for item in pickle.loads(batch)]
     return merge(parts) if len(parts) > 1 else parts[0]
 
 
-def _compute(pickled: bytes) -> Any:
-    return dask.get(*pickle.loads(pickled))
-
-
-def _merge(merge: bytes, *parts: Any) -> Any:
-    return _call(merge, list(parts))
+def _merge(merge: Callable[[list[T]], T], *parts: T) -> T:
+    return merge(list(parts))
 
 
 def _name(what: str) -> str:
+    """Return a key that no other task has, and that Dask's dashboard shows as ours."""
     return f"samplegd_{what.replace(' ', '_')}-{uuid4().hex}"

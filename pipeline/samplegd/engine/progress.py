@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
+    """How far one pass has come, `seconds` after it began."""
+
     what: str  # the pass's label, such as "survey"
     done: int
     total: int  # partitions
@@ -31,7 +33,7 @@ def watching(listener: Listener) -> Iterator[None]:
 
 
 def start_pass(what: str, total: int) -> Callable[[int], None] | None:
-    """A function to call with the count of finished partitions, or None if nobody listens."""
+    """Announce a pass. Return a function to call with the count of finished partitions, or None if nobody listens."""
     listener, started = _listener.get(), time.perf_counter()
     if listener is None:
         return None

@@ -1,27 +1,27 @@
 """Map a function over partitions and merge the results, in this process or on a Dask cluster."""
 
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from samplegd.engine.progress import start_pass
+from samplegd.engine.resources import cores, memory_limit, one_blas_thread
 
 T = TypeVar("T")
 
 Handle = Any
 """A result that stays where it was computed. Pass it to `submit`, or `fetch` it."""
 
-FAN_IN = 8
+FAN_IN = 8  # the most results that one merge takes
 
 
 class Readable(ABC):
-    """An item whose cost is known, so that a few cheap ones can share a task."""
+    """An item of a pass that knows how much it reads, so that a few small ones can share a task."""
 
     @property
     @abstractmethod
@@ -31,47 +31,50 @@ class Readable(ABC):
 class Runner(Protocol):
     """Where tasks run. Functions must be pure: a task may be run again."""
 
-    workers: int
+    workers: int  # the tasks that can run at once
     task_memory: int  # the bytes that one task may use
     total_memory: int
 
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
-        """`fn` of each item, merged in the items' order. An item may be a handle or a Dask `Delayed`."""
+        """Make one pass, labelled `what`: apply `fn` to each item, and merge the results in the items' order.
+
+        An item may be a handle or a Dask `Delayed`. `merge` must be associative, and must not change its inputs.
+        """
 
     def hold(self, fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Handle]:
-        """`fn` of each item, kept in memory for as long as the handles live."""
+        """Apply `fn` to each item, and keep each result in memory for as long as its handle lives."""
 
     def submit(self, fn: Callable[..., Any], *args: Any) -> Handle:
-        """One task. Handles among `args` become their values."""
+        """Run `fn(*args)` as one task. Handles among `args` become their values."""
 
-    def fetch(self, handle: Handle) -> Any: ...
+    def fetch(self, handle: Handle) -> Any:
+        """Wait for a result, and bring it to this process."""
 
     def scheduler(self, what: str) -> Any:
-        """What to give Dask's `scheduler` setting, so that a collection is computed in the same place, in one task.
+        """Return a `scheduler` argument for `dask.compute`, which runs a whole graph as one task of this runner.
 
         For a collection of one block, handing out each step would only add round trips.
         """
 
 
 class LocalRunner:
-    """Threads of this process. A handle is the value itself."""
+    """The `Runner` that uses threads of this process, by default one for each core. A handle is the value itself."""
 
-    def __init__(self) -> None:
-        import psutil
-
-        self.workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.total_memory = psutil.virtual_memory().total
+    def __init__(self, workers: int | None = None, memory: int | None = None) -> None:
+        self.workers = workers or cores()
+        self.total_memory = memory or memory_limit()
         self.task_memory = self.total_memory // self.workers
 
     def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> T:
         merged: list[T] = []
         report = start_pass(what, len(items))
-        for done, result in enumerate(self._map(fn, items), 1):
-            if report:
-                report(done)
-            merged.append(result)
-            if len(merged) == FAN_IN:
-                merged = [merge(merged)]
+        with closing(self._map(fn, items)) as results:  # or a failed merge would leave the threads and their limit
+            for done, result in enumerate(results, 1):
+                if report:
+                    report(done)
+                merged.append(result)
+                if len(merged) == FAN_IN:
+                    merged = [merge(merged)]
         return merge(merged)
 
     def hold(self, fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Handle]:
@@ -86,12 +89,14 @@ class LocalRunner:
     def scheduler(self, what: str) -> Any:
         return "synchronous"
 
-    def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
+        """Yield `fn` of each item, in order."""
+
         def run(item: Any) -> T:
             return fn(item.compute(scheduler="synchronous") if hasattr(item, "__dask_graph__") else item)
 
-        if len(items) == 1:
-            yield run(items[0])
+        if min(len(items), self.workers) <= 1:
+            yield from map(run, items)
             return
         with one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
             running: deque[Future[T]] = deque()  # few at a time, so that unmerged results cannot pile up
@@ -103,30 +108,31 @@ class LocalRunner:
                 yield running.popleft().result()
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Tasks already fill the cores, and BLAS threads on top of them only spin."""
-    with _blas().limit(limits=1, user_api="blas"):
-        yield
+opened_runner: ContextVar[Runner | None] = ContextVar("opened_runner", default=None)
+"""The runner of the innermost `open_cluster` block."""
 
 
 def current_runner() -> Runner:
-    """The current Dask client's cluster if there is one, else this process. It never starts a cluster."""
-    if "distributed" in sys.modules:
-        from distributed import get_client
+    """Return the runner for a call from Python: on the cluster in use if there is one, else in this process.
 
-        from samplegd.engine.on_cluster import ClusterRunner
+    A call from inside a Dask task stays within that task's thread and its share of the worker's memory. If it waited
+    for tasks of its own, they might never get a thread.
+    """
+    if opened := opened_runner.get():
+        return opened
+    if "distributed" not in sys.modules:
+        return LocalRunner()
+    from distributed import get_client, get_worker
 
-        try:
-            client = get_client()
-        except ValueError:
-            return LocalRunner()
-        return ClusterRunner(client)
-    return LocalRunner()
+    from samplegd.engine.on_cluster import ClusterRunner
+
+    try:
+        worker = get_worker()
+        return LocalRunner(1, (worker.memory_manager.memory_limit or memory_limit()) // worker.state.nthreads)
+    except ValueError:  # not in a task
+        pass
+    try:
+        client = get_client()
+    except ValueError:
+        return LocalRunner()
+    return LocalRunner() if client.asynchronous else ClusterRunner(client)

@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,11 +44,13 @@ STYLE = {
     "legend.frameon": False,
     "contour.negative_linestyle": "solid",
 }
+_DRAWING = threading.RLock()
 
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with style.context(["default", STYLE]), warnings.catch_warnings():
+    """Draw in our style. Styles and warning filters are the whole process's, so threads take turns to change them."""
+    with _DRAWING, style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables spell such names in full
         yield
 

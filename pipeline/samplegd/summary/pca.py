@@ -74,15 +74,20 @@ def _scales(layout: Layout, features: np.ndarray, scale: str) -> np.ndarray:
 
 
 def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of [L; -L] / sqrt(2) have mean zero and the data's own scatter, so their PCA is the data's."""
-    import dask
-    import dask.array as da
-    from dask_ml.decomposition import PCA
+    """Return the singular values and axes of `factor`. It has the data's centred scatter, so these are the data's PCA.
 
-    rows = np.vstack([factor, -factor]) / np.sqrt(2)
-    with dask.config.set(scheduler=scheduler), np.errstate(invalid="ignore"):  # constant columns have no ratios
-        fitted = PCA(svd_solver="full").fit(da.from_array(rows, chunks=-1))
-    return fitted.singular_values_, fitted.components_
+    dask-ml's `PCA` class takes its scheduler only from Dask's global settings. `TruncatedSVD` builds the same exact
+    decomposition and lets us say where it runs. It leaves out the last axis, which is orthogonal to all the others.
+    """
+    import dask.array as da
+    from dask_ml.decomposition import TruncatedSVD
+
+    svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(da.from_array(factor, chunks=-1))
+    singular, axes = da.compute(svd.singular_values_, svd.components_, scheduler=scheduler)
+    freest = np.argmin((axes**2).sum(axis=0))  # the feature that lies most outside those axes
+    last = (np.arange(factor.shape[1]) == freest) - axes[:, freest] @ axes
+    last /= np.linalg.norm(last)
+    return np.append(singular, np.linalg.norm(factor @ last)), np.vstack([axes, last])
 
 
 def _signed(axes: np.ndarray) -> np.ndarray:
