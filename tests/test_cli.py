@@ -19,8 +19,10 @@ from typer.testing import CliRunner
 from samplegd.engine.progress import Progress
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.options import Options
-from samplegd_jobs import app, progress, train
+from samplegd.search import Search
+from samplegd_jobs import app, compare, progress, train
 from samplegd_jobs.display import table
+from samplegd_jobs.job import resolve
 from servers import wait_until
 
 COMMAND = [sys.executable, "-m", "samplegd_jobs"]
@@ -99,11 +101,74 @@ def test_flags_override_the_job_file(options_from, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("family: POISSON\nlink: Log", {"family": "poisson", "link": "log"}),
+        ("Family: Negative Binomial\nSOLVER: L-BFGS", {"family": "negative_binomial", "solver": "lbfgs"}),
+        ("--alpha: CV\nscale: None", {"alpha": "cv", "scale": "none"}),
+        ("sample size: 1e5\nepochs: 20.0\nseed: 010", {"sample_size": 100_000, "epochs": 20, "seed": 10}),
+        ("seed: '12345678901234567891'", {"seed": 12345678901234567891}),
+        ("intercept: 'False'\nrobust: 1", {"intercept": False, "robust": True}),
+        ("weight:\xa0a\xa0b\nexclude:\n\xa0\xa0-\xa0c", {"weight": "a\xa0b", "exclude": ("c",)}),
+        ("features: &f [a, b]\ncategorical: *f", {"features": ("a", "b"), "categorical": ("a", "b")}),
+        ("storage_options: {account: 0123, port: 21}", {"storage_options": {"account": "0123", "port": 21}}),
+    ],
+)
+def test_a_job_file_as_people_type_it(options_from, tmp_path, typed, meant):
+    (tmp_path / "job.yaml").write_text(typed, encoding="utf-8")
+    assert vars(options_from(*TRAIN, "--config", "job.yaml")) == vars(Options(target="y")) | meant
+
+
+def test_choices_take_any_letter_case_in_flags_and_in_python(options_from):
+    assert options_from(*TRAIN, "--family", "Inverse-Gaussian").family == "inverse_gaussian"
+    assert Options(family="POISSON", method="Full") == Options(family="poisson", method="full")
+    assert resolve(compare.JOB, {"data": "d", "target": "y", "out": "m", "solvers": ["CG"]}, None)["solvers"] == ("cg",)
+    candidates = Search({"solver": ["ADAM"], "batch_size": ["Auto", "8"]}).candidates(Options(), None)
+    assert [(each.solver, each.batch_size) for each in candidates] == [("adam", None), ("adam", 8)]
+
+
+def aliased(levels, form):
+    lines = [f"  a{i}: &a{i} {form.replace('@', f'*a{i - 1}')}" for i in range(1, levels)]
+    return "\n".join(["storage_options:", "  a0: &a0 {x: y}", *lines])
+
+
+HOSTILE = {
+    "deep list": ("filter: " + "[" * 3000 + "]" * 3000, "nested"),
+    "deep mapping": ("filter: " + "{a: " * 3000 + "}" * 3000, "nested"),
+    "deep block": ("filter:\n" + "- " * 3000 + "a", "nested"),
+    "deep aliases": (aliased(3000, "[@]"), "nested"),
+    "own alias": ("filter: &a [*a]", "nested"),
+    "alias bomb": (aliased(12, "[@, @, @, @, @, @, @, @, @]"), "too large"),
+    "merge bomb": (aliased(9, "{<<: [@, @, @, @, @, @, @, @, @]}"), "too large"),
+    "huge": ("filter: " + "a" * 2**21, "too large"),
+    "false tag": ("seed: !!bool maybe", "not valid YAML"),
+    "list as a key": ("[a]: b", "a key must be a name"),
+    "inner key twice": ("storage_options:\n  key: a\n  key: b", "line 3: the key 'key' is given twice"),
+}
+
+
+@pytest.mark.parametrize("option", ["--config", "--cluster"])
+@pytest.mark.parametrize("case", HOSTILE)
+def test_a_hostile_file_is_refused_by_name(tmp_path, option, case):
+    text, cause = HOSTILE[case]
+    (tmp_path / "given.yaml").write_text(text)
+    result = samplegd("generate", "--out", "data", option, "given.yaml")
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert "given.yaml" in result.stderr and cause in result.stderr
+
+
+@pytest.mark.parametrize(
     ("arguments", "job_file", "message"),
     [
         (["train", "data", "--out", "m"], None, "train needs --target"),
         (["predict", "--out", "m"], None, "predict needs MODEL_DIR"),
         ([*TRAIN, "--seed", "x"], None, "--seed must be a whole number"),
+        ([*TRAIN, "--seed", "1.5"], None, "--seed must be a whole number"),
+        ([*TRAIN, "--seed", "1e999999999"], None, "--seed must be a whole number"),
+        (TRAIN, "sample_size: 20.000", "--sample-size must be a whole number"),
+        (TRAIN, "epochs: 1:30", "--epochs must be a whole number"),
+        (TRAIN, "tol: " + "9" * 400, "--tol must be a number"),
+        ([*TRAIN, "--storage-option", '{"a":' * 3000], None, "key=value"),
         ([*TRAIN, "--family", "poison"], None, "Did you mean 'poisson'"),
         ([*TRAIN, "--storage-option", "hunter2"], None, "key=value"),
         ([*TRAIN, "--config", "absent.yaml"], None, "Cannot read absent.yaml"),

@@ -79,7 +79,7 @@ def test_items_are_values_futures_or_delayed(runner):
     assert runner.fetch(runner.submit(pow, *held)) == 8
 
 
-@pytest.mark.parametrize(("tasks", "size"), [(2, 10), (2, 10**6), (12, 10**6)])
+@pytest.mark.parametrize(("tasks", "size"), [(2, 10), (2, 10**6), (12, 10**6), (2, 4 * 10**6), (12, 4 * 10**6)])
 def test_every_worker_gets_work_whatever_the_functions_size(runner, tasks, size):
     table = np.ones(size // 2)
     results = gather(runner, lambda _: (time.sleep(0.03), os.getpid(), table.sum())[1:], range(tasks))
@@ -248,6 +248,13 @@ def test_tls(described, tmp_path):
         assert gather(runner, abs, [-1]) == [1]
 
 
+def test_counts_may_be_quoted_and_times_and_ids_stay_text(described):
+    lines = "module: distributed\nClass: LocalCluster\nadapt: {maximum: '4'}\n"
+    spec = described(lines + "kwargs:\n  n_workers: '2'\n  walltime: 12:00:00\n  account: 0123\n  queue: '7'")
+    assert spec.kwargs == {"n_workers": 2, "walltime": "12:00:00", "account": "0123", "queue": "7"}
+    assert spec.adapt == {"maximum": 4}
+
+
 def test_the_example_file_is_valid():
     spec = choose_cluster(os.path.join(os.path.dirname(__file__), "..", "cluster.yaml"))
     assert (spec.manager.__name__, spec.kwargs["n_workers"]) == ("LocalCluster", 2)
@@ -267,6 +274,7 @@ def test_the_example_file_is_valid():
         ({"address": "a:1", "security": {"tls_ca_file": __file__}}, "needs at least"),
         ({"address": "a:1", "security": {"tls_ca_file": __file__, "tls_client_cert": __file__}}, "do not work"),
         ({"address": "a:1", "security": {"ca_file": "a"}}, "Did you mean 'tls_ca_file'"),
+        ({"address": "a:1", "config": {1: 2}}, "keys under config must be names"),
         ({"module": "dask.distributed"}, "module and class go together"),
         ({**LOCAL, "address": "a:1"}, "exactly one of"),
         ({**LOCAL, "version": 2}, "version must be 1"),

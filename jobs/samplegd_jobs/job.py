@@ -6,12 +6,13 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from samplegd.errors import InputError
-from samplegd.options import SPECS, STORAGE, Options, Spec, flag
+from samplegd.options import SPECS, STORAGE, Options, Spec, chosen, flag
 
 Record = dict[str, Any]
 
 OUTPUT, CLUSTER = "Output", "Cluster"
 LISTS = ("columns", "texts")
+TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ def resolve(job: Job, flags: Mapping[str, Any], config: str | None) -> Request:
     for name, setting in settings.items():
         if setting.required and not values.get(name):
             raise InputError(f"{job.name} needs {setting.label}. See: samplegd {job.name} --help")
+        if setting.spec.kind in LISTS and setting.spec.choices and name in values:
+            values[name] = tuple(chosen(name, value, setting.spec.choices) for value in values[name])
     return request_for(job, values)
 
 
@@ -134,7 +137,7 @@ def _pairs(text: str) -> dict[str, Any]:
             if value.lower() in ("true", "false"):
                 return {name: value.lower() == "true"}
             return {name: json.loads(value) if value.startswith("{") else value}
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     raise InputError("--storage-option takes key=value, or a JSON object.")
 
@@ -142,12 +145,14 @@ def _pairs(text: str) -> dict[str, Any]:
 def _read_job_file(path: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
     from samplegd.yaml_file import read_settings
 
-    textual = [name for name, setting in settings.items() if setting.spec.kind in ("text", "column", "choice", *LISTS)]
+    textual = [name for name, each in settings.items() if each.spec.kind in ("text", "column", "choice", "int", *LISTS)]
     values = read_settings(path, settings, textual)
     for name, value in values.items():
         kind = settings[name].spec.kind
         if kind in LISTS and isinstance(value, str):
             value = _split([value]) if kind == "columns" else [value]
+        if kind == "flag":
+            value = TRUTHS.get(str(value).lower(), value)
         if problem := _wrong_shape(kind, value):
             raise InputError(f"{path}: {name} must be {problem}.")
         values[name] = value

@@ -5,9 +5,12 @@ This module imports nothing heavy, so that `--help` stays quick.
 """
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 from samplegd.errors import InputError, nearest
@@ -162,6 +165,19 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def spelled(value: Any) -> str:
+    """Return a keyword without what people vary in typing it: the letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[-\s_]", "", value.lower()) if isinstance(value, str) else ""
+
+
+def chosen(name: str, value: Any, choices: Sequence[str]) -> str:
+    """Return the choice that `value` spells, such as `lbfgs` for `L-BFGS`. `name` is the option's, for the error."""
+    for choice in choices:
+        if spelled(choice) == spelled(value):
+            return choice
+    raise InputError(f"{flag(name)} cannot be {value!r:.80}. {nearest(str(value)[:80], choices)}")
+
+
 def validate(values: Any, clashes: Callable[[Any], list[tuple[Any, str]]]) -> None:
     """Check and normalise, in place, a frozen dataclass whose fields were made by `declare`."""
     for option in fields(values):
@@ -180,9 +196,7 @@ def _checked(name: str, spec: Spec, value: Any) -> Any:
                 value = [value]
             return tuple(dict.fromkeys(str(item) for item in value))
         case "choice":
-            if value not in spec.choices:
-                raise InputError(f"{flag(name)} cannot be {value!r}. {nearest(str(value), spec.choices)}")
-            return value
+            return chosen(name, value, spec.choices)
         case "flag":
             if value not in (True, False):
                 raise InputError(f"{flag(name)} must be true or false, not {value!r}.")
@@ -191,24 +205,31 @@ def _checked(name: str, spec: Spec, value: Any) -> Any:
             if not isinstance(value, Mapping):
                 raise InputError(f"{flag(name)} must map names to values.")
             return value
-        case "alpha" if value == "cv":
-            return value
+        case "alpha" if spelled(value) == "cv":
+            return "cv"
         case "int" | "float" | "alpha":
             return _number(name, spec, value)
     return str(value)
 
 
 def _number(name: str, spec: Spec, value: Any) -> float:
-    convert, kind, noun = (int, Integral, "a whole number") if spec.kind == "int" else (float, Real, "a number")
+    """Return a number or its text as the option's type. A whole number may be written as 1e5 or 100000.0.
+
+    The text 20.000 is refused as a whole number, since half the world means twenty thousand by it.
+    """
     assert spec.range is not None
-    usable = isinstance(value, str | kind) and not isinstance(value, bool)
-    try:
-        number = convert(value) if usable else math.nan
-    except ValueError:
+    whole, number = spec.kind == "int", math.nan
+    if isinstance(value, str | Real) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError):
+            number = float(value)
+    if whole and number.is_integer() and not str(value).endswith(".000"):
+        number = int(Decimal(value) if isinstance(value, str) else value)  # a float would round a long seed
+    elif whole:
         number = math.nan
     if not (math.isfinite(number) and spec.range.holds(number)):
+        noun = "a whole number" if whole else "a number"
         other = ", or cv" if spec.kind == "alpha" else ""
-        raise InputError(f"{flag(name)} must be {noun}, {spec.range.words}{other}, not {value!r}.")
+        raise InputError(f"{flag(name)} must be {noun}, {spec.range.words}{other}, not {value!r:.80}.")
     return number
 
 

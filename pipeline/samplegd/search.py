@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from samplegd.errors import InputError, nearest
-from samplegd.options import PROXIMAL, SPECS, STOCHASTIC, Options, flag
+from samplegd.options import PROXIMAL, SPECS, STOCHASTIC, Options, flag, spelled
 
 TUNED = ("solver", "sample_size", "variance", "learning_rate", "batch_size")
 BATCHED = tuple(solver for solver in STOCHASTIC if solver != "sgd")
@@ -71,7 +71,7 @@ class _Span:
 
 def _parsed(name: str, value: Any) -> Any:
     """Every value is checked here, so that a wrong one is refused even if no draw reaches it."""
-    if value in (None, "auto") and name in ("learning_rate", "batch_size"):
+    if (value is None or spelled(value) == "auto") and name in ("learning_rate", "batch_size"):
         return None
     if name != "solver" and ":" in str(value):
         return _Span(*sorted(_checked(name, end) for end in value.split(":", 1)))

@@ -1,6 +1,7 @@
 """`cluster.yaml`: dask-ctl's format, with keys for a running cluster, scaling, TLS and Dask's settings."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -18,6 +19,7 @@ _TYPES: dict[str, Any] = {
     "version": int, "module": str, "class": str, "args": list, "kwargs": dict, "address": str, "scheduler_file": str,
     "scale": int, "adapt": dict | bool, "wait_for_workers": int, "timeout": object, "security": dict, "config": dict,
 }  # fmt: skip
+_COUNTS = ("version", "scale", "wait_for_workers", "n_workers", "threads_per_worker", "cores", "minimum", "maximum")
 _NOUNS = {int: "a whole number above 0", str: "text", list: "a list"}
 _TLS_FILES = (
     "tls_ca_file", "tls_client_cert", "tls_client_key", "tls_scheduler_cert", "tls_scheduler_key", "tls_worker_cert",
@@ -46,8 +48,8 @@ class ClusterSpec:
 
 def read_cluster_file(path: str) -> ClusterSpec:
     """Read and check the file, and import the class that it names."""
-    keys = read_settings(path, _TYPES)
-    keys |= {name: int(value) for name, value in keys.items() if _TYPES[name] is int and str(value).isdecimal()}
+    keys = _with_counts(read_settings(path, _TYPES))
+    keys |= {name: _with_counts(keys[name]) for name in ("kwargs", "adapt") if isinstance(keys.get(name), dict)}
     _check(path, keys)
     adapt = keys.get("adapt", False)
     return ClusterSpec(
@@ -77,6 +79,12 @@ def checked_address(address: str, where: str) -> str:
     raise InputError(f"{where} must look like tcp://host:8786, not {redact(address)!r}.")
 
 
+def _with_counts(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Read a quoted count as a number, as templates write it. Other digits, such as an account's, stay text."""
+    counts = {name: int(keys[name]) for name in _COUNTS if re.fullmatch(r"\d{1,9}", str(keys.get(name)))}
+    return {**keys, **counts}
+
+
 def _check(path: str, keys: Mapping[str, Any]) -> None:
     """Refuse values of the wrong type, and keys that contradict each other."""
     for name, value in keys.items():
@@ -90,6 +98,7 @@ def _check(path: str, keys: Mapping[str, Any]) -> None:
         (("module" in keys) != ("class" in keys), "module and class go together"),
         (len(places) != 1, "give exactly one of module (with class), address and scheduler_file"),
         (to_start and "module" not in keys, f"{' and '.join(to_start)} can only go with module and class"),
+        (not all(isinstance(name, str) for name in keys.get("config", {})), "the keys under config must be names"),
         ("scale" in keys and keys.get("adapt", False) is not False, "give scale or adapt, not both"),
     ]
     for problem, message in problems:
