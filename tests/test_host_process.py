@@ -57,16 +57,18 @@ def settings_changed(data, monkeypatch):
 
 def test_fits_in_threads_change_no_settings(data, settings_changed):
     changes, level = settings_changed(), logging.getLogger("distributed").level
+    filters = list(warnings.filters)
     with ThreadPoolExecutor(3) as pool:
         first, *rest = pool.map(fitted, [data] * 6)
     np.testing.assert_allclose(rest, [first] * 5)
-    assert (changes, logging.getLogger("distributed").level) == ([], level)
+    assert (changes, logging.getLogger("distributed").level, warnings.filters) == ([], level, filters)
 
 
 def test_fits_on_a_cluster_change_no_settings(data, shared_cluster, settings_changed):
     with Client(shared_cluster.address) as client, get_task_stream(client) as stream:
         changes = settings_changed()
-        fitted(data)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(fitted, [data] * 2))
         assert changes == []
     assert stream.data
 
@@ -92,14 +94,18 @@ def test_large_functions_and_arguments_travel_without_a_warning(shared_cluster):
 
 @pytest.mark.parametrize(("processes", "threads"), [(False, 1), (False, 2), (True, 1)])
 def test_fits_inside_dask_tasks_keep_to_their_share(data, processes, threads):
-    def task(rows):
-        runner = current_runner()
-        model = SampleGDRegressor(sample_size=1000).fit(dd.read_parquet(data) if rows == "frame" else data, "y")
+    def task(form):
+        runner, fit = current_runner(), SampleGDRegressor(sample_size=1000).fit
+        rows = dd.read_parquet(data) if form in ("frame", "persisted") else data
+        rows = rows.persist() if form == "persisted" else rows
+        with ThreadPoolExecutor(1) as pool:
+            model = pool.submit(fit, rows, "y").result() if form == "thread" else fit(rows, "y")
         return model.coef_, (runner.workers, runner.task_memory)
 
     size = {"n_workers": 1, "threads_per_worker": threads, "memory_limit": "4GB"}
     with Client(processes=processes, **size, **LOOPBACK) as client:
-        results = [future.result(timeout=90) for future in client.map(task, ["path", "frame", "path"], pure=False)]
+        futures = client.map(task, ["path", "path", "frame", "persisted", "thread"], pure=False)
+        results = [future.result(timeout=90) for future in futures]
     for coefficients, share in results:
         np.testing.assert_allclose(coefficients, fitted(data), rtol=1e-6)
         assert share == (1, 4 * 10**9 // threads)

@@ -3,7 +3,10 @@
 import asyncio
 import concurrent.futures
 import math
+import os
 import pickle
+import socket
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -31,6 +34,7 @@ from samplegd.errors import RunError
 
 T = TypeVar("T")
 
+PREFIX = "samplegd_"  # of our tasks' keys
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
 COPIES_BYTES = 2**23  # the most that a long pass spends on copies of its function, one for each task
 TASK_BYTES = 512 << 20  # the most that small items may read together in one task
@@ -165,6 +169,22 @@ class ClusterRunner:
             import_module(self._imports.pop(0))
 
 
+def may_hold_up(client: Client) -> bool:
+    """Say whether a task of the cluster may be waiting for this thread, so that it must not wait for the cluster.
+
+    Dask cannot tell a thread that a task has started. The sign is a worker in this process, busy with a user's task.
+    """
+    if threading.current_thread() is threading.main_thread():
+        return False
+    here = [at for at, process in run_on_workers(client, time_limit(), _process).items() if process == _process()]
+    running = client.processing(here).values() if here else []
+    return any(PREFIX not in str(key) for keys in running for key in keys)
+
+
+def _process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
 @contextmanager
 def cluster_failures() -> Iterator[None]:
     """Report Dask's own failures as one message. An exception raised by a task passes through."""
@@ -223,4 +243,4 @@ def _merge(merge: Callable[[list[T]], T], *parts: T) -> T:
 
 def _name(what: str) -> str:
     """Return a key that no other task has, and that Dask's dashboard shows as ours."""
-    return f"samplegd_{what.replace(' ', '_')}-{uuid4().hex}"
+    return f"{PREFIX}{what.replace(' ', '_')}-{uuid4().hex}"

@@ -91,21 +91,25 @@ class LocalRunner:
 
     def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
         """Yield `fn` of each item, in order."""
-
-        def run(item: Any) -> T:
-            return fn(item.compute(scheduler="synchronous") if hasattr(item, "__dask_graph__") else item)
-
         if min(len(items), self.workers) <= 1:
-            yield from map(run, items)
+            yield from map(fn, map(_value, items))
             return
         with one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
             running: deque[Future[T]] = deque()  # few at a time, so that unmerged results cannot pile up
             for item in items:
-                running.append(pool.submit(run, item))
+                running.append(pool.submit(lambda item: fn(_value(item)), item))
                 if len(running) > 2 * self.workers:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+
+
+def _value(item: Any) -> Any:
+    """Compute a Dask `Delayed` in this thread, unless it rests on data that was persisted on a cluster."""
+    if not hasattr(item, "__dask_graph__"):
+        return item
+    persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(item)
+    return item.compute(scheduler=None if persisted else "synchronous")
 
 
 opened_runner: ContextVar[Runner | None] = ContextVar("opened_runner", default=None)
@@ -124,7 +128,7 @@ def current_runner() -> Runner:
         return LocalRunner()
     from distributed import get_client, get_worker
 
-    from samplegd.engine.on_cluster import ClusterRunner
+    from samplegd.engine.on_cluster import ClusterRunner, may_hold_up
 
     try:
         worker = get_worker()
@@ -135,4 +139,4 @@ def current_runner() -> Runner:
         client = get_client()
     except ValueError:
         return LocalRunner()
-    return LocalRunner() if client.asynchronous else ClusterRunner(client)
+    return LocalRunner() if client.asynchronous or may_hold_up(client) else ClusterRunner(client)

@@ -1,5 +1,6 @@
 """The exact PCA of the encoded features, from the survey's cross-products."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from samplegd.options import Options
 from samplegd.summary.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
+_BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,11 @@ def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray
     dask-ml's `PCA` class takes its scheduler only from Dask's global settings. `TruncatedSVD` builds the same exact
     decomposition and lets us say where it runs. It leaves out the last axis, which is orthogonal to all the others.
     """
-    import dask.array as da
-    from dask_ml.decomposition import TruncatedSVD
+    with _BUILDING:
+        import dask.array as da
+        from dask_ml.decomposition import TruncatedSVD
 
-    svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(da.from_array(factor, chunks=-1))
+        svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(da.from_array(factor, chunks=-1))
     singular, axes = da.compute(svd.singular_values_, svd.components_, scheduler=scheduler)
     freest = np.argmin((axes**2).sum(axis=0))  # the feature that lies most outside those axes
     last = (np.arange(factor.shape[1]) == freest) - axes[:, freest] @ axes
