@@ -101,6 +101,7 @@ def test_save_and_load(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Unseen levels")
 def test_exports_predict_the_same_without_samplegd(tmp_path):
     counts, labels = mixed("poisson").assign(t=np.linspace(1, 2, 600)), mixed("binomial")
     new = counts.drop(columns="y").assign(plan=["new", "a", None] * 200, zone=[0, 7] * 300)

@@ -51,7 +51,8 @@ def test_one_row_all_null_columns_and_unseen_levels(tmp_path, frame, model):
     assert model.predict(row.assign(x0=None)) == pytest.approx(model.predict(row.assign(x0=seen.x0.mean())))
     assert model.predict(row.assign(plan=np.nan)) == model.predict(row.assign(plan=None))
     average = model.decision_function(pd.concat([row] * len(seen)).assign(plan=seen.plan.to_numpy())).mean()
-    assert model.decision_function(row.assign(plan="new")) == pytest.approx(average)
+    with pytest.warns(match="'plan' in 1 row"):
+        assert model.decision_function(row.assign(plan="new")) == pytest.approx(average)
     record, _ = predicted(model, write(frame[:3].assign(plan="new"), tmp_path / "in", 1), tmp_path / "out")
     assert record["unseen_levels"] == {"plan": 3}
 
@@ -119,7 +120,8 @@ def test_version_1_of_the_model_file_opens():
                    {"column": "g", "level": "b", "mean": 0.25, "coefficient": [2.0]}],
     }  # fmt: skip
     rows = pd.DataFrame({"x": [2, None], "g": ["b", "new"], "years": [1, 3]})
-    assert Model.from_json(json.dumps(stored), "m").predict(rows) == pytest.approx([np.exp(3), 3 * np.exp(0.75)])
+    with pytest.warns(match="'g'"):
+        assert Model.from_json(json.dumps(stored), "m").predict(rows) == pytest.approx([np.exp(3), 3 * np.exp(0.75)])
     for damaged, words in [({**stored, "version": 2}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
         with pytest.raises(InputError, match=words):
             Model.from_json(json.dumps(damaged), "m")

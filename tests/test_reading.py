@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
@@ -82,8 +83,8 @@ def lake(tmp_path, monkeypatch):
 
 
 def test_many_small_files_are_opened_once_in_a_pass(lake, monkeypatch):
-    read, footer = [], parquet._footer
-    monkeypatch.setattr(parquet, "_footer", lambda fs, file: read.append(file) or footer(fs, file))
+    read, footer = [], parquet.read_footer
+    monkeypatch.setattr(parquet, "read_footer", lambda *arguments: read.append(1) or footer(*arguments))
     pd.DataFrame({"other": ["type"]})[:0].to_parquet(lake / "part-0007.parquet")
     pd.read_parquet(lake / "part-0008.parquet")[:3].to_parquet(lake / "part-0008.parquet", index=False)
     frame = pd.concat([pd.read_parquet(file) for file in sorted(lake.iterdir()) if "0007" not in file.name])
@@ -119,3 +120,21 @@ def test_a_file_that_has_none_of_the_columns_still_gives_its_rows(tmp_path, monk
     source = open_source(tmp_path, Options(), LocalRunner())
     found = [v for chunk in source.partitions[0].chunks(source.schema("b"), limit) for v in chunk.batch[0].to_pylist()]
     assert found == [*[None] * 10, *range(5)][:limit]
+
+
+ENCODINGS = {
+    "g": ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"],
+    "n": ["DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"],
+    "x0": ["BYTE_STREAM_SPLIT"],
+    "flag": ["RLE"],
+}
+
+
+@pytest.mark.parametrize("pages", ["1.0", "2.0"])
+@pytest.mark.parametrize(("name", "encoding"), [(name, each) for name, own in ENCODINGS.items() for each in own])
+def test_every_encoding_gives_the_same_model(tmp_path, name, encoding, pages):
+    frame = mixed(9000).assign(n=lambda f: f.index % 13, flag=lambda f: f.index % 3 == 0)
+    frame.loc[::17, "g"] = None
+    write(frame[:6000], tmp_path, 1, use_dictionary=False, column_encoding={name: encoding}, data_page_version=pages)
+    pq.write_table(pa.Table.from_pandas(frame[6000:], preserve_index=False), tmp_path / "usual.parquet")
+    assert_same_model(fit(frame).record, fit(tmp_path).record, within=1e-6)

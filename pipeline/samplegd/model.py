@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from samplegd.data.frames import open_frame
 from samplegd.data.linear import Linear
 from samplegd.data.outputs import read_file, redact, to_json
 from samplegd.data.source import Chunk, Partition, Source
+from samplegd.data.values import from_levels
 from samplegd.errors import InputError
 from samplegd.glm.families import DISTRIBUTIONS, Family
 from samplegd.options import Options
@@ -41,7 +44,7 @@ class Model:
     linear: Linear
     target: str
     classes: tuple[str, ...]  # as text; the binomial's positive class is the last
-    label_type: str
+    label_type: str  # one of `LABEL_TYPES`, or Arrow's name for the type
     offset: str | None
     exposure: str | None
     fit: Mapping[str, Any]  # the coefficient table and the statistics of the fit
@@ -49,7 +52,7 @@ class Model:
     @property
     def labels(self) -> pa.Array:
         """The classes, in the target's own type."""
-        return pa.array(self.classes, pa.string()).cast(LABEL_TYPES[self.label_type])
+        return from_levels(self.classes, _arrow_type(self.label_type))
 
     def schema(self, source: Source, plain: list[str]) -> pa.Schema:
         return self.linear.schema(source, [name for name in (self.offset, self.exposure) if name], plain)
@@ -62,8 +65,10 @@ class Model:
     def decision_function(self, data: Any) -> np.ndarray:
         """The linear predictor of each row of a frame or array in memory; one for each class of a multinomial."""
         source = open_frame(data, Options())
-        schema = self.schema(source, [])
-        return by_row(np.hstack([etas(self, schema, partition) for partition in source.partitions]))
+        schema, unseen = self.schema(source, []), Counter[str]()
+        values = np.hstack([etas(self, schema, partition, unseen) for partition in source.partitions])
+        warn_of_unseen(unseen)
+        return by_row(values)
 
     def predict(self, data: Any) -> np.ndarray:
         """The mean of each row: the positive class's probability, or for the multinomial every class's."""
@@ -96,8 +101,9 @@ class Model:
             if stored["version"] > VERSION:
                 raise ValueError(f"its version is {stored['version']}, and this samplegd reads {VERSION}; upgrade it")
             linear = Linear.from_json(stored)
-            if stored["link"] not in DISTRIBUTIONS[stored["family"]].links or stored["label_type"] not in LABEL_TYPES:
-                raise ValueError("its link or label type is unknown")
+            if stored["link"] not in DISTRIBUTIONS[stored["family"]].links:
+                raise ValueError("its link is unknown")
+            _arrow_type(stored["label_type"])
             if not np.isfinite(linear.theta).all():
                 raise ValueError("a coefficient is not a number")
             family = Family(stored["family"], stored["link"], float(stored["shape"]), len(linear.intercept))
@@ -108,10 +114,25 @@ class Model:
             raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
 
 
-def etas(predictor: Predictor, schema: pa.Schema, partition: Partition) -> np.ndarray:
-    """A partition's linear predictors, as (outputs, n)."""
+def _arrow_type(name: str) -> pa.DataType:
+    """The type that a model's `label_type` stands for. An unknown name is a ValueError."""
+    if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
+        return pa.timestamp(*zoned.groups())
+    if decimal := re.fullmatch(r"(decimal128|decimal256)\((\d+), (-?\d+)\)", name):
+        return getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3]))
+    return LABEL_TYPES.get(name) or pa.type_for_alias(name)
+
+
+def etas(predictor: Predictor, schema: pa.Schema, partition: Partition, unseen: Counter[str]) -> np.ndarray:
+    """A partition's linear predictors, as (outputs, n). `unseen` counts each column's rows with a new level."""
     levels, nothing = predictor.linear.levels(), np.empty((len(predictor.linear.intercept), 0))
-    return np.hstack([nothing, *(predictor.eta(chunk, levels, Counter()) for chunk in partition.chunks(schema))])
+    return np.hstack([nothing, *(predictor.eta(chunk, levels, unseen) for chunk in partition.chunks(schema))])
+
+
+def warn_of_unseen(unseen: Counter[str]) -> None:
+    if unseen:
+        counts = ", ".join(f"{name!r} in {rows:,} row{'s' * (rows > 1)}" for name, rows in unseen.items())
+        warnings.warn(f"Unseen levels: {counts}. They get the column's average effect.", stacklevel=3)
 
 
 def by_row(values: np.ndarray) -> np.ndarray:

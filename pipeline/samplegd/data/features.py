@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
-from functools import cached_property
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.filters import is_number
-from samplegd.data.schema import as_levels, as_numbers
+from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk, even
+from samplegd.data.values import Value, as_levels, identity, is_text, value_of
 from samplegd.errors import InputError
 from samplegd.glm.products import look_up, mark_missing, shift_into
 from samplegd.glm.scratch import scratch
@@ -25,25 +23,49 @@ LEAST_BLOCK, MOST_BLOCK = 2048, 32_000  # rows
 
 
 class Levels:
-    """Gives each key a code. One task owns it, and if it may `grow`, new keys get the next codes."""
+    """Gives each key a code. One task owns it, and if it may `grow`, new keys get the next codes.
 
-    def __init__(self, keys: Iterable[Key], grow: bool) -> None:
+    `typed` names the columns whose levels were made from something other than text.
+    """
+
+    def __init__(self, keys: Iterable[Key], grow: bool, typed: frozenset[str] = frozenset()) -> None:
         self.index = {key: code for code, key in enumerate(keys)}
-        self.grow = grow
+        self.grow, self.typed = grow, typed
         self._last: dict[str, tuple[pa.Array, np.ndarray]] = {}
+        self._by_value: dict[tuple[str, bool], tuple[dict[Any, int], set[type], bool]] = {}
 
     def code(self, key: Key) -> int:
         return self.index.setdefault(key, len(self.index)) if self.grow else self.index.get(key, NO_LEVEL)
 
-    def _alike(self, name: str, value: str | None) -> int:
-        """In new data, a number stands for its level however it is spelled: the folder month=01 for the integer 1."""
-        if self.grow or value is None or not is_number(value):
-            return NO_LEVEL
-        return self._by_number.get((name, Decimal(value)), NO_LEVEL)
+    def find(self, name: str, level: str | None, from_text: bool) -> int:
+        """The code of a level in new data, or `NO_LEVEL`.
 
-    @cached_property
-    def _by_number(self) -> dict[tuple[str, Decimal], int]:
-        return {(name, Decimal(v)): code for (name, v), code in self.index.items() if v is not None and is_number(v)}
+        Text must equal text. Where either side has another type, the values are compared: the folder month=01 is the
+        integer 1, and a date is its midnight.
+        """
+        code = self.index.get((name, level), NO_LEVEL)
+        if code != NO_LEVEL or self.grow or level is None or (from_text and name not in self.typed):
+            return code
+        value = value_of(level)
+        codes, types, by_instant = self._values(name, getattr(value, "zoned", False))
+        if name in self.typed and not from_text and types and types.isdisjoint([type(value), str]):
+            example = next(known for column, known in self.index if column == name and known is not None)
+            raise InputError(f"Column {name!r} holds values such as {level}, but the model's are such as {example}.")
+        return codes.get(identity(value, by_instant), NO_LEVEL)
+
+    def _values(self, name: str, zoned: bool) -> tuple[dict[Any, int], set[type], bool]:
+        """A column's codes by value, the types of those values, and whether times go by instant."""
+        if (name, zoned) not in self._by_value:
+            values: dict[int, Value] = {
+                code: value_of(level) for (column, level), code in self.index.items() if column == name and level
+            }
+            by_instant = zoned and all(getattr(value, "zoned", True) for value in values.values())
+            codes: dict[Any, int] = {}
+            for code, value in values.items():
+                key = identity(value, by_instant)
+                codes[key] = NO_LEVEL if key in codes else code  # the number 1 cannot choose between "01" and "001"
+            self._by_value[name, zoned] = codes, set(map(type, values.values())), by_instant
+        return self._by_value[name, zoned]
 
     def codes(self, name: str, array: pa.Array) -> np.ndarray:
         try:
@@ -53,8 +75,8 @@ class Levels:
         values, indices = levels.dictionary, levels.indices
         places = (indices.fill_null(len(values)) if indices.null_count else indices).to_numpy()
         if name not in self._last or not self._last[name][0].equals(values):
-            keys = [(name, value) for value in [*values.to_pylist(), None]]
-            known = [self.index[key] if key in self.index else self._alike(*key) for key in keys]
+            from_text = is_text(array.type)
+            known = [self.find(name, level, from_text) for level in [*values.to_pylist(), None]]
             self._last[name] = values, np.array(known, np.int32)
         table = self._last[name][1]
         codes = look_up(table, places)

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from samplegd.data import extents
+from samplegd.data.intervals import as_text, brackets_of
 from samplegd.data.parquet import parse_filters
-from samplegd.data.schema import Column, columns_of, conform, kind_of, without_nan
+from samplegd.data.schema import Column, columns_of, conform, one_order
 from samplegd.data.source import Chunk, Source, Span, chunk_rows, coalesce
+from samplegd.data.values import LEVELS, kind_of, listed_levels, without_nan
 from samplegd.errors import InputError
 from samplegd.options import Options
 
 PARTITION_VALUES = 16_000_000
+LONG_TEXT = 200  # characters
 WHOLE = "the data"
 
 
@@ -53,6 +57,8 @@ class FramePartition:
         if column is None or column.conflict:
             raise InputError(column.conflict if column else f"Column {field.name!r} is absent from {self.name}.")
         values = self.arrays[field.name][span.first : span.first + span.rows]
+        if field.type == LEVELS and column.kind == "text" and not pa.types.is_dictionary(values.type):
+            values = values.dictionary_encode()  # before anything copies the text
         array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values)
         try:
             return array if array.type == field.type else _converted(array, field.type)
@@ -93,18 +99,25 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def open_frame(data: Any, options: Options) -> Source:
     frame = data if isinstance(data, Frame) else Frame(data, {})
+    curated = bool(frame.beside) or labels_of(frame.features) is None
     sizes: list[int] | None
     if is_dask(frame.features):
         partitions, sizes = lazy_partitions(frame), None
         columns = _lazy_columns(partitions)
+        ends = [] if curated else _lazy_extents(partitions, columns)
     else:
         whole = in_memory(frame, WHOLE)
         columns, step = whole.columns if whole.rows else {}, max(PARTITION_VALUES // len(whole.columns), 1)
         partitions = [replace(whole, first=i, rows=min(step, whole.rows - i)) for i in range(0, whole.rows, step)]
-        sizes = [partition.rows for partition in partitions]
+        sizes, ends = [partition.rows for partition in partitions], [] if curated else [_extents(whole)]
     if not columns:
         raise InputError("The data has no rows.")
-    curated = bool(frame.beside) or labels_of(frame.features) is None
+    columns = {
+        name: replace(column, extent=extents.joined([end[name] for end in ends if name in end]))
+        if pa.types.is_integer(column.type)
+        else column
+        for name, column in columns.items()
+    }
     return Source(WHOLE, columns, partitions, sizes, *parse_filters(options, columns, {}), curated=curated)
 
 
@@ -122,10 +135,22 @@ def in_memory(frame: Frame, name: str) -> FramePartition:
             raise InputError(f"{key!r} is given twice: as a column of the features, and beside them.")
         arrays[key] = _vector(values.compute() if is_dask(values) else values, key)
         _check_rows(key, len(arrays[key]), rows, name)
+    bands = {n: pair for n, a in arrays.items() if hasattr(a, "chunks") and (pair := brackets_of(pa.field(n, a.type)))}
+    arrays |= {name: pa.chunked_array([as_text(arrays[name].combine_chunks(), pair)]) for name, pair in bands.items()}
     types = {n: pa.from_numpy_dtype(a.dtype) if isinstance(a, np.ndarray) else a.type for n, a in arrays.items()}
     columns = columns_of(pa.schema(types), "The data")
     columns |= {key: replace(columns[key], conflict=message) for key, message in conflicts.items()}
+    for key, column in columns.items():
+        if column.order is not None and column.kind != "other":
+            columns[key] = replace(column, order=one_order(map(listed_levels, arrays[key].chunks)))
+        elif key in bands:
+            columns[key] = replace(column, categorical=True, order=())
     return FramePartition(arrays, columns, name, 0, rows)
+
+
+def _extents(partition: FramePartition) -> dict[str, extents.Extent]:
+    integers = (n for n, c in partition.columns.items() if pa.types.is_integer(c.type) and not c.categorical)
+    return {name: extent for name in integers if (extent := extents.extent_of_values(partition.arrays[name]))}
 
 
 def _check_rows(key: str, rows: int, wanted: int, where: str) -> None:
@@ -178,10 +203,21 @@ def _vector(values: Any, name: str) -> Any:
         return np.asarray(values, dtype.newbyteorder("=") if dtype.itemsize <= 8 else np.float64)
     try:
         native = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
-        converted = pa.chunked_array(values) if native else pa.array(values, from_pandas=True)
+        converted = pa.chunked_array(values) if native else _to_arrow(values)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"Column {name!r} must hold one type of value: {error}") from None
     return converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
+
+
+def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Python's rows share one copy of each string, and Arrow's do not, so long text becomes a dictionary."""
+    if getattr(values, "dtype", None) == object and len(values):  # noqa: E721
+        some = np.asarray(values)[np.linspace(0, len(values) - 1, 97).astype(int)]
+        if sum(len(value) for value in some if isinstance(value, str)) > LONG_TEXT * len(some):
+            import pandas as pd
+
+            values = pd.Categorical(values)
+    return pa.array(values, from_pandas=True)
 
 
 def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
@@ -278,6 +314,15 @@ def _lazy_columns(partitions: Sequence[Any]) -> Mapping[str, Column]:
             columns |= {name: column for name, column in found.items() if _untyped(columns.get(name))}
         done += len(batch)
     return columns
+
+
+def _lazy_extents(partitions: Sequence[Any], columns: Mapping[str, Column]) -> Sequence[dict[str, extents.Extent]]:
+    """Of the first partition and the last."""
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    wanted = any(pa.types.is_integer(column.type) for column in columns.values())
+    return compute(*map(delayed(_extents), [*partitions[:1], *partitions[1:][-1:]])) if wanted else []
 
 
 def _untyped(column: Column | None) -> bool:

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.schema import as_levels
 from samplegd.data.source import text_hash
+from samplegd.data.values import as_levels, is_text
 from samplegd.jit import compiled
 
 
@@ -15,8 +15,10 @@ def uniform(ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 def value_ids(array: pa.Array) -> np.ndarray:
     """An id for each value, which is the same under any type that a file gives it."""
-    levels = as_levels(array)
-    text = levels.dictionary.cast(pa.large_string())
+    if pa.types.is_timestamp(array.type):
+        array = array.view(pa.timestamp(array.type.unit))  # the instant, in whichever zone it is shown
+    levels = array.dictionary_encode() if is_text(array.type) else as_levels(array)  # bytes need not be UTF-8
+    text = levels.dictionary.cast(pa.large_binary())
     _, offsets, data = text.buffers()
     ends = np.frombuffer(offsets, np.int64, len(text) + 1, text.offset * 8) if len(text) else np.zeros(1, np.int64)
     ids = _text_ids(ends.copy(), np.frombuffer(data or b"", np.uint8).copy())

@@ -1,7 +1,7 @@
 """Linear functions of the encoded features, as applied to new rows: a model's predictors, or a PCA's scores."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.features import Features, Key, Levels
-from samplegd.data.schema import Column, kind_of
+from samplegd.data.schema import Column
 from samplegd.data.source import Chunk, Source
+from samplegd.data.values import is_text, spelling_of
 from samplegd.errors import InputError, nearest
 from samplegd.glm.block import Block
 
@@ -25,6 +26,7 @@ class Linear:
     intercept: np.ndarray  # (outputs,)
     coefficients: np.ndarray  # (outputs, numbers + levels)
     missing: str
+    typed: frozenset[str] = frozenset()  # the categories whose levels are matched by value, and not as text
 
     @property
     def centre(self) -> np.ndarray:
@@ -43,14 +45,14 @@ class Linear:
         )
 
     def schema(self, source: Source, others: list[str], plain: list[str]) -> pa.Schema:
-        """How to read the features, `others` that are needed too, and columns that must stay `plain`."""
+        """How to read the features, `others` that are needed too, and `plain` columns to pass on or test."""
         for name in [*self.features.names, *others]:
             if name not in source.columns:
                 raise InputError(
                     f"The model needs column {name!r}, which {source.location} lacks. {nearest(name, source.columns)}"
                 )
             self._check(source.columns[name])
-        return source.schema([*self.features.names, *others, *plain], set(self.features.categorical) - set(plain))
+        return source.schema([*self.features.names, *others, *plain], self.features.categorical)
 
     def _check(self, column: Column) -> None:
         if column.conflict:
@@ -58,13 +60,13 @@ class Linear:
         wanted: tuple[str, ...] = ("time",) if column.name in self.dates else ("number", "boolean")
         if column.name in self.features.categorical:
             wanted = ("text", "binary", "number", "boolean", "time")
-        if column.name in self.features.names and kind_of(column.type) not in (*wanted, "null") and not column.hive:
+        if column.name in self.features.names and column.kind not in (*wanted, "null") and not column.hive:
             raise InputError(
                 f"Column {column.name!r} is {column.type}, but the model was fitted on {wanted[0]} values."
             )
 
     def levels(self) -> Levels:
-        return Levels(self.keys, grow=False)
+        return Levels(self.keys, grow=False, typed=self.typed)
 
     def blocks(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Iterator[tuple[slice, Block]]:
         """An unseen level gets the training average of its column's effect, and is counted."""
@@ -97,6 +99,7 @@ class Linear:
             "intercept": self.intercept.tolist(),
             "numbers": [{"column": name, "date": name in self.dates, **entry} for name, entry in numbers],
             "categories": list(self.features.categorical),
+            "typed_categories": sorted(self.typed),
             "levels": [
                 {"column": c, "level": v, **entry} for (c, v), entry in zip(self.keys, entries[p:], strict=True)
             ],
@@ -107,12 +110,36 @@ class Linear:
         numbers, levels = stored["numbers"], stored["levels"]
         intercept = np.array(stored["intercept"], float)
         coefficients = np.array([entry["coefficient"] for entry in numbers + levels], float)
+        keys = tuple((entry["column"], entry["level"]) for entry in levels)
+        typed = stored.get("typed_categories")
+        if typed is None:  # earlier releases did not record it, and took whatever spells a number for one
+            typed = [name for name in stored["categories"] if spelling_of(_levels(keys, name)) != "text"]
         return cls(
             Features(tuple(entry["column"] for entry in numbers), tuple(stored["categories"])),
             frozenset(entry["column"] for entry in numbers if entry["date"]),
-            tuple((entry["column"], entry["level"]) for entry in levels),
+            keys,
             np.array([entry["mean"] for entry in numbers + levels], float),
             intercept,
             coefficients.reshape(len(numbers + levels), len(intercept)).T,
             stored["missing"],
+            frozenset(typed),
         )
+
+
+def typed_categories(keys: tuple[Key, ...], columns: Iterable[Column]) -> frozenset[str]:
+    """The categories whose levels are values and not mere text.
+
+    Hive keys count if they spell times, booleans or UUIDs. Digits do not, as they may be codes such as 007 or 1.10.
+    """
+
+    def typed(column: Column) -> bool:
+        spelling = spelling_of(_levels(keys, column.name))
+        return (
+            not is_text(column.type) or spelling == "interval" or (column.hive and spelling not in ("text", "number"))
+        )
+
+    return frozenset(column.name for column in columns if typed(column))
+
+
+def _levels(keys: Iterable[Key], name: str) -> list[str]:
+    return [level for column, level in keys if column == name and level is not None]

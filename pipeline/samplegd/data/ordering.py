@@ -1,16 +1,19 @@
 """The order in which a column's levels, and a target's classes, are listed."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from samplegd.data.features import Key
-from samplegd.data.filters import is_number
 from samplegd.data.schema import Column
+from samplegd.data.values import identity, is_text, spelling_of, value_of
 
 
 def in_order(labels: Iterable[str], column: Column) -> list[str]:
-    """The levels of `column`, sorted."""
-    labels = list(labels)
-    return sorted(labels, key=lambda label: (float(label), label)) if all(map(is_number, labels)) else sorted(labels)
+    """The levels of `column`: in its own order if it has one, by value if all spell one kind of it, else as text."""
+    values: dict[str, Any] = {label: value_of(label) for label in sorted(labels)}
+    ranked = sorted(values, key=values.__getitem__) if len(set(map(type, values.values()))) == 1 else list(values)
+    places = {level: place for place, level in enumerate(column.order or ())}
+    return sorted(ranked, key=lambda label: places.get(label, len(places)))
 
 
 def sorted_keys(keys: Iterable[Key], columns: Sequence[Column]) -> tuple[Key, ...]:
@@ -26,13 +29,24 @@ def sorted_keys(keys: Iterable[Key], columns: Sequence[Column]) -> tuple[Key, ..
 
 
 def ordered_classes(classes: Iterable[str], column: Column, positive: str | None) -> tuple[str, ...]:
-    """In sort order, but with the positive class last."""
-    return tuple(sorted(in_order(classes, column), key=lambda label: is_positive(label, positive)))
+    """In sort order, but with the positive class last.
+
+    In a column of text, 1.10 does not name the class "1.1". That class goes first, so the last is not taken for it.
+    """
+
+    def rank(label: str) -> int:
+        if label == positive:
+            return 2
+        lookalike = is_text(column.type) and "number" in (spelling_of([label]), spelling_of([positive or ""]))
+        return (-1 if lookalike else 1) if is_positive(label, positive) else 0
+
+    return tuple(sorted(in_order(classes, column), key=rank))
 
 
 def is_positive(label: str, positive: str | None) -> bool:
-    """Whether `label` is the class that the option --positive names."""
+    """Whether `label` has the value that the option --positive names."""
     if positive is None:
         return False
-    numeric = is_number(label) and is_number(positive) and float(label) == float(positive)
-    return label == positive or numeric or (label in ("true", "false") and label == positive.lower())
+    values = value_of(label), value_of(positive)
+    zoned = all(getattr(value, "zoned", False) for value in values)
+    return identity(values[0], zoned) == identity(values[1], zoned)

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
-from samplegd.data import filters
-from samplegd.data.filters import Ends, Filter, Junction
-from samplegd.data.footers import UNREAD, RowGroup, Signature, row_groups, signature
+from samplegd.data import extents, filters
+from samplegd.data.conditions import Filter, Junction
+from samplegd.data.footers import UNREAD, ColumnChunks, Footer, RowGroup, Signature, read_footer, spread
 from samplegd.data.listing import File, Listing
 from samplegd.data.reader import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
-from samplegd.data.schema import Column, columns_of, unify
+from samplegd.data.schema import Column, columns_of, one_order, unify
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
@@ -25,27 +26,27 @@ from samplegd.options import Options
 NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip to the workers takes
 LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
 MANY_FILES, MANY_ROWS, WITNESSES = 500, 1_000_000, 64
+EXTENT_FILES = 16
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
-
-
-Footer = tuple[Signature, tuple[RowGroup, ...]]
 
 
 def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bool = False) -> Source:
     """A caller that lets it `presume` that many small files are alike must be ready for an `OddFileError`."""
     presumed = _presumed(listing, runner) if presume and not (options.filter or options.holdout_filter) else None
     footers = presumed or _read_footers(listing, listing.files, runner)
-    filled = [(file, *footer) for file, footer in zip(listing.files, footers, strict=True) if footer[1]]
+    filled = [(file, footer) for file, footer in zip(listing.files, footers, strict=True) if footer.groups]
     if not filled:
         raise InputError(f"{listing.location} has no rows.")
-    variants = {schema: file.name for file, schema, _ in reversed(filled)}  # an empty file's types are arbitrary
-    pieces = [Piece(file, groups) for file, _, groups in filled]
+    variants = {footer.signature: file.name for file, footer in reversed(filled)}  # an empty file's types are arbitrary
+    pieces = [Piece(file, footer.groups) for file, footer in filled]
     stored = unify(
         sorted((name, columns_of(pa.ipc.read_schema(pa.py_buffer(s)), name)) for s, name in variants.items()),
         lambda name: dict(_each(runner, partial(_typed, listing.fs, name), pieces)),
     )
+    telling = [footer for footer in footers if footer.extents or footer.orders]
+    stored = {name: _completed(column, telling) for name, column in stored.items()}
     keys = {
         key: sorted({value for file in listing.files if (value := file.keys.get(key)) is not None})
         for key in dict.fromkeys(key for file in listing.files for key in file.keys)
@@ -60,12 +61,23 @@ def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bo
         if not pieces:
             raise InputError(f"--filter leaves no rows of {listing.location}.")
     partitions = [
-        FilePartition(listing.fs, tuple(run), presumed[0][0] if presumed else None) for run in cut(pieces, len(columns))
+        FilePartition(listing.fs, tuple(run), presumed[0].signature if presumed else None)
+        for run in cut(pieces, len(columns))
     ]
     sizes = [partition.rows for partition in partitions]
     return Source(
         listing.location, columns, partitions, sizes, keep, holdout, files=len(pieces), presumed=bool(presumed)
     )
+
+
+def _completed(column: Column, footers: Sequence[Footer]) -> Column:
+    """With the order of its categories, or the extent of its integers."""
+    if column.order is not None:
+        return replace(column, order=one_order(o for footer in footers for o in footer.orders.get(column.name, ())))
+    if pa.types.is_integer(column.type):
+        parts = [extent for footer in footers for extent in footer.extents.get(column.name, ())]
+        return replace(column, extent=extents.joined(parts))
+    return column
 
 
 def parse_filters(
@@ -124,23 +136,18 @@ def _flatten(batches: Iterable[_Packed]) -> _Packed:
     return _Packed([item for batch in batches for item in batch.items])
 
 
-def _footer(fs: AbstractFileSystem, file: File) -> tuple[pq.FileMetaData, pa.Schema]:
-    with opened(fs, file) as (handle, _):
-        reader = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
-        return reader.metadata, reader.schema_arrow
-
-
-def _footers(fs: AbstractFileSystem, files: Sequence[File]) -> list[Footer]:
+def _footers(fs: AbstractFileSystem, witnesses: frozenset[str], files: Sequence[File]) -> list[Footer]:
     footers = []
     known: dict[Signature, Signature] = {}  # so that equal ones travel once
     for file in files:
-        metadata, schema = _footer(fs, file)
-        footers.append((known.setdefault(key := signature(schema), key), row_groups(metadata)))
+        with opened(fs, file) as (handle, _):
+            footer = read_footer(handle, file.name in witnesses)
+        footers.append(footer._replace(signature=known.setdefault(footer.signature, footer.signature)))
     return footers
 
 
 def _read_footers(listing: Listing, files: Sequence[File], runner: Runner) -> list[Footer]:
-    read = partial(_footers, listing.fs)
+    read = partial(_footers, listing.fs, frozenset(file.name for file in spread(files, EXTENT_FILES)))
     return read(files) if listing.local and len(files) <= NEAR_FOOTERS else _each(runner, read, files)
 
 
@@ -152,31 +159,39 @@ def _presumed(listing: Listing, runner: Runner) -> list[Footer] | None:
     files = listing.files
     if len(files) < MANY_FILES or max(file.size for file in files) > SMALL_FILE:
         return None
-    some = [files[i * (len(files) - 1) // (WITNESSES - 1)] for i in range(WITNESSES)]
-    footers = _read_footers(listing, some, runner)
-    signatures = {schema for schema, groups in footers if groups}
-    density = sum(group.rows for _, groups in footers for group in groups) / sum(file.size for file in some)
+    some = spread(files, WITNESSES)
+    footers = dict(zip((file.name for file in some), _read_footers(listing, some, runner), strict=True))
+    signatures = {footer.signature for footer in footers.values() if footer.groups}
+    rows = sum(group.rows for footer in footers.values() for group in footer.groups)
+    density = rows / sum(file.size for file in some)
     if len(signatures) != 1 or density * listing.bytes < MANY_ROWS:
         return None
-    (schema,) = signatures
-    return [(schema, (RowGroup(UNREAD, 0, math.ceil(density * file.size) or 1, file.size),)) for file in files]
+    unread = Footer(signatures.pop(), ())
+    return [
+        footers.get(file.name, unread)._replace(
+            signature=unread.signature, groups=(RowGroup(UNREAD, 0, math.ceil(density * file.size) or 1, file.size),)
+        )
+        for file in files
+    ]
 
 
-def _statistics(metadata: pq.FileMetaData, group: int, name: str) -> Any:
-    chunks = (metadata.row_group(group).column(i) for i in range(metadata.num_columns))
-    return next((chunk.statistics for chunk in chunks if chunk.path_in_schema == name), None)
+@contextmanager
+def _chunks(fs: AbstractFileSystem, file: File) -> Iterator[tuple[ColumnChunks, dict[str, Column]]]:
+    """A file's column chunks, and its own columns."""
+    with opened(fs, file) as (handle, _):
+        reader = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
+        yield ColumnChunks(handle, reader.metadata), columns_of(reader.schema_arrow, file.name)
 
 
 def _typed(fs: AbstractFileSystem, name: str, pieces: Sequence[Piece]) -> list[tuple[pa.DataType, str]]:
     """The types under which these files hold any value of the column."""
     held: dict[pa.DataType, str] = {}
     for piece in pieces:
-        metadata, schema = _footer(fs, piece.file)
-        column = columns_of(schema, piece.file.name).get(name)
-        for group in piece.groups if column else ():
-            statistics = _statistics(metadata, group.index, name)
-            if column and (statistics is None or statistics.null_count != group.rows):
-                held.setdefault(column.type, piece.file.name)
+        with _chunks(fs, piece.file) as (chunks, stored):
+            for group in piece.groups if name in stored else ():
+                statistics = chunks.statistics(group.index, name)
+                if statistics is None or statistics.null_count != group.rows:
+                    held.setdefault(stored[name].type, piece.file.name)
     return list(held.items())
 
 
@@ -188,31 +203,26 @@ def _hive_column(key: str, values: list[str], outer: bool) -> Column:
 
 
 def _folder_may_match(keep: Filter, file: File, keys: Mapping[str, list[str]]) -> bool:
-    def bounds(name: str) -> Ends | None:
-        value = pa.array([file.keys.get(name)], pa.string())
-        return (value, value, bool(value.null_count)) if name in keys else None
-
-    return keep.may_match(bounds)
+    return keep.may_match(lambda name: pa.array([file.keys.get(name)], pa.string()) if name in keys else None)
 
 
 def _pruned(fs: AbstractFileSystem, keep: Filter, columns: Mapping[str, Column], pieces: list[Piece]) -> list[Piece]:
     """The pieces, less the row groups whose statistics show that no row can match."""
     kept = []
     for piece in pieces:
-        metadata, schema = _footer(fs, piece.file)
-        stored = columns_of(schema, piece.file.name)
-        plain = {name: c.type for name, c in stored.items() if c.type == columns[name].type and c.kind != "other"}
-        groups = [g for g in piece.groups if keep.may_match(partial(_bounds, metadata, g.index, plain))]
+        with _chunks(fs, piece.file) as (chunks, stored):
+            types = {name: column.type for name, column in stored.items() if column.type == columns[name].type}
+            groups = [g for g in piece.groups if keep.may_match(partial(_bounds, chunks, g.index, types))]
         kept += [Piece(piece.file, tuple(groups))] if groups else []
     return kept
 
 
-def _bounds(metadata: pq.FileMetaData, group: int, types: Mapping[str, pa.DataType], name: str) -> Ends | None:
-    statistics = _statistics(metadata, group, name) if name in types else None
+def _bounds(chunks: ColumnChunks, group: int, types: Mapping[str, pa.DataType], name: str) -> pa.Array | None:
+    statistics = chunks.statistics(group, name) if name in types else None
     if statistics is None or not statistics.has_min_max:
         return None
     try:
         ends = pa.array([statistics.min, statistics.max], types[name], from_pandas=True)
     except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
         return None
-    return None if ends.null_count else (ends[:1], ends[1:], True)
+    return None if ends.null_count else ends

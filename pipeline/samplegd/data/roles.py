@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samplegd.data.features import Features
-from samplegd.data.schema import Column, as_levels, find
+from samplegd.data.schema import Column, find
 from samplegd.data.source import Source
+from samplegd.data.values import as_levels, is_uuid
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
 
@@ -18,8 +19,9 @@ MOST_LEVELS = 1000
 OUTPUTS = ("prediction", "sample_weight", "source_file", "source_row")
 ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uid|uuid|guid)|id[\W_].*|index|idx|level_0|row[\W_]?(id|n|nr|no|num|number|index|idx|names?)?"
-    r"|unnamed: \d+|__index_level_\d+__|__null_dask_index__)|.*[a-z](Id|ID)"
+    r"|unnamed: \d+|__index_level_\d+__|__null_dask_index__)|.*[a-z](Id|ID)|ID[a-z].*|[Ii]d[A-Z].*"
 )
+FLAG_NAME = re.compile(r"(?i:has|is)[\W_].*|(has|is|Has|Is)[A-Z].*")
 KINDS_LEFT_OUT = {
     "time": "a date or timestamp",
     "binary": "binary",
@@ -100,7 +102,10 @@ def _reason(column: Column, curated: bool, columns: Mapping[str, Column]) -> str
     if column.name in OUTPUTS or predicted:
         return "an output of samplegd"
     if pa.types.is_integer(column.type) and not column.categorical and ID_NAME.fullmatch(column.name):
-        return column.aside or "an integer named as an id"
+        is_flag = FLAG_NAME.fullmatch(column.name) or (column.extent and column.extent[:2] == (0, 1))
+        return column.aside or (None if is_flag else "an integer named as an id")
+    if is_uuid(column.type):
+        return column.aside or "a UUID"
     return column.aside or KINDS_LEFT_OUT.get(column.kind)
 
 
@@ -115,11 +120,25 @@ def ruled_out(roles: Roles, batch: pa.RecordBatch, source: Source) -> dict[str, 
         if name in roles.features.categorical:
             if reason := too_many_levels(_levels_at_least(array, source.columns[name], kept), None):
                 reasons[name] = reason
-        elif pa.types.is_integer(array.type) and len(array) >= 100 and len(roles.order) > 1:
-            values = array.to_numpy(zero_copy_only=False)
-            if np.mean(np.diff(values) == 1) > 0.9 and len(np.unique(values)) > 0.1 * len(values):
-                reasons[name] = "a row counter"
+        elif len(roles.order) > 1 and _numbers_the_rows(array, source.columns[name]):
+            reasons[name] = "a row counter or id, unique and rising"
     return reasons
+
+
+def _numbers_the_rows(array: pa.Array, column: Column) -> bool:
+    """Whether these first rows are unique and rising, and the column's extent has room for all rows to be so.
+
+    A panel's day number rises too, but at its pace it reaches the greatest value long before the last row.
+    """
+    extent = column.extent
+    if extent is None or not extent.may_be_unique or len(array) < 100 or array.null_count:
+        return False
+    values = array.to_numpy(zero_copy_only=False)
+    rises = values[1:] > values[:-1]  # not everywhere, since the rows come from several files
+    if rises.mean() <= 0.9 or len(np.unique(values)) < len(values):
+        return False
+    pace = np.quantile((values[1:] - values[:-1])[rises].astype(float), 0.1)
+    return pace * (extent.rows - 1) <= 1.5 * (extent.high - extent.low)
 
 
 def _levels_at_least(array: pa.Array, column: Column, kept: np.ndarray | None) -> int:

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from samplegd.data.extents import Extent
+from samplegd.data.intervals import brackets_of
+from samplegd.data.values import LEVELS, Kind, as_levels, is_uuid, kind_of
 from samplegd.errors import InputError, nearest
 
-Kind = Literal["number", "boolean", "text", "time", "binary", "null", "other"]
-LEVELS = pa.dictionary(pa.int32(), pa.string())
-SMALL_CODES = 128
 MICROSECONDS_PER_DAY = 86_400e6
 
 
@@ -24,27 +25,12 @@ class Column:
     hive: bool = False
     aside: str | None = None  # why it is no default feature, where its source knows
     conflict: str | None = None  # an error, but only for a job that uses the column
+    order: tuple[str, ...] | None = None  # the levels of an ordered category; empty if their order is not known
+    extent: Extent | None = None  # of integers, where the source can tell without a pass
 
     @property
     def kind(self) -> Kind:
         return kind_of(self.type)
-
-
-def kind_of(type_: pa.DataType) -> Kind:
-    is_ = pa.types
-    if is_.is_dictionary(type_):
-        return kind_of(type_.value_type)
-    if is_.is_floating(type_) or is_.is_integer(type_) or is_.is_decimal(type_):
-        return "number"
-    if is_.is_boolean(type_):
-        return "boolean"
-    if is_.is_string(type_) or is_.is_large_string(type_) or is_.is_string_view(type_):
-        return "text"
-    if is_.is_timestamp(type_) or is_.is_date(type_):
-        return "time"
-    if is_.is_binary(type_) or is_.is_large_binary(type_) or is_.is_binary_view(type_):
-        return "binary"
-    return "null" if is_.is_null(type_) else "other"
 
 
 def find(columns: Mapping[str, Column], name: str, option: str) -> Column:
@@ -63,13 +49,14 @@ def columns_of(schema: pa.Schema, where: str) -> dict[str, Column]:
     marked = {note.get("field_name") for note in notes.get("columns", ()) if note["pandas_type"] == "categorical"}
     columns: dict[str, Column] = {}
     for field in schema:
-        name = field.name
+        name, coded, bands = field.name, pa.types.is_dictionary(field.type), brackets_of(field) is not None
         columns[name] = Column(
             name,
-            _plain(field.type),
-            categorical=name in marked or pa.types.is_dictionary(field.type),
+            pa.string() if bands else _plain(field.type),
+            categorical=name in marked or coded or bands,
             aside="pandas' stored index" if name in index else None,
             conflict=f"{where} has two columns named {name!r}." if name in columns else None,
+            order=() if bands or (coded and field.type.ordered) else None,
         )
     return columns
 
@@ -80,7 +67,23 @@ def _plain(type_: pa.DataType) -> pa.DataType:
         return _plain(type_.value_type)
     if pa.types.is_float16(type_):
         return pa.float32()
-    return {"text": pa.string(), "binary": pa.binary()}.get(kind_of(type_), type_)
+    if pa.types.is_decimal(type_) and type_.bit_width < 128:
+        return pa.decimal128(type_.precision, type_.scale)
+    return type_ if is_uuid(type_) else {"text": pa.string(), "binary": pa.binary()}.get(kind_of(type_), type_)
+
+
+def one_order(orders: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """An order of all the levels that agrees with each of `orders`, or an empty one if they contradict each other."""
+    sorter: TopologicalSorter[str] = TopologicalSorter()
+    for order in sorted(set(map(tuple, orders))):
+        for level in order:
+            sorter.add(level)
+        for before, after in pairwise(dict.fromkeys(order)):
+            sorter.add(after, before)
+    try:
+        return tuple(sorter.static_order())
+    except CycleError:
+        return ()
 
 
 def unify(
@@ -106,6 +109,7 @@ def unify(
             categorical=any(column.categorical for column in seen),
             aside=next((column.aside for column in seen if column.aside), None),
             conflict=conflict or next((column.conflict for column in seen if column.conflict), None),
+            order=() if any(column.order is not None for column in seen) else None,
         )
     return columns | _case_conflicts(columns, variants)
 
@@ -116,11 +120,26 @@ def _common(types: Iterable[pa.DataType]) -> pa.DataType | None:
         return distinct[0] if distinct else pa.null()
     kinds = {kind_of(type_) for type_ in distinct}
     if kinds <= {"number", "boolean"}:
-        whole = all(pa.types.is_integer(type_) and type_ != pa.uint64() for type_ in distinct)
-        return pa.int64() if whole else pa.float64()
+        return _common_number(distinct)
     if kinds == {"time"}:
         return pa.timestamp("us", min((t.tz for t in distinct if getattr(t, "tz", None)), default=None))
-    return pa.string() if kinds == {"text", "binary"} else None
+    if all(map(is_uuid, distinct)):
+        return pa.uuid()
+    return pa.string() if kinds <= {"text", "binary"} else None
+
+
+def _common_number(types: Sequence[pa.DataType]) -> pa.DataType:
+    """A type that holds all their values exactly, unless some are floats."""
+    decimals = [type_ for type_ in types if pa.types.is_decimal(type_)]
+    if any(map(pa.types.is_floating, types)) or (decimals and pa.bool_() in types):
+        return pa.float64()
+    if not decimals and pa.uint64() not in types:
+        return pa.int64()
+    if not decimals and not any(map(pa.types.is_signed_integer, types)):
+        return pa.uint64()
+    scale = max([0, *(type_.scale for type_ in decimals)])
+    digits = scale + max(type_.precision - type_.scale if type_ in decimals else 20 for type_ in types)
+    return pa.float64() if digits > 76 else (pa.decimal256 if digits > 38 else pa.decimal128)(digits, scale)
 
 
 def _type_conflict(name: str, held: Mapping[pa.DataType, str]) -> str:
@@ -148,8 +167,15 @@ def conform(array: pa.Array, type_: pa.DataType) -> pa.Array:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), type_)
+    if kind_of(type_) == "text" and is_uuid(array.type):
+        return as_levels(array).cast(type_)
     if type_ == LEVELS and not pa.types.is_dictionary(array.type):
-        return array.cast(pa.string()).dictionary_encode()
+        return array.dictionary_encode().cast(LEVELS)
+    if kind_of(array.type) == "time" and getattr(type_, "tz", None):
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        if not getattr(array.type, "tz", None):  # a time without a zone is in the column's zone
+            clock = array.cast(pa.timestamp(type_.unit), safe=False)
+            return pc.assume_timezone(clock, type_.tz, ambiguous="earliest", nonexistent="latest")
     return array.cast(type_, safe=False)
 
 
@@ -163,29 +189,3 @@ def as_numbers(array: pa.Array) -> np.ndarray:
         ticks = array.cast(pa.timestamp("us", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
         return ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_PER_DAY
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def as_levels(array: pa.Array) -> pa.DictionaryArray:
-    """A column's values as text, so that 1 in one file and 1.0 in another are one level. NaN is null."""
-    if array.type == LEVELS:
-        return array
-    if pa.types.is_null(array.type):
-        return pa.nulls(len(array), LEVELS)
-    if pa.types.is_boolean(array.type):
-        return pa.DictionaryArray.from_arrays(array.cast(pa.int32()), ["false", "true"], safe=False)
-    if pa.types.is_integer(array.type):
-        low, high = pc.min_max(array).as_py().values()
-        if low is not None and 0 <= low <= high < SMALL_CODES:  # these are their own codes, with no hashing
-            names = [str(code) for code in range(high + 1)]
-            return pa.DictionaryArray.from_arrays(array.cast(pa.int32(), safe=False), names, safe=False)
-    encoded = pc.dictionary_encode(without_nan(array))
-    values = encoded.dictionary
-    text = values.cast(pa.string())
-    if pa.types.is_floating(values.type):
-        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
-        text = pc.if_else(whole, values.cast(pa.int64(), safe=False).cast(pa.string()), text)
-    return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), text, safe=False)
-
-
-def without_nan(array: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_nan(array), None, array) if pa.types.is_floating(array.type) else array

@@ -1,5 +1,6 @@
 """Apply a fit to new rows: at once for memory and paths, and lazily for Dask collections."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -13,11 +14,13 @@ from samplegd.data.schema import find
 from samplegd.data.source import Partition
 from samplegd.engine.runner import Runner
 from samplegd.estimators.inputs import runner_for
-from samplegd.model import Predictor, etas
+from samplegd.model import Predictor, etas, warn_of_unseen
 from samplegd.options import Options
 
 Finish = Callable[[np.ndarray], np.ndarray]
 """From linear predictors of shape (outputs, n) to what is returned, whose first axis is the rows."""
+Part = tuple[np.ndarray, pa.Table, Counter[str]]
+"""Some rows' results, their extra columns, and the counts of their unseen levels."""
 
 
 def applied(predictor: Predictor, data: Any, finish: Finish, options: Options) -> Any:
@@ -35,19 +38,19 @@ def gathered(
     source = open_source(data, options, runner)
     names = list(dict.fromkeys(find(source.columns, name, argument).name for argument, name in extras.items()))
     task = partial(_gather, predictor, predictor.schema(source, []), source.schema(names), finish)
-    return runner.fetch(runner.fold(task, source.partitions, _joined, "predict"))
+    results, table, unseen = runner.fetch(runner.fold(task, source.partitions, _joined, "predict"))
+    warn_of_unseen(unseen)
+    return results, table
 
 
-def _gather(
-    predictor: Predictor, reads: pa.Schema, extras: pa.Schema, finish: Finish, partition: Partition
-) -> tuple[np.ndarray, pa.Table]:
-    batches = [chunk.batch for chunk in partition.chunks(extras)] if len(extras) else []
-    return finish(etas(predictor, reads, partition)), pa.Table.from_batches(batches, extras)
+def _gather(predictor: Predictor, reads: pa.Schema, extras: pa.Schema, finish: Finish, partition: Partition) -> Part:
+    batches, unseen = [chunk.batch for chunk in partition.chunks(extras)] if len(extras) else [], Counter[str]()
+    return finish(etas(predictor, reads, partition, unseen)), pa.Table.from_batches(batches, extras), unseen
 
 
-def _joined(parts: list[tuple[np.ndarray, pa.Table]]) -> tuple[np.ndarray, pa.Table]:
-    results, tables = zip(*parts, strict=True)
-    return np.concatenate(results), pa.concat_tables(tables)
+def _joined(parts: list[Part]) -> Part:
+    results, tables, unseen = zip(*parts, strict=True)
+    return np.concatenate(results), pa.concat_tables(tables), sum(unseen, Counter())
 
 
 def _lazily(predictor: Predictor, frame: Frame, finish: Finish) -> Any:
@@ -68,4 +71,7 @@ def _lazily(predictor: Predictor, frame: Frame, finish: Finish) -> Any:
 def _one(predictor: Predictor, finish: Finish, nothing: np.ndarray, partition: FramePartition) -> np.ndarray:
     if not partition.rows:  # the types of an empty partition mean nothing
         return nothing
-    return finish(etas(predictor, predictor.schema(partition.source(), []), partition))
+    unseen = Counter[str]()
+    values = etas(predictor, predictor.schema(partition.source(), []), partition, unseen)
+    warn_of_unseen(unseen)
+    return finish(values)

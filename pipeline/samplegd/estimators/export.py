@@ -3,9 +3,11 @@
 Each part is fitted on a row or two made from the model, and then given the model's numbers.
 """
 
-import re
+from decimal import Decimal
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -17,16 +19,17 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.utils import check_array
 
-from samplegd.data.filters import is_number
+from samplegd.data.intervals import BRACKETS
 from samplegd.data.linear import Linear
+from samplegd.data.values import Interval, Moment, value_of
 from samplegd.errors import InputError
 from samplegd.estimators.inputs import Expected
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import Model
 
 MISSING = "\x00missing"  # stands for a missing level; no real one is spelled so
+MOST_PADDED = 12  # digits of a whole number that comes as text with leading zeros
 EPOCH, DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
-TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?")
 # The library's own cloglog is a function of this package, which the export must not refer to.
 LINKS = {**CURVES, "cloglog": (stats.gumbel_l.ppf, stats.gumbel_l.cdf)}
 
@@ -117,35 +120,60 @@ def _offsets(model: Model) -> list[Part]:
 
 
 def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
-    first = len(linear.features.numeric)
-    places = {level: first + k for k, (column, level) in enumerate(linear.keys) if column == name}
-    spelled = _spellings([level for level in places if level is not None])
-    known = {text: places[level] for text, level in spelled.items()}
-    known |= {MISSING: places[None]} if None in places else {}
-    filled = linear.missing == "fill"
+    """Each value is looked up in a dict, so Python's equality makes 1, 1.0 and True one level, as `Levels` does."""
+    own = {level: code for code, (column, level) in enumerate(linear.keys) if column == name}
+    texts, levels = [level for level in own if level is not None], linear.levels()
+    moments = [value for value in map(value_of, texts) if isinstance(value, Moment)]
+    timed = name in linear.typed and 0 < len(moments) == len(texts)
+    table = {
+        value: code
+        for text in texts
+        for value in _python_values(text)
+        if (code := levels.find(name, str(value), isinstance(value, str))) >= 0
+    }
+    table |= {value.bytes: code for value, code in table.items() if isinstance(value, UUID)}
+    table |= {text.encode(): own[text] for text in texts} | ({MISSING: own[None]} if None in own else {})
+    reading: list[Any] = []
+    if timed:  # equal times must first be of one class, and have a zone only if the levels do
+        reading = [str, pd.Timestamp, *([] if moments[0].zoned else [methodcaller("tz_localize", None)])]
+        table |= {pd.NaT: own[None]} if None in own else {}
+    filled, codes = linear.missing == "fill", list(own.values())
+    fill = ("NaT" if timed else MISSING) if filled else np.nan
     steps = [
-        _call(np.asarray, dtype=object),
-        SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=MISSING if filled else np.nan),
+        _call(pd.DataFrame),
+        _call(methodcaller("astype", object)),  # NumPy's own conversion turns nanoseconds into integers
+        _call(np.asarray),
+        SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=fill, keep_empty_features=True),
         *([] if filled else [_call(check_array, dtype=object)]),
-        _call(np.asarray, dtype=str),
-        _call(np.asarray, dtype=object),
-        OneHotEncoder(categories=[list(known)], handle_unknown="ignore", sparse_output=False),
+        _call(np.ravel),
+        *(_call(partial(map, function)) for function in [*reading, table.get]),
+        _call(list),
+        _call(np.array, dtype=float, ndmin=2),
+        _call(np.transpose),
+        OneHotEncoder(categories=[np.array(codes, float)], handle_unknown="ignore", sparse_output=False),
     ]
-    return Part([name], steps, [[next(iter(known))]] * 2, linear.coefficients[:, list(known.values())] - unseen)
+    first = len(linear.features.numeric)
+    example = texts[0] if texts else "NaT"
+    return Part([name], steps, [[example]] * 2, linear.coefficients[:, [first + code for code in codes]] - unseen)
 
 
-def _spellings(levels: list[str]) -> dict[str, str]:
-    """The level for each text that Python's `str` may make of a value. The levels are as Arrow spells them."""
-    others: dict[str, str] = {}
-    if set(levels) <= {"true", "false"}:
-        others = {level.title(): level for level in levels}
-    elif all(map(is_number, levels)):
-        with np.errstate(over="ignore"):
-            singles = {str(float(np.float32(level))): level for level in levels if not float(level).is_integer()}
-        others = singles | {str(float(level)): level for level in levels}
-    elif all(map(TIMESTAMP.fullmatch, levels)):
-        others = {str(pd.Timestamp(level)): level for level in levels}
-    return others | {level: level for level in levels}
+def _python_values(level: str) -> list[Any]:
+    """The objects that may stand for a level in a frame. `Levels` has the last word on each."""
+    value = value_of(level)
+    if isinstance(value, Decimal):
+        if value.is_finite() and value == int(value):
+            padded = [str(int(value)).zfill(width) for width in range(MOST_PADDED)]
+            return [level, level.lower(), level.title(), *padded, f"{int(value)}.0", int(value)]
+        return [level, float(value), value, np.float32(value) if abs(value) < 1e38 else level]
+    if isinstance(value, Moment):
+        moment = pd.Timestamp(level)
+        clock = moment.tz_localize(None)
+        return [level, moment, clock, clock.date()]
+    if isinstance(value, Interval):
+        closed = next(side for side, brackets in BRACKETS.items() if brackets == value.brackets)
+        band = pd.Interval(float(value.left), float(value.right), closed) if value.left <= value.right else level
+        return [level, band, str(band)]
+    return [level, value, str(value), level.upper()] if isinstance(value, UUID) else [level]
 
 
 def _final(

@@ -16,10 +16,12 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from samplegd.data.features import Levels
 from samplegd.data.frames import Frame, FramePartition
 from samplegd.data.listing import is_path
-from samplegd.data.schema import as_levels, as_numbers
+from samplegd.data.schema import as_numbers
 from samplegd.data.source import Source
+from samplegd.data.values import from_levels
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, applied, gathered
 from samplegd.estimators.base import Estimator
@@ -179,9 +181,9 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
         """Accuracy."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
         truth, scores, weights = self._judged(self._scores(), X, given)
-        classes = pa.array(self._model.classes, pa.string()).take(self._order)
-        codes = pc.index_in(as_levels(truth).cast(pa.string()), classes).fill_null(-1)
-        return float(accuracy_score(codes.to_numpy(), _best(scores), sample_weight=weights))
+        model = self._model
+        classes = Levels(((model.target, model.classes[k]) for k in self._order), grow=False)
+        return float(accuracy_score(classes.codes(model.target, truth), _best(scores), sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -201,7 +203,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
 
     def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
         super()._adopt(model, record)
-        labels = model.labels if target is None else pa.array(model.classes, pa.string()).cast(target)
+        labels = model.labels if target is None else from_levels(model.classes, target)
         values = labels.to_numpy(zero_copy_only=False)
         self._order = np.argsort(values)  # scikit-learn's metrics take the classes to be sorted
         self.classes_ = values[self._order]

@@ -8,9 +8,8 @@ from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from samplegd.data.filters import Filter, Junction
+from samplegd.data.conditions import Filter, Junction, TextTest
 from samplegd.data.footers import RowGroup
 from samplegd.data.listing import File, Listing
 from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS
@@ -133,11 +132,10 @@ def _file_id(file: File) -> int:
 
 def _residual(condition: Filter, keys: Mapping[str, str | None]) -> bool | str:
     """The outcome if hive keys with these values decide it, and else what is left to test in each row."""
+    if isinstance(condition, TextTest) and condition.column in keys:
+        return condition.passes(keys[condition.column])
     if not isinstance(condition, Junction):
-        if condition.column not in keys:
-            return repr(condition)
-        value = pa.array([keys[condition.column]], pa.string())
-        return bool(condition.mask(pa.record_batch([value], names=[condition.column]))[0])
+        return repr(condition)
     parts = [_residual(part, keys) for part in condition.parts]
     if (not condition.every) in parts:
         return not condition.every

@@ -10,8 +10,9 @@ import pyarrow as pa
 from samplegd.data.features import is_missing
 from samplegd.data.hashing import uniform
 from samplegd.data.roles import MOST_LEVELS
-from samplegd.data.schema import as_levels, as_numbers
+from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk
+from samplegd.data.values import as_levels
 from samplegd.glm.scratch import scratch
 
 
@@ -132,7 +133,10 @@ def _level_counts(array: pa.Array) -> Counter[str] | None:
     used = np.flatnonzero(counts)
     if len(used) > MOST_LEVELS:
         return None
-    return Counter(dict(zip(levels.dictionary.take(used).to_pylist(), counts[used].tolist(), strict=True)))
+    total: Counter[str] = Counter()
+    for level, count in zip(levels.dictionary.take(used).to_pylist(), counts[used].tolist(), strict=True):
+        total[level] += count  # 0.0 and -0.0 are two entries of the dictionary
+    return total
 
 
 def _joined(a: Counter[str] | None, b: Counter[str] | None) -> Counter[str] | None:

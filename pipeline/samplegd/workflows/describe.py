@@ -34,7 +34,7 @@ def describe(data: Any, options: Options, runner: Runner) -> dict[str, Any]:
     share = 1.0 if source.filter or source.rows is None else 1.2 * keep / source.rows
     profiler = Profiler(tuple(numbers), tuple(coded), tuple(others), keep, share)
     tested = [test.column for test in source.filter.tests()] if source.filter else []
-    schema = source.schema([*(column.name for column in readable), *tested], set(coded) - set(tested))
+    schema = source.schema([*(column.name for column in readable), *tested], [*coded, *tested])
     task = partial(_profile, profiler, schema, source.filter)
     found = runner.fold(task, source.partitions, profiler.merge, "describe")
     record = runner.fetch(runner.submit(_record, profiler, columns, found))

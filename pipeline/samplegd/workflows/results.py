@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.linear import Linear
+from samplegd.data.linear import Linear, typed_categories
 from samplegd.errors import RunError
 from samplegd.glm import inference
 from samplegd.model import Model
@@ -51,6 +51,7 @@ def linear_of(study: Study, coefficients: np.ndarray) -> Linear:
         coefficients[:, 0].copy(),
         coefficients[:, features],
         study.options.missing,
+        typed_categories(layout.moments.keys, [columns[name] for name in layout.features.categorical]),
     )
 
 
@@ -146,6 +147,8 @@ def _label_type(type_: pa.DataType, classes: tuple[str, ...]) -> str:
         return "boolean"
     if pa.types.is_integer(type_) and all(abs(int(label)) < 2**63 for label in classes):
         return "integer"
+    if classes and (pa.types.is_integer(type_) or pa.types.is_decimal(type_) or pa.types.is_temporal(type_)):
+        return str(type_)
     return "float" if pa.types.is_floating(type_) else "text"
 
 
