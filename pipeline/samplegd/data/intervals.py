@@ -29,5 +29,5 @@ def as_text(array: pa.Array, brackets: str) -> pa.Array:
             array.indices, as_text(array.dictionary, brackets), ordered=array.type.ordered
         )
     edges = (side.dictionary_encode() for side in getattr(array, "storage", array).flatten())
-    left, right = (pa.array(map(str, e.dictionary.to_pylist()), pa.string()).take(e.indices) for e in edges)
+    left, right = (pa.array(map(str, e.dictionary.to_pandas()), pa.string()).take(e.indices) for e in edges)
     return pc.binary_join_element_wise(brackets[0], left, ", ", right, brackets[1], "")

@@ -133,7 +133,8 @@ def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
     }
     table |= {value.bytes: code for value, code in table.items() if isinstance(value, UUID)}
     table |= {text.encode(): own[text] for text in texts} | ({MISSING: own[None]} if None in own else {})
-    reading: list[Any] = []
+    bands = all(text[:1] + text[-1:] in BRACKETS.values() for text in texts)
+    reading: list[Any] = [str] if bands and name not in linear.typed else []  # intervals of times
     if timed:  # equal times must first be of one class, and have a zone only if the levels do
         reading = [str, pd.Timestamp, *([] if moments[0].zoned else [methodcaller("tz_localize", None)])]
         table |= {pd.NaT: own[None]} if None in own else {}
