@@ -70,6 +70,8 @@ ALIKE = {
     "text and UUID": (list(map(str, KEYS)), in_arrow(uuids(KEYS))),
     "UUID and bytes": (in_arrow(uuids(KEYS)), in_arrow(uuids(KEYS).storage)),
     "bands": (BANDS, pd.cut([5, 15], [0.0, 10.0, 20.0])),
+    "bands of times": (pd.cut(TIMES, 2),) * 2,
+    "bands of durations": (pd.cut((TIMES - DAYS[0]).as_unit("us"), 2),) * 2,
     "bands and text": (BANDS, BANDS.astype(str)),
 }
 
@@ -124,6 +126,14 @@ def test_a_hive_key_is_the_level_that_it_spells(case, tmp_path):
     for first, second in [(tmp_path, scored), (scored, tmp_path)]:
         model = SampleGDRegressor(categorical=["c"]).fit(first, "y")
         assert model.score(second, "y") == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "level"), [(["1.5", "nan"], "(missing)"), (["en", "nan"], "nan"), (["en", "NULL"], "(missing)")]
+)
+def test_a_hive_folder_of_missing_values(keys, level, tmp_path):
+    two_levels(keys).to_parquet(tmp_path, partition_cols=["c"])
+    assert fit(tmp_path).record["coefficients"] == pytest.approx({f"c={level}": 10})
 
 
 def test_every_method_warns_of_unseen_levels(tmp_path):

@@ -82,8 +82,6 @@ class TextTest(_Comparison):
     Each of `values` is a pair from `readings`, and is compared with the same reading of the column's text.
     """
 
-    missing: tuple[str, ...] = ()  # text that stands for a missing value
-
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:
         levels = as_levels(batch.column(self.column))
         texts = [*levels.dictionary.to_pylist(), None]
@@ -98,7 +96,7 @@ class TextTest(_Comparison):
         return ends is None or len(ends) > 1 or self.passes(ends[0].as_py())
 
     def passes(self, text: str | None) -> bool:
-        if text is None or text in self.missing:
+        if text is None:
             return self.op == "null"
         if self.op in ("null", "present"):
             return self.op == "present"

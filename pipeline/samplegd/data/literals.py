@@ -19,7 +19,6 @@ from samplegd.data.values import Moment, Spelling, is_uuid, moment_of, spelling_
 from samplegd.errors import listed
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-NOT_A_NUMBER = ("nan", "NaN")
 
 
 class Literal(NamedTuple):
@@ -36,10 +35,7 @@ class KeyType:
 
     @classmethod
     def of(cls, values: Sequence[str]) -> "KeyType":
-        numbers = [value for value in values if value not in NOT_A_NUMBER]
-        if spelling_of(numbers) != "number":
-            return cls(spelling_of(values), False)
-        return cls("number", all(re.fullmatch(r"0|-?[1-9]\d*", value) for value in numbers))
+        return cls(spelling_of(values), all(re.fullmatch(r"0|-?[1-9]\d*", value) for value in values))
 
 
 def stored_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
@@ -62,7 +58,7 @@ def stored_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
 def key_test(name: str, key: KeyType, op: str, literals: Sequence[Literal]) -> TextTest:
     """The same for a hive key, which is text that may spell values of another type."""
     values = sorted({_key_value(name, key, op, literal) for literal in literals})
-    return TextTest(name, op, tuple(values), NOT_A_NUMBER if key.spelling == "number" else ())
+    return TextTest(name, op, tuple(values))
 
 
 def _key_value(name: str, key: KeyType, op: str, literal: Literal) -> tuple[str, Any]:

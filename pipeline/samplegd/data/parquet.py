@@ -19,6 +19,7 @@ from samplegd.data.listing import File, Listing
 from samplegd.data.reader import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
 from samplegd.data.schema import Column, columns_of, one_order, unify
 from samplegd.data.source import Source
+from samplegd.data.values import spelling_of
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import Options
@@ -27,6 +28,7 @@ NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip t
 LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
 MANY_FILES, MANY_ROWS, WITNESSES = 500, 1_000_000, 64
 EXTENT_FILES = 16
+NAN = ("nan", "NaN")
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
@@ -34,6 +36,7 @@ DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)
 
 def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bool = False) -> Source:
     """A caller that lets it `presume` that many small files are alike must be ready for an `OddFileError`."""
+    listing = _without_nan_keys(listing)
     presumed = _presumed(listing, runner) if presume and not (options.filter or options.holdout_filter) else None
     footers = presumed or _read_footers(listing, listing.files, runner)
     filled = [(file, footer) for file, footer in zip(listing.files, footers, strict=True) if footer.groups]
@@ -68,6 +71,20 @@ def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bo
     return Source(
         listing.location, columns, partitions, sizes, keep, holdout, files=len(pieces), presumed=bool(presumed)
     )
+
+
+def _without_nan_keys(listing: Listing) -> Listing:
+    """Among folders of numbers, such as k=1.5, the folder k=nan holds missing values."""
+    pairs = {pair for file in listing.files for pair in file.keys.items()}
+    missing = {
+        (key, value)
+        for key, value in pairs
+        if value in NAN and spelling_of(v for k, v in pairs if k == key and v and v not in NAN) == "number"
+    }
+    if not missing:
+        return listing
+    keys = ({k: None if (k, v) in missing else v for k, v in file.keys.items()} for file in listing.files)
+    return replace(listing, files=tuple(file._replace(keys=own) for file, own in zip(listing.files, keys, strict=True)))
 
 
 def _completed(column: Column, footers: Sequence[Footer]) -> Column:

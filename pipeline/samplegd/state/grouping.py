@@ -68,7 +68,7 @@ class Selection:
             groups = [group for piece in own for group in piece.groups]
             shrink, identity = file.size / sum(group.bytes for group in groups), _file_id(file)
             for group in groups:
-                id_ = text_hash(f"{identity} {group.index} {effect}")
+                id_ = text_hash(f"{identity} {group.index} {effect} {keys}")  # k=nan may be text or missing
                 self.groups[id_] = _Group(len(self.groups), id_, file, group, shrink * group.bytes)
 
     @cached_property
