@@ -127,6 +127,11 @@ def test_a_worker_dies_while_filling_the_state(data, losing, tmp_path):
     assert again["files_read"] == 0
 
 
+def test_a_worker_dies_in_a_short_pass_with_a_large_function(losing):
+    large, runner = np.arange(2_000_000), losing("short", 1)
+    assert runner.fetch(runner.fold(lambda i: large[i], range(4), sum, "short")) == 6
+
+
 def test_a_worker_dies_while_writing_predictions(frame, data, losing, tmp_path):
     model = fit(frame).model
     with publish(tmp_path / "out", rows=True) as stage:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from itertools import count, pairwise
+from itertools import count, cycle, pairwise
 from operator import call
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -21,7 +21,7 @@ from weakref import WeakSet
 import cloudpickle
 import dask
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, KilledWorker, futures_of
 from distributed.comm import CommClosedError
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 PREFIX = "samplegd_"  # of our tasks' keys
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
-COPIES_BYTES = 2**23  # the most that a long pass spends on copies of its function, one for each task
+COPIES_BYTES = 2**23  # the most that a pass spends on copies of its function, one for each task
 TASK_BYTES = 512 << 20  # the most that small items may read together in one task
 WATCHED_TASKS = 50  # progress follows this many of a pass's tasks, so its cost is bounded
 
@@ -54,6 +54,7 @@ class ClusterRunner:
         self._futures: WeakSet[Future] = WeakSet()
         timeout = timeout or time_limit()
         workers = await_workers(client, timeout)
+        self._addresses = list(workers)
         check_installations(client, timeout)
         # Workers with no limit of their own share what their machine or container has.
         unlimited = [address for address, worker in workers.items() if not worker["memory_limit"]]
@@ -72,8 +73,9 @@ class ClusterRunner:
             return self.submit(merge, [])
         if all(isinstance(item, Readable) for item in items):
             fn, items = partial(_each_merged, fn, merge), self._batches(items)
-        tasks, leaves = self._tasks(fn, items, what)
-        level, merging = leaves, self._pickled(partial(_merge, merge))
+        tasks, places = self._tasks(fn, items, what)
+        level = leaves = list(places)
+        merging = self._pickled(partial(_merge, merge))
         while len(level) > 1:
             name, groups = _name("merge"), [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
             # A short last group goes straight into the final merge, if that has room.
@@ -82,14 +84,14 @@ class ClusterRunner:
             level = [*((name, i) for i in range(len(groups))), *rest]
         report = start_pass(what, len(items))
         watched = leaves[:: -(-len(leaves) // WATCHED_TASKS)][1:] if report else []
-        futures = self._start(tasks, items, [*watched, level[0]])
+        futures = self._start(tasks, items, places, [*watched, level[0]])
         if report:
             _follow(futures, report, len(items))
         return futures[-1]
 
     def hold(self, fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Handle]:
-        tasks, leaves = self._tasks(fn, items, "cache")
-        return self._start(tasks, items, leaves) if leaves else []
+        tasks, places = self._tasks(fn, items, "cache")
+        return self._start(tasks, items, places, list(places)) if places else []
 
     def submit(self, fn: Callable[..., Any], *args: Any) -> Handle:
         return self._submit(getattr(fn, "__name__", "task").strip("_<>"), fn, *args)
@@ -123,15 +125,14 @@ class ClusterRunner:
     def _pickled(self, fn: Callable[..., Any]) -> list[Any]:
         """Pickle `fn`, so that the scheduler never opens it, and return the pieces that `_load` joins.
 
-        A small function is one piece, of bytes. A large one, as with a wide model's sums, goes ahead as futures: one
-        for each worker at least, since Dask sends a task to a worker that holds some of its inputs. The pieces are
-        tasks and not scattered data, so that they survive the loss of a worker.
+        A small function is one piece, of bytes. A large one, as with a wide model's sums, goes ahead as futures. They
+        are tasks and not scattered data, so that they survive the loss of a worker.
         """
         whole = cloudpickle.dumps(fn)
         if len(whole) <= MESSAGE_BYTES:
             return [whole]
-        size = min(MESSAGE_BYTES, math.ceil(len(whole) / self.workers))
-        return [self.client.submit(bytes, whole[i : i + size], key=_name("piece")) for i in range(0, len(whole), size)]
+        pieces = (whole[i : i + MESSAGE_BYTES] for i in range(0, len(whole), MESSAGE_BYTES))
+        return [self.client.submit(bytes, piece, key=_name("piece")) for piece in pieces]
 
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
         handles = {i: arg for i, arg in enumerate(args) if futures_of(arg)}
@@ -140,23 +141,30 @@ class ClusterRunner:
         self._futures.add(future)
         return future
 
-    def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> tuple[list[Task], list[Any]]:
-        """Return the tasks that apply `fn` to each item, and the keys of the results."""
-        name, pieces = _name(what), self._pickled(fn)
-        keys = [(name, i) for i in range(len(items))]
-        arguments = [TaskRef(item.key) if isinstance(item, Delayed) else item for item in items]
-        # Dask sends a short pass to the worker that holds its dependency, so only a long one may share its function.
-        costly = isinstance(pieces[0], Future) or len(pieces[0]) * len(items) > COPIES_BYTES
-        if costly and len(items) > 2 * self.workers:
-            shared = Task(_name("function"), _load, List(*pieces))
-            calls = [Task(key, call, shared.ref(), argument) for key, argument in zip(keys, arguments, strict=True)]
-            return [shared, *calls], keys
-        return [_task(key, pieces, argument) for key, argument in zip(keys, arguments, strict=True)], keys
+    def _tasks(self, fn: Callable[[Any], Any], items: Sequence[Any], what: str) -> tuple[list[Task], dict[Any, Any]]:
+        """Return the tasks that apply `fn` to each item, and the key of each result with the worker to prefer, if any.
 
-    def _start(self, tasks: list[Task], items: Sequence[Any], wanted: list[Any]) -> list[Future]:
+        A small function is copied into each task, and a large one is a task that they share. Dask would then run all
+        of a short pass on the worker that holds it, so those tasks are dealt out, unless their data has its own place.
+        """
+        name, pieces = _name(what), self._pickled(fn)
+        arguments = {(name, i): TaskRef(it.key) if isinstance(it, Delayed) else it for i, it in enumerate(items)}
+        places: dict[Any, Any] = dict.fromkeys(arguments)
+        if isinstance(pieces[0], bytes) and len(pieces[0]) * len(items) <= COPIES_BYTES:
+            return [_task(key, pieces, argument) for key, argument in arguments.items()], places
+        if len(items) <= 2 * self.workers and not any(isinstance(item, Future | Delayed) for item in items):
+            places = dict(zip(arguments, cycle(self._addresses), strict=False))
+        shared = Task(_name("function"), _load, List(*pieces))
+        return [shared, *(Task(key, call, shared.ref(), argument) for key, argument in arguments.items())], places
+
+    def _start(
+        self, tasks: list[Task], items: Sequence[Any], places: dict[Any, Any], wanted: list[Any]
+    ) -> list[Future]:
         """Send `tasks` to the scheduler, with the graphs of any `Delayed` items. Return the futures of `wanted`."""
         lazy: list[Any] = [item for item in items if isinstance(item, Delayed)]
-        graph = HighLevelGraph.from_collections(_name("pass"), {task.key: task for task in tasks}, lazy)
+        preferences = {"workers": places.get, "allow_other_workers": True} if any(places.values()) else None
+        layer = MaterializedLayer({task.key: task for task in tasks}, annotations=preferences)
+        graph = HighLevelGraph.from_collections(_name("pass"), layer, lazy)
         futures = self.client.get(graph, wanted, sync=False)
         self._futures.update(futures)
         return futures
