@@ -1,12 +1,16 @@
-"""Real servers on loopback for the tests: a Dask scheduler with workers, and S3."""
+"""Real servers on loopback for the tests: a Dask scheduler with workers, S3, and a web server."""
 
 import json
+import re
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -112,3 +116,78 @@ def bucket(s3_options):
     made = Bucket(f"s3://test-{uuid.uuid4().hex}", s3_options)
     made.fs.mkdir(made.url)
     return made
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # S3's clients wait for "100 Continue"
+
+    def respond(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, headers, content = self.server.answer(self)
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(content)} | headers | {"Connection": "close"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else content)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond
+
+
+@contextmanager
+def http_server(answer):
+    """The URL of a server that replies with `answer(request)`: a status, headers and content."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.answer = answer
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class Site:
+    """Files over HTTP, with ranges. `fault(request)` may give a status to fail with."""
+
+    def __init__(self):
+        self.url, self.files, self.headers, self.fault = None, {}, {}, lambda request: None
+
+    def answer(self, request):
+        content = self.files.get(request.path.partition("?")[0].lstrip("/"))
+        if status := self.fault(request) or (content is None and 404):
+            return status, {}, b""
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", "")):
+            return 206, self.headers, content[int(span[1]) : int(span[2]) + 1]
+        return 200, self.headers, content
+
+
+@pytest.fixture
+def site():
+    made = Site()
+    with http_server(made.answer) as made.url:
+        yield made
+
+
+class Gateway:
+    """Stands before the S3 server. `fault(request)` may give a reply in its place."""
+
+    def __init__(self, bucket):
+        self.bucket, self.options, self.fault = bucket, None, lambda request: None
+
+    def answer(self, request):
+        if reply := self.fault(request):
+            return reply
+        connection = HTTPConnection(self.bucket.options["endpoint_url"].removeprefix("http://"))
+        try:
+            connection.request(request.command, request.path, request.body, dict(request.headers))
+            reply = connection.getresponse()
+            return reply.status, dict(reply.headers), reply.read()
+        finally:
+            connection.close()
+
+
+@pytest.fixture
+def gateway(bucket):
+    made = Gateway(bucket)
+    with http_server(made.answer) as url:
+        made.options = bucket.options | {"endpoint_url": url, "config_kwargs": {"retries": {"total_max_attempts": 1}}}
+        yield made

@@ -1,5 +1,6 @@
 """A result folder holds one whole run, and other people's files survive every run."""
 
+import errno
 import json
 import multiprocessing
 import os
@@ -185,6 +186,66 @@ def test_a_file_saved_during_the_swap_survives(local, monkeypatch):
     assert local.names() == {"late.txt", "model.json", "result.json"}
 
 
+@pytest.mark.parametrize("way", ["first run", "swap", "in place"])
+def test_a_model_is_on_the_disk_before_it_replaces_the_last(local, tmp_path, monkeypatch, way):
+    out, synced, fsync = tmp_path / "out", {}, os.fsync
+    if way != "first run":
+        local.write_model("old")
+    if way == "in place":
+        (out / "mine").mkdir()
+
+    def spy(descriptor):
+        status = os.fstat(descriptor)
+        published = out.exists() and (out / "model.json").read_text() == "new"
+        synced[status.st_ino] = (status.st_size, published)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", spy)
+    local.write_model("new")
+    for status in (os.stat(out / "model.json"), os.stat(out / "result.json")):
+        assert synced[status.st_ino] == (status.st_size, False)
+    assert synced[(out if way == "in place" else tmp_path).stat().st_ino][1]
+
+
+def test_a_disk_that_fails_to_sync_keeps_the_last_model(local, monkeypatch):
+    local.write_model("old")
+
+    def failing(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(RunError, match="Input/output error"):
+        local.write_model("new")
+    assert read_file(local.url, "model.json") == b"old"
+
+
+@pytest.mark.parametrize("old", [[1], [1, 2, 3]])
+def test_a_refused_delete_fails_the_run_and_the_next_one_clears_up(gateway, monkeypatch, old):
+    monkeypatch.setattr(store, "TURN_SECONDS", 0.2)
+    place = Place(gateway.bucket.url + "/out", gateway.options)
+    kept = place.write_rows(old)["parts"][0]
+    refusal = f"<Error><Key>out/{kept}</Key><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+
+    def refuse(request):
+        if request.command == "POST" and kept.encode() in request.body:
+            return 200, {}, f"<DeleteResult>{refusal}</DeleteResult>".encode()
+        return (403, {}, refusal.encode()) if request.command == "DELETE" and kept in request.path else None
+
+    gateway.fault = refuse
+    with pytest.raises(RunError, match=r"old files.*Access Denied"):
+        place.write_rows([7])
+    gateway.fault = lambda request: None
+    place.write_rows([8])
+    assert (place.values(), len(place.names())) == ([8], 2)
+
+
+def test_a_part_that_the_record_omits_is_deleted(place):
+    with place.publish(rows=True) as stage:
+        write_part(stage, 0, 1)
+        stage.commit({"parts": [write_part(stage, 1, 2)]})
+        assert place.values() == [2]
+
+
 def test_a_second_local_run_is_refused_while_the_first_writes(local):
     with local.publish(rows=True) as stage:
         write_part(stage, 0, 1)
@@ -328,6 +389,9 @@ def test_records_are_strict_json(local):
     [
         ("s3://id:se/cr@t@bucket/a", "s3://***@bucket/a"),
         ("cannot read https://token@host/a?sig=abc&b=1 today", "cannot read https://***@host/a?*** today"),
+        ("Cannot list http://host/my rows.parquet?a/b'c: gone", "Cannot list http://host/my rows.parquet?***: gone"),
+        ("403, url='https://host/a?token'", "403, url='https://host/a?***'"),
+        ("no reply to url: /webhdfs/a?delegation=abc (refused)", "no reply to url: /webhdfs/a?*** (refused)"),
         ("simplecache::ftp://me:word@host/a", "simplecache::ftp://***@host/a"),
         ("abfs://container@account/a?/b=1/*.parquet", "abfs://container@account/a?/b=1/*.parquet"),
         ("the key hunter2 is wrong in eu-west-1", "the key *** is wrong in eu-west-1"),

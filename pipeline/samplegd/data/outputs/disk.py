@@ -1,6 +1,7 @@
 """Publish on a local disk: stage beside the folder, then swap the two."""
 
 import ctypes
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -68,12 +69,14 @@ class Disk:
         """Replace the folder's result, or add to that of the run `amends`. The last of `files` is the record."""
         _delete(self.staged, set(self.written_parts()) - set(parts))
         for name, data in files.items():
-            (self.staged / name).write_bytes(data)
+            _write_synced(self.staged / name, data)
         owned = self.folder.owned()
         self.folder.refuse_foreign(files, owned)
         old = owned.intersection(files) if amends else owned
         if not self.out.exists():
+            _sync_folder(self.staged)
             self.staged.rename(self.out)
+            _sync_folder(self.out.parent)
         elif self._can_swap(owned) and self._link(set(_files(self.out)) - old):
             self._swap()
         else:
@@ -107,15 +110,18 @@ class Disk:
 
     def _swap(self) -> None:
         shutil.copymode(self.out, self.staged)
+        _sync_folder(self.staged)
         new = self.staged.rename(self.work / "swap")
         if not _exchange(new, self.out):
             self.out.rename(self.work / "old")
             new.rename(self.out)
+        _sync_folder(self.out.parent)  # before the old result is deleted
 
     def _move_in(self, names: list[str], old: set[str]) -> None:
-        (self.staged / PENDING).write_text(to_json({"run_id": self.run_id, "output_files": [*old, *names]}))
+        _write_synced(self.staged / PENDING, to_json({"run_id": self.run_id, "output_files": [*old, *names]}).encode())
         for name in [PENDING, *names]:
             _move(self.staged / name, self.out / name)
+        _sync_folder(self.out)
         _delete(self.out, old - {PENDING, *names})
         (self.out / PENDING).unlink()
 
@@ -129,6 +135,25 @@ class Disk:
                 _move(saved, current)
         # Moved first, because a folder that has lost its record would look like the user's.
         _move(retired, self.work / "stage" / f"{retired.name}-{uuid4().hex}")
+
+
+def _write_synced(path: Path, data: bytes) -> None:
+    """A rename can reach the disk before the file's content does, and a power cut would then leave it empty."""
+    with open(path, "wb") as sink:
+        sink.write(data)
+        sink.flush()
+        os.fsync(sink.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    """Put the folder's names on the disk. Windows and some network file systems have no way to ask for that."""
+    try:
+        with ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise
 
 
 def _exchange(first: Path, second: Path) -> bool:

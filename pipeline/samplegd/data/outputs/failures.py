@@ -6,7 +6,7 @@ import socket
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from samplegd.data.outputs.redaction import redact
 from samplegd.errors import InputError, RunError
@@ -21,14 +21,27 @@ _DEVICE_ERRORS = {
 
 @contextmanager
 def reported(kind: type[Exception], what: str, storage_options: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Raise a file system's failure as `kind`, or as a `RunError` if the store is out of service."""
+    """Raise a file system's failure as `kind`. An outage is always a `RunError`, and a denial an `InputError`."""
     try:
         yield
     except Exception as error:
         if type(error).__module__ == InputError.__module__:
             raise
         message = redact(f"{what}: {reason(error)}.", storage_options)
-        raise (RunError if is_outage(error) else kind)(message) from None  # the cause may quote a signed URL
+        denied = isinstance(error, PermissionError) or _http_status(error) in (400, 401, 403)  # 400: a bad token
+        kind = RunError if is_outage(error) else InputError if denied else kind
+        raise_unchained(kind(message))
+
+
+def raise_unchained(error: Exception) -> NoReturn:
+    """Raise with no link to the error being handled, which `from None` only hides.
+
+    That one may quote a signed URL, and may not survive pickling, whereupon Dask would lose the type of ours.
+    """
+    try:
+        raise error
+    finally:
+        error.__context__ = None
 
 
 def is_outage(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from glob import has_magic
 
+from samplegd.data.outputs.failures import reason
 from samplegd.data.outputs.folder import PENDING, Folder, to_json
 from samplegd.data.outputs.parts import part_suffix
 from samplegd.errors import RunError
@@ -47,9 +48,15 @@ class Store:
             self.folder.fs.pipe_file(self.folder.path(name), data)
         if not amends:
             earlier = [name for name in names if STARTED <= name < STARTED + self.run_id]
-            suffixes = tuple(part_suffix(marker.removeprefix(STARTED)) for marker in earlier)
+            suffixes = tuple(part_suffix(run.removeprefix(STARTED)) for run in [*earlier, self.run_id])
             stale = old.intersection(names) | {name for name in names if name.endswith(suffixes)}
-            self._delete(stale - {PENDING, *files})
+            try:
+                self._delete(stale - {PENDING, *files, *parts})
+            except Exception as error:
+                raise RunError(
+                    f"The new result is in {self.folder.shown}, but its old files cannot be deleted: {reason(error)}. "
+                    "Until a run succeeds, read only the files that the record lists."
+                ) from None
             self._delete(earlier)
         self._delete([PENDING])
 
@@ -82,10 +89,14 @@ class Store:
         return sorted(path.removeprefix(self.folder.path("")) for path in self.folder.fs.find(self.folder.root))
 
     def _delete(self, names: Iterable[str]) -> None:
-        paths = [self.folder.path(name) for name in names]
-        # `rm` deletes in bulk, but takes a hive value such as `[a]` for a pattern.
-        plain = [path for path in paths if not has_magic(path)]
-        if plain:
+        """`rm` deletes in bulk, but hides S3's refusal of a key, and takes a hive value such as `[a]` for a pattern.
+
+        So whatever is still there afterwards is deleted by itself, which reports a refusal.
+        """
+        left = set(names)
+        plain = [path for path in map(self.folder.path, left) if not has_magic(path)]
+        if len(plain) > 1:
             self.folder.fs.rm(plain)
-        for path in filter(has_magic, paths):
-            self.folder.fs.rm_file(path)
+            left.intersection_update(self._names())
+        for name in sorted(left):
+            self.folder.fs.rm_file(self.folder.path(name))
