@@ -116,8 +116,9 @@ def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) ->
             tables = {_table_folder(each.root) for each in found if not each.root.startswith(WEB)}
             for path in uncommitted(walk, tables, entries, location):
                 del entries[path]
-        for path in _aliases(entries, root) if isinstance(fs, LocalFileSystem) else ():
-            del entries[path]
+        if isinstance(fs, LocalFileSystem) and (walk.met_links or len(found) > 1):
+            for path in _aliases(entries, root):
+                del entries[path]
     outer = _outer_folders(root)
     keys_of = cache(lambda folder: _keys([*outer, *folder.split("/")]))
     files = []

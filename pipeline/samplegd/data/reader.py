@@ -19,7 +19,7 @@ from samplegd.data.decoding import Reading
 from samplegd.data.footers import UNREAD, OddFileError, RowGroup, Signature, row_groups
 from samplegd.data.listing import File
 from samplegd.data.outputs import redact
-from samplegd.data.outputs.failures import is_missing, is_outage, reason, reported
+from samplegd.data.outputs.failures import is_missing, is_outage, raise_unchained, reason, reported
 from samplegd.data.schema import LEVELS, conform
 from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
 from samplegd.data.versions import Version
@@ -136,12 +136,12 @@ def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[t
     except Exception as error:  # every store's client has exceptions of its own
         if is_missing(error):
             where = "was removed during the run, or a worker cannot see it"
-            raise RunError(f"{file.shown} {where}. Every worker must find the data at the same path.") from None
+            raise_unchained(RunError(f"{file.shown} {where}. Every worker must find the data at the same path."))
         why = redact(reason(error), fs.storage_options)
         if is_outage(error):
-            raise RunError(f"Cannot read {file.shown}: {why}.") from None
+            raise_unchained(RunError(f"Cannot read {file.shown}: {why}."))
         _check_unchanged(fs, file)
-        raise InputError(f"Cannot read {file.shown} as Parquet: {why}.") from None
+        raise_unchained(InputError(f"Cannot read {file.shown} as Parquet: {why}."))
 
 
 def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
@@ -153,7 +153,7 @@ def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
         if not is_missing(error):
             with reported(InputError, f"Cannot read {file.shown}", fs.storage_options):
                 raise
-    raise RunError(f"{file.shown} changed during the run. Run the job again.") from None
+    raise_unchained(RunError(f"{file.shown} changed during the run. Run the job again."))
 
 
 def _conformed(batch: pa.RecordBatch, schema: pa.Schema, file: File) -> pa.RecordBatch:

@@ -38,6 +38,7 @@ class Walk:
         self.fs = fs
         self.protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
         self.passed: set[str] = set()
+        self.met_links = False
         self.unlisted: set[str] = set()  # folders of which only some names were asked for
 
     def each(self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
@@ -105,6 +106,7 @@ class Walk:
 
     def _followed(self, path: str, name: str) -> Info | None:
         """A listing describes a link, and the reader sees what it points to. That may be a folder of any name."""
+        self.met_links = True
         with reported(InputError, f"Cannot open {path}", self.fs.storage_options):
             info = self.info(path)
         if info is None and not SIDE_FILE.search(name):

@@ -1,6 +1,6 @@
 """From the arguments of `fit` and `predict` to what the workflows read, and where they run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,6 +101,8 @@ def checked(X: Any) -> tuple[Any, list[Any] | None]:
     """A frame and its labels, or an array."""
     labels = labels_of(X)
     if labels is None:
+        if isinstance(X, Iterator | set) or (isinstance(X, list | tuple) and not X):
+            raise InputError("Give paths or rows as a list that is not empty, such as sorted(folder.glob(...)).")
         X = as_array(X)
         if not is_dask(X) and not X.size:
             check_array(X)  # for scikit-learn's own words on an empty array
