@@ -126,7 +126,9 @@ def test_a_level_that_lacks_a_class(absent):
     fitted = fit(frame, sample_size=SAMPLE)
     assert fitted.record["separated"] == ["g=r"]
     shares = fitted.model.predict(frame[frame.g == "r"]).mean(axis=0)
-    assert shares == pytest.approx([(frame.y[frame.g == "r"] == label).mean() for label in "abcd"], abs=1e-4)
+    counts = frame.y[frame.g == "r"].value_counts().reindex(list("abcd"), fill_value=0)
+    assert 60 * shares == pytest.approx(counts.to_numpy(), abs=1)
+    assert 60 * shares["abcd".index(absent)] > 0.8
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

@@ -12,12 +12,13 @@ from samplegd.data import parquet
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import RunError
 from samplegd.glm.block import InMemory
+from samplegd.glm.lasso import lasso
+from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective
 from samplegd.options import FAMILIES, PROXIMAL, SOLVERS, STOCHASTIC, Options
 from samplegd.solvers.driver import descend
-from samplegd.solvers.lasso import lasso
 from samplegd.solvers.rules import Settings
-from samplegd.summary.spaces import pose
+from samplegd.summary.spaces import parametrise
 from samplegd.workflows.train import run, study_for
 
 ROWS = 4500
@@ -180,7 +181,7 @@ def plain():
     study = study_for(frame, options, LocalRunner())
     (block,) = study.encoding.blocks(study.source.partitions[0], keep=True)
     return (
-        Objective.over(pose(study.layout, study.family, options).problem, InMemory([block])),
+        Objective.over(parametrise(study.layout, study.family, options).problem, InMemory([block])),
         block.dense[:3].T,
         block.y,
     )
@@ -243,7 +244,7 @@ def test_the_lasso_step_meets_its_optimality_conditions(rows):
         -3, 3, 30
     )
     matrix, gradient, l1 = x.T @ x, x.T @ random.standard_normal(rows), np.r_[0, 0.3 * x.std(axis=0)[1:]]
-    found = lasso(matrix, gradient, l1, np.zeros(30))
+    found = lasso(Factor.of(matrix), gradient, l1, np.zeros(30))
     slope = (gradient + matrix @ found) / x.std(axis=0)
     l1 /= x.std(axis=0)
     assert 0 < np.count_nonzero(found) < 30

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from samplegd.errors import InputError, nearest
 from samplegd.fit_text import counted, shown
 from samplegd.options import SOLVER, SOLVERS, Options, Spec
 from samplegd.report import REPORT
@@ -23,9 +22,6 @@ def run(request: Request) -> Record:
     from samplegd_jobs.session import MODEL, session
 
     request.build(Options)
-    for solver in request["solvers"]:
-        if solver not in SOLVERS:
-            raise InputError(f"--solvers cannot hold {solver!r}. {nearest(solver, SOLVERS)}")
     with session(request, names=[MODEL, REPORT], pca=True) as (data, runner, output):
         return compare_into(output, data, runner)
 

@@ -133,13 +133,20 @@ def _method_facts(record: Record) -> Iterator[Fact]:
 
 
 def _column_facts(record: Record) -> Iterator[Fact]:
-    for key, label, meaning in (
-        ("references", "References", "the levels that the others are measured from"),
-        ("aliased", "Aliased", "constant, or a combination of other columns"),
-        ("separated", "Separated", "no finite coefficient is best"),
-    ):
-        if record[key]:
-            yield label, f"{listed(record[key], MOST_NAMES)}: {meaning}"
+    if record["references"]:
+        yield "References", f"{listed(record['references'], MOST_NAMES)}: the levels that the others are measured from"
+    causes = record.get("aliased_with", {})
+    for name in record["aliased"][:MOST_NAMES]:
+        cause = f"determined by {listed(causes[name])}" if causes.get(name) else "constant"
+        yield "Aliased", f"{name!r}: {cause if name in causes else 'constant, or a combination of other columns'}"
+    if len(record["aliased"]) > MOST_NAMES:
+        yield "Aliased", f"and {len(record['aliased']) - MOST_NAMES:,} more"
+    if record["separated"]:
+        rows = record.get("separated_rows")
+        left = f", so {counted(rows, 'row')} left the fit and these are cautious stand-ins" if rows else ""
+        yield "Separated", f"{listed(record['separated'], MOST_NAMES)}: no finite coefficient is best{left}"
+    if record.get("on_edge"):
+        yield "On the edge", "the best fit takes some means to the end of their range, so it has no standard errors"
 
 
 def _quality_facts(record: Record) -> Iterator[Fact]:
@@ -148,7 +155,8 @@ def _quality_facts(record: Record) -> Iterator[Fact]:
     yield "Deviance", f"{shown(record['deviance'], 7)} ({', '.join(others)})"
     if holdout := record.get("holdout"):
         scores = [f"{name} {shown(holdout[key])}" for key, name in METRICS.items() if key in holdout]
-        yield "Holdout", f"{counted(holdout['rows'], 'row')}: {', '.join(scores)}"
+        new = f" ({holdout['new_class_rows']:,} of a new class)" if "new_class_rows" in holdout else ""
+        yield "Holdout", f"{counted(holdout['rows'], 'row')}{new}: {', '.join(scores)}"
     if "passes" in record:
         yield cost_fact(record)
 

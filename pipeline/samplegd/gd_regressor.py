@@ -11,6 +11,7 @@ from samplegd.errors import RunError
 from samplegd.glm.block import Block, InMemory
 from samplegd.glm.families import Family
 from samplegd.glm.objective import Objective, Problem, Space
+from samplegd.glm.penalties import ElasticNet
 from samplegd.options import Options
 from samplegd.solvers.driver import Diverged, descend
 from samplegd.solvers.rules import Settings
@@ -21,11 +22,10 @@ START_SLOPE, START_INTERCEPT = 100.0, -120.0
 def plain_least_squares(x: np.ndarray, y: np.ndarray) -> Objective:
     """Half the squared error of (intercept, slopes), on the columns of `x` as they are: no shift and no scaling."""
     rows, free = len(y), x.shape[1] + 1
-    dense = np.ascontiguousarray(np.vstack([np.ones(rows), x.T, y]))
-    block = Block(dense, np.zeros((0, rows), np.int32), free + 1, dense[-1])
-    space = Space(sparse.eye_array(free + 1, free, format="csc"), np.ones((1, free), bool), np.zeros((1, free)))
-    family, zeros = Family.of("gaussian", Options()), np.zeros(free)
-    problem = Problem(family, space, rows, rows, free + 1, dense @ dense.T, np.ones(1), zeros, zeros, 1e-290)
+    dense, family = np.ascontiguousarray(np.vstack([np.ones(rows), x.T])), Family.of("gaussian", Options())
+    block = Block(dense, np.zeros((0, rows), np.int32), free, y)
+    space = Space(sparse.eye_array(free, format="csr"), 1, np.zeros(free))
+    problem = Problem(family, space, rows, rows, dense @ dense.T, np.zeros(1), ElasticNet.none(free), 1e-290)
     return Objective.over(problem, InMemory([block]))
 
 
@@ -55,7 +55,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):
         try:
             descent = descend(objective, fixed_steps(given.learning_rate * len(y), given.epochs), start)
         except Diverged:  # the solver's own advice is for a step on the mean loss
-            limit = 1 / np.linalg.eigvalsh(objective.problem.gram[:-1, :-1])[-1]
+            limit = 1 / np.linalg.eigvalsh(objective.problem.gram)[-1]
             raise RunError(
                 f"learning_rate={self.learning_rate:g} diverges. On these rows it must be below {limit:.3g}: "
                 f"try {limit / 2:.1g}."

@@ -106,7 +106,8 @@ class Model:
             _arrow_type(stored["label_type"])
             if not np.isfinite(linear.theta).all():
                 raise ValueError("a coefficient is not a number")
-            family = Family(stored["family"], stored["link"], float(stored["shape"]), len(linear.intercept))
+            rates = stored["family"] == "binomial" and not stored["classes"]
+            family = Family(stored["family"], stored["link"], float(stored["shape"]), len(linear.intercept), rates)
             rest = (stored[key] for key in ("label_type", "offset", "exposure", "fit"))
             return cls(family, linear, stored["target"], tuple(stored["classes"]), *rest)
         except (KeyError, TypeError, ValueError) as error:

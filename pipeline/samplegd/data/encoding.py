@@ -26,11 +26,11 @@ class Encoding:
     keys: tuple[Key, ...] = ()
     family: Family | None = None  # of a numeric target; None for labels, and where there is no target
     classes: tuple[str, ...] = ()
-    base_class: str | None = None  # for labels, the dense target column says whether a row's is another
+    base_class: str | None = None  # for labels, the target as a number says whether a row's is another
 
     @property
     def dense(self) -> int:
-        return len(self.features.numeric) + 2
+        return len(self.features.numeric) + 1
 
     @property
     def labelled(self) -> bool:
@@ -49,7 +49,8 @@ class Encoder:
 
     def __init__(self, encoding: Encoding, grow: bool) -> None:
         self.encoding, self.target = encoding, encoding.rows.options.target
-        self.levels = Levels(encoding.keys, grow)
+        known = dict.fromkeys(encoding.keys + encoding.basis.keys) if grow else encoding.keys
+        self.levels, self.basis = Levels(known, grow), encoding.basis.over(list(known))
         self.labels = Levels(((str(self.target), label) for label in encoding.classes), grow)
 
     @property
@@ -58,22 +59,27 @@ class Encoder:
 
     def encode(self, chunk: Chunk, keep: bool = False, whole: bool = False) -> Iterator[Block]:
         """Blocks in turn, or one of the `whole` chunk. Unless they are to `keep`, they live in scratch memory."""
-        encoding = self.encoding
-        options, basis = encoding.rows.options, encoding.basis
+        encoding, options = self.encoding, self.encoding.rows.options
         offset = offsets(chunk, options.offset, options.exposure)
         y = targets(chunk, self.target, encoding.family, self.labels)
-        base = self.labels.index.get((str(self.target), encoding.base_class))
         weight = floats(chunk, options.weight) if options.weight else None
         fold = (encoding.rows.draw(chunk, "fold") * options.folds).astype(np.int8) if options.alpha == "cv" else None
-        runs = encoding.features.encode(chunk, basis.shift, self.levels, encoding.dense, keep, whole)
+        runs = encoding.features.encode(chunk, self.basis.shift, self.levels, encoding.dense, keep, whole)
         for rows, dense, codes in runs:
-            np.subtract(y[rows] != base if encoding.labelled else y[rows], basis.shift[-1], out=dense[-1])
-            if offset is not None and encoding.family and encoding.family.least_squares:
-                dense[-1] -= offset[rows]
-            basis.apply_mix(dense[1:])
-            yield Block(
-                dense, codes, encoding.dense + len(self.levels.index), y[rows], *cut(rows, weight, offset, fold)
-            )
+            if len(self.levels.index) > len(self.basis.keys):
+                self.basis = self.basis.over(list(self.levels.index))
+            block = Block(dense, codes, len(self.basis.anchor), y[rows], *cut(rows, weight, offset, fold))
+            self.basis.apply(block)
+            yield block
+
+    def residual(self, block: Block) -> np.ndarray:
+        """Return the target as a number, less what the basis's anchor predicts. Least squares takes the offset off."""
+        encoding, target = self.encoding, block.y
+        if encoding.labelled:
+            target = target != self.labels.index.get((str(self.target), encoding.base_class))
+        elif block.offset is not None and encoding.family and encoding.family.least_squares:
+            target = target - block.offset
+        return self.basis.residual(block, target)
 
 
 def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Levels) -> np.ndarray:
@@ -89,9 +95,11 @@ def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Level
 
 
 def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
+    """Return the offset plus the log of the exposure. With no exposure that is minus infinity, and the mean is 0."""
     total = floats(chunk, offset) if offset else None
     if exposure:
         values = floats(chunk, exposure)
-        refuse(chunk, exposure, values <= 0, "is the exposure, so it must be above 0")
-        total = np.log(values) if total is None else total + np.log(values)
+        refuse(chunk, exposure, values < 0, "is the exposure, so it cannot be negative")
+        with np.errstate(divide="ignore"):
+            total = np.log(values) if total is None else total + np.log(values)
     return total

@@ -8,6 +8,7 @@ import numpy as np
 from samplegd.data.features import Features, floats, is_missing, refuse
 from samplegd.data.filters import Filter
 from samplegd.data.hashing import uniform, value_ids
+from samplegd.data.schema import as_numbers, kind_of
 from samplegd.data.source import Chunk, Source
 from samplegd.options import Options
 
@@ -51,6 +52,11 @@ class Rows:
             weights = floats(chunk, o.weight)
             refuse(chunk, o.weight, weights < 0, "holds weights, so it cannot be negative")
             reasons["zero weight"] = weights == 0
+        if o.exposure and o.target:
+            reasons["zero exposure"] = idle = floats(chunk, o.exposure) == 0
+            if idle.any():
+                counted = self._has_event(chunk) & ~np.logical_or.reduce(list(reasons.values())[:-1])
+                refuse(chunk, o.exposure, idle & counted, f"must be above 0 wherever {o.target!r} is")
         if o.missing != "fill":
             reasons["missing feature"] = features.incomplete(chunk, o.missing == "error")
         if self.holds_out:
@@ -61,6 +67,13 @@ class Rows:
         """A random number for each row, shared by the rows of a --holdout-by group."""
         by = self.options.holdout_by
         return uniform(value_ids(chunk.batch.column(by)) if by else chunk.ids, self.options.seed, purpose)
+
+    def _has_event(self, chunk: Chunk) -> np.ndarray:
+        """Return the rows whose target is not known to be a count of 0."""
+        target = chunk.batch.column(self.options.target)
+        if kind_of(target.type) in ("number", "boolean") and self.options.positive is None:
+            return as_numbers(target) != 0
+        return np.ones(len(chunk), bool)
 
     def _held(self, chunk: Chunk) -> np.ndarray:
         if self.holdout_filter is not None:

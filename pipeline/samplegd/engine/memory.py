@@ -11,6 +11,8 @@ MOST_COEFFICIENTS = 16_384
 FIXED = 150 << 20  # a task's read buffers, and its share of the interpreter
 CHUNK_COPIES = 4
 SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the sample, and working arrays
+CLASS_COPIES = 10  # arrays of one number for each row and class, such as linear predictors and slopes
+BLOCK_ROWS = 32_000
 PILOT_COPIES = 4  # its rows as they travel, as they were read, joined and encoded
 SAMPLE_BYTES = 256 << 20
 LEAST_SAMPLE = 20_000
@@ -28,12 +30,16 @@ class Budget:
         squares = self.folds + max(outputs * (outputs - 1) // 2, 1)
         return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + 6 * outputs**2)
 
+    def sample_row(self, dense: int, outputs: int) -> int:
+        """The bytes that each row of the sample takes, with all its copies and working arrays."""
+        return 8 * (SAMPLE_COPIES * (dense + 1) + CLASS_COPIES * outputs)
+
     def sample_size(self, rows: float, dense: int, width: int, outputs: int) -> int:
         """Enough rows that one correction usually lands within the tolerance, as far as memory allows."""
         coefficients = width * max(outputs - 1, 1)
         wanted = max(LEAST_SAMPLE, 40 * coefficients, 5 * math.sqrt(rows))
-        room = min(SAMPLE_BYTES, (self.task_memory - FIXED - self.summaries(width, outputs)) / SAMPLE_COPIES)
-        return int(min(wanted, max(room / (8 * dense), 4 * coefficients)))
+        room = min(SAMPLE_COPIES * SAMPLE_BYTES, self.task_memory - FIXED - self.summaries(width, outputs))
+        return int(min(wanted, max(room / self.sample_row(dense, outputs), 4 * coefficients)))
 
     def pilot_size(self, rows: float, dense: int) -> int:
         """What the first correction leaves falls with the square of this size, and grows with the cube of the width."""
@@ -41,27 +47,32 @@ class Budget:
         room = min(SAMPLE_BYTES, (self.task_memory - FIXED) / PILOT_COPIES)
         return int(min(wanted, room / (8 * dense)))
 
-    def check(self, dense: int, width: int, outputs: int, sample: int, widest: str = "") -> None:
-        """Refuse a plan that cannot run. `widest` describes the column to blame."""
-        advice = f"{widest and ' '}{widest} Use fewer columns or levels"
-        if (width - 2) * outputs > MOST_COEFFICIENTS:
-            raise InputError(
-                f"The model has at least {(width - 2) * outputs:,} coefficients, "
-                f"and the limit is {MOST_COEFFICIENTS:,}.{advice}."
-            )
-        need = (
+    def need(self, dense: int, width: int, outputs: int, sample: int) -> int:
+        """Return the most bytes that one task takes, with a sample of this many rows."""
+        return (
             FIXED
             + CHUNK_COPIES * 8 * min(16384 * dense, LARGEST_CHUNK)
             + self.summaries(width, outputs)
-            + SAMPLE_COPIES * 8 * dense * sample
+            + CLASS_COPIES * 8 * outputs * BLOCK_ROWS
+            + sample * self.sample_row(dense, outputs)
         )
+
+    def check(self, dense: int, width: int, outputs: int, sample: int, widest: str = "") -> None:
+        """Refuse a plan that cannot run. `widest` describes the column to blame."""
+        advice = f"{widest and ' '}{widest} Use fewer columns or levels"
+        if (width - 1) * outputs > MOST_COEFFICIENTS:
+            raise InputError(
+                f"The model has at least {(width - 1) * outputs:,} coefficients, "
+                f"and the limit is {MOST_COEFFICIENTS:,}.{advice}."
+            )
+        need = self.need(dense, width, outputs, sample)
         if need > self.task_memory:
             rows, fewer = (f" and a sample of {sample:,} rows", ", a smaller --sample-size,") if sample else ("", "")
             raise InputError(
-                f"{width - 2:,} encoded columns{rows} need about {need / 1e9:.2f} GB for one task, but a worker thread "
+                f"{width - 1:,} encoded columns{rows} need about {need / 1e9:.2f} GB for one task, but a worker thread "
                 f"has {self.task_memory / 1e9:.2f} GB.{advice}{fewer} or workers with more memory."
             )
 
 
 def can_cache(rows: int, dense: int, coded: int, total_memory: int) -> bool:
-    return rows * (8 * (dense + 3) + 4 * coded) <= CACHE_SHARE * total_memory
+    return rows * (8 * (dense + 4) + 4 * coded) <= CACHE_SHARE * total_memory

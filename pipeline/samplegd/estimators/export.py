@@ -25,6 +25,7 @@ from samplegd.data.values import Interval, Moment, value_of
 from samplegd.errors import InputError
 from samplegd.estimators.inputs import Expected
 from samplegd.glm.families import CURVES, Family
+from samplegd.glm.losses import POWER
 from samplegd.model import Model
 
 MISSING = "\x00missing"  # stands for a missing level; no real one is spelled so
@@ -209,10 +210,10 @@ def _logistic(slopes: np.ndarray, intercept: np.ndarray, classes: np.ndarray) ->
 def _regressor(family: Family, slopes: np.ndarray, intercept: float) -> Any:
     if family.link == "identity":
         fitted = LinearRegression()
-    elif family.link == "log" and family.kind == "power":
+    elif family.link == "log" and family.kind == POWER:
         fitted = TweedieRegressor(power=family.shape, link="log", alpha=0)
     else:
-        link, mean = LINKS[family.link]
+        link, mean = LINKS[family.link][:2]
         fitted = TransformedTargetRegressor(LinearRegression(), func=link, inverse_func=mean, check_inverse=False)
     fitted.fit(np.zeros((2, len(slopes))), [0.5, 0.5])
     inner = getattr(fitted, "regressor_", fitted)

@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from samplegd.errors import InputError, nearest
 from samplegd.estimators.inputs import training
 from samplegd.estimators.loading import Fitted, estimator_of
 from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, takes
-from samplegd.options import SOLVERS
+from samplegd.options import SOLVERS, chosen
 from samplegd.workflows import compare as comparing
-from samplegd.workflows.sample import sample_rows
+from samplegd.workflows.sample import as_text, sample_rows
 
 COMPARE = all_but("target", "state", "method", "correct", "project")
 SAMPLE = (*COLUMNS, "family", "variance", "scale", "sample_size", "seed")
@@ -41,10 +40,8 @@ def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: A
     """
     refuse_unknown("compare", options, COMPARE)
     solvers = [solvers] if isinstance(solvers, str) else solvers
-    for solver in solvers:
-        if solver not in SOLVERS:
-            raise InputError(f"`solvers` cannot hold {solver!r}. {nearest(solver, SOLVERS)}")
     with python_wording():
+        solvers = [chosen("solvers", solver, SOLVERS) for solver in solvers]
         task = training(data, options, {"target": target})
         fit = comparing.compare(task.data, task.options, task.runner, solvers)
     record = task.completed("compare", fit.record)
@@ -61,6 +58,7 @@ def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
     with python_wording():
         task = training(data, options, {"target": target})
         table, record = sample_rows(task.data, task.options, task.runner)
-        frame = task.runner.fetch(table).to_pandas()
+        rows = task.runner.fetch(table)
+    frame = rows.cast(as_text(rows.schema)).to_pandas()
     frame.attrs["record"] = task.completed("sample", record)
     return frame

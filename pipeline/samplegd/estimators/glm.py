@@ -30,6 +30,7 @@ from samplegd.estimators.parameters import all_but, python_wording, reworded, ta
 from samplegd.fit_text import Summary, summary_of
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import FILE, Model, by_row
+from samplegd.options import spelled
 from samplegd.workflows.results import FitFailed
 from samplegd.workflows.train import train
 
@@ -151,7 +152,7 @@ class SampleGDRegressor(RegressorMixin, _GLM):
         return float(r2_score(as_numbers(truth), means, sample_weight=weights))
 
     def _posed(self, task: Training) -> Training:
-        if self.family == "multinomial":
+        if task.options.family == "multinomial":
             raise InputError("The multinomial family predicts classes. Use SampleGDClassifier.")
         return replace(task, options=replace(task.options, family=task.options.family or "gaussian"))
 
@@ -187,7 +188,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.family != "binomial"
+        tags.classifier_tags.multi_class = spelled(self.family) != "binomial"
         return tags
 
     def _scores(self) -> Finish:

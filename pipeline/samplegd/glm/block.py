@@ -1,7 +1,8 @@
-"""Encoded rows, and the three products that a design matrix needs."""
+"""Encoded rows, the products that a design matrix needs, and datasets of such blocks."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -14,10 +15,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Block:
-    """`n` rows in working coordinates: `d` dense columns, and then the levels, which are kept as codes.
+    """`n` rows of the design matrix X, stored by column, with the target, weights and offsets beside them.
 
-    Dense column 0 is all ones, and the last is the target, whose coefficient is always 0. With it in place, one
-    cross-product gives all that least squares needs.
+    The *working columns* of X are `d` dense ones, of which column 0 is all ones, and then one indicator for each level.
+    Indicators are never formed: each row lists its levels as integer codes.
     """
 
     dense: np.ndarray  # (d, n)
@@ -27,27 +28,35 @@ class Block:
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
     fold: np.ndarray | None = None  # for cross-validation
+    limit: np.ndarray | None = None  # (outputs, n): the infinite linear predictor of a separated row, and elsewhere 0
 
     def __len__(self) -> int:
         return self.dense.shape[1]
 
     def __sizeof__(self) -> int:
         """Dask asks, to know when to spill."""
-        return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
+        return sum(array.nbytes for array in self._arrays().values())
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
 
     @property
     def weights(self) -> np.ndarray:
         return self.dense[0] if self.weight is None else self.weight
 
     def take(self, rows: np.ndarray) -> "Block":
-        taken: Any = {name: a.take(rows, axis=-1) for name, a in vars(self).items() if isinstance(a, np.ndarray)}
-        return replace(self, **taken)
+        """Return a copy of these rows."""
+        return replace(self, **{name: array.take(rows, axis=-1) for name, array in self._arrays().items()})
 
     def intercept_only(self) -> "Block":
-        return replace(self, dense=self.dense[:1], codes=self.codes[:0], width=1)
+        return replace(self, dense=self.dense[:1], codes=self.codes[:0], width=1, limit=None)
+
+    def with_columns(self, columns: np.ndarray) -> "Block":
+        """Return the block with more dense columns, which come after its own and before the levels."""
+        return replace(self, dense=np.vstack([self.dense, columns]), width=self.width + len(columns))
 
     def dot(self, theta: np.ndarray) -> np.ndarray:
-        """`theta X`, from (k, width) to (k, n)."""
+        """`theta Xᵀ`, from (k, width) to (k, n)."""
         d = len(self.dense)
         eta = theta[:, :d] @ self.dense
         if len(self.codes):
@@ -55,32 +64,61 @@ class Block:
         return eta
 
     def eta(self, theta: np.ndarray) -> np.ndarray:
+        """Return the linear predictors at the working coefficients `theta`, offsets included."""
         eta = self.dot(theta)
-        if self.offset is not None:
-            eta += self.offset
+        for extra in (self.offset, self.limit):
+            if extra is not None:
+                eta += extra
         return eta
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """`values Xᵀ`, from (k, n) to (k, width)."""
+        """`values X`, from (k, n) to (k, width)."""
+        return np.hstack([values @ self.dense.T, self.level_sums(values)])
+
+    def level_sums(self, values: np.ndarray) -> np.ndarray:
+        """Add up `values` within each level, from (k, n) to (k, levels)."""
         levels = np.zeros((len(values), self.width - len(self.dense)))
         if len(self.codes):
             add_level_sums(self.codes, values, levels)
-        return np.hstack([values @ self.dense.T, levels])
+        return levels
 
-    def add_gram(self, gram: np.ndarray, weights: np.ndarray | None, single: bool = False) -> None:
-        """Add `X diag(weights) Xᵀ` to the lower triangle of `gram`. `single` precision takes half the time."""
+    def add_gram(
+        self, gram: np.ndarray, weights: np.ndarray | None, float32: bool = False, extra: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Add `Xᵀ diag(weights) X` to the lower triangle of `gram`. `float32` halves the dense columns' time.
+
+        An `extra` column rides along at next to no cost. Returns its weighted products with X and then with itself.
+        """
         dense, d = self.dense, len(self.dense)
-        product = cross_products(dense, weights, np.float32 if single else np.float64)
-        if single and not np.isfinite(product).all():
-            product = cross_products(dense, weights, np.float64)
-        gram[:d, :d] += product
+        product = cross_products(dense, weights, np.float32 if float32 else np.float64, extra)
+        if float32 and not np.isfinite(product).all():
+            product = cross_products(dense, weights, np.float64, extra)
+        gram[:d, :d] += product[:d, :d]
         if len(self.codes):
             add_level_gram(dense, self.codes, dense[0] if weights is None else weights, gram)
+        if extra is None:
+            return np.zeros(0)
+        by_level = self.level_sums((extra if weights is None else extra * weights)[None])[0]
+        return np.concatenate([product[d, :d], by_level, product[d, d:]])
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Join blocks of one width."""
+    coded = max(len(block.codes) for block in blocks)
+    blocks = [
+        replace(b, codes=np.pad(b.codes, ((0, coded - len(b.codes)), (0, 0)), constant_values=-1)) for b in blocks
+    ]
+    joined: Any = {name: np.concatenate([getattr(b, name) for b in blocks], axis=-1) for name in blocks[0]._arrays()}
+    return replace(blocks[0], **joined)
 
 
 def cut(rows: slice, *columns: np.ndarray | None) -> list[np.ndarray | None]:
-    """Some rows of each of a block's optional columns."""
+    """Return some rows of each of a block's optional columns."""
     return [None if column is None else column[rows] for column in columns]
+
+
+View = Callable[[Block], Block]
+"""A change to each block as it is read. It must not alter its argument."""
 
 
 class Dataset(Protocol):
@@ -91,17 +129,41 @@ class Dataset(Protocol):
 
     @property
     def passes(self) -> float:
-        """Sweeps over all the input's rows so far."""
+        """The reads of all the input's rows so far."""
 
     def fold(self, fn: Callable[[Iterable[Block]], T], merge: Callable[[list[T]], T], what: str) -> T:
         """`fn` gets one part's blocks. A block is valid only until the next one is asked for."""
 
+    def viewed(self, view: View) -> "Dataset":
+        """Return the same rows, with `view` applied to each block."""
+
+    def subset(self, view: View) -> "Dataset":
+        """Read once, and keep in memory the few rows that `view` copies from each block."""
+
 
 @dataclass(frozen=True)
 class InMemory:
+    """Blocks in this process. Sweeps over them read nothing, so they are no passes."""
+
     blocks: Sequence[Block]
-    passes: float = 0.0  # what it took to collect these rows; sweeps over them are epochs, and read nothing
+    passes: float = 0.0
     parts: int = 1
 
     def fold(self, fn: Callable[[Iterable[Block]], T], merge: Callable[[list[T]], T], what: str) -> T:
         return fn(self.blocks)
+
+    def viewed(self, view: View) -> "InMemory":
+        return InMemory([view(block) for block in self.blocks])
+
+    subset = viewed
+
+
+def in_turn(*views: View) -> View:
+    """Return the view that applies these, from first to last."""
+    return partial(_in_turn, views)
+
+
+def _in_turn(views: Sequence[View], block: Block) -> Block:
+    for view in views:
+        block = view(block)
+    return block

@@ -1,8 +1,9 @@
 """The families and links. A new family is a row of `DISTRIBUTIONS`, and its formula in `losses`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -11,29 +12,35 @@ from scipy import special
 from samplegd.errors import InputError
 from samplegd.glm import losses
 from samplegd.glm.scratch import scratch
-from samplegd.options import LINKS, Options
+from samplegd.options import Options
 
-KINDS = ("power", "binomial", "negative_binomial", "multinomial")
 Curve = Callable[[np.ndarray], np.ndarray]
 
 
 class Link(NamedTuple):
+    """A link function, its inverse, and its number in the compiled losses."""
+
     eta: Curve
     mean: Curve
+    code: int
 
 
 CURVES = {
-    "identity": Link(np.positive, np.positive),
-    "log": Link(np.log, np.exp),
-    "logit": Link(special.logit, special.expit),
-    "probit": Link(special.ndtri, special.ndtr),
-    "cloglog": Link(lambda mu: np.log(-np.log1p(-mu)), lambda eta: -np.expm1(-np.exp(np.minimum(eta, 700)))),
-    "inverse": Link(np.reciprocal, np.reciprocal),
+    "identity": Link(np.positive, np.positive, losses.IDENTITY),
+    "log": Link(np.log, np.exp, losses.LOG),
+    "logit": Link(special.logit, special.expit, losses.LOGIT),
+    "probit": Link(special.ndtri, special.ndtr, losses.PROBIT),
+    "cloglog": Link(
+        lambda mu: np.log(-np.log1p(-mu)), lambda eta: -np.expm1(-np.exp(np.minimum(eta, 700))), losses.CLOGLOG
+    ),
+    "inverse": Link(np.reciprocal, np.reciprocal, losses.INVERSE),
 }
 
 
 class Distribution(NamedTuple):
-    kind: str
+    """What a family's name stands for."""
+
+    kind: int  # its formula in the compiled losses
     shape: float  # the variance power, or the negative binomial's theta
     links: tuple[str, ...]  # the first is the default
     canonical: str | None
@@ -42,53 +49,73 @@ class Distribution(NamedTuple):
 
 POSITIVE_LINKS = ("log", "identity", "inverse")
 DISTRIBUTIONS = {
-    "gaussian": Distribution("power", 0, ("identity", "log", "inverse"), "identity", False),
-    "binomial": Distribution("binomial", 0, ("logit", "probit", "cloglog", "log"), "logit", True),
-    "poisson": Distribution("power", 1, POSITIVE_LINKS, "log", True),
-    "gamma": Distribution("power", 2, POSITIVE_LINKS, "inverse", False),
-    "inverse_gaussian": Distribution("power", 3, POSITIVE_LINKS, None, False),
-    "tweedie": Distribution("power", 1.5, POSITIVE_LINKS, None, False),
-    "negative_binomial": Distribution("negative_binomial", 1, POSITIVE_LINKS, None, True),
-    "multinomial": Distribution("multinomial", 0, ("logit",), "logit", True),
+    "gaussian": Distribution(losses.POWER, 0, ("identity", "log", "inverse"), "identity", False),
+    "binomial": Distribution(losses.BINOMIAL, 0, ("logit", "probit", "cloglog", "log"), "logit", True),
+    "poisson": Distribution(losses.POWER, 1, POSITIVE_LINKS, "log", True),
+    "gamma": Distribution(losses.POWER, 2, POSITIVE_LINKS, "inverse", False),
+    "inverse_gaussian": Distribution(losses.POWER, 3, POSITIVE_LINKS, None, False),
+    "tweedie": Distribution(losses.POWER, 1.5, POSITIVE_LINKS, None, False),
+    "negative_binomial": Distribution(losses.NEGATIVE_BINOMIAL, 1, POSITIVE_LINKS, None, True),
+    "multinomial": Distribution(losses.MULTINOMIAL, 0, ("logit",), "logit", True),
 }
 
 
 class Terms(NamedTuple):
-    """What a block's rows add to the objective, weighted. The arrays are scratch memory."""
+    """What a block's rows add to the objective, weighted. The arrays are (outputs, n), in scratch memory.
+
+    For a multinomial, both curvatures hold the weight times each class's probability. `by_pair` expands that.
+    """
 
     loss: float
     pearson: float
-    slope: np.ndarray  # (outputs, n)
-    curvature: np.ndarray  # (1, n), or for the multinomial one row for each pair of classes
+    slope: np.ndarray
+    curvature: np.ndarray
     expected: np.ndarray  # the curvature's mean under the model
+
+
+def by_pair(values: np.ndarray, divisor: np.ndarray | float) -> Iterator[np.ndarray]:
+    """Yield `values[a] * values[b] / divisor` for each two classes, one at a time: 100 classes make 4,950 pairs."""
+    scaled = values / divisor
+    return (values[a] * scaled[b] for a, b in combinations(range(len(values)), 2))
 
 
 @dataclass(frozen=True)
 class Family:
+    """A distribution and a link. It sees the target and the linear predictor `eta`, and never the features."""
+
     name: str
     link: str
     shape: float
     outputs: int = 1  # linear predictors for each row: one for each class of a multinomial
+    rates: bool = False  # a binomial target holds shares of successes, not labels
 
     @classmethod
     def of(cls, name: str, options: Options, classes: int = 0) -> "Family":
+        """Return the family that the options ask for, of a target that has this many `classes`, or none."""
         known = DISTRIBUTIONS[name]
         link = options.link or known.links[0]
         if link not in known.links:
             raise InputError(f"--link {link} does not go with the {name} family. Use {' or '.join(known.links)}.")
         if name == "multinomial" and (options.offset or options.exposure):
             raise InputError("--offset and --exposure do not go with the multinomial family: it has no single link.")
+        if options.exposure and link in ("identity", "inverse"):
+            raise InputError(
+                f"--exposure multiplies the mean, which the {name} family's {link} link cannot do. "
+                "For counts use --family poisson, and otherwise --link log."
+            )
         shape = options.power or options.theta or known.shape
-        return cls(name, link, float(shape), classes if name == "multinomial" else 1)
+        return cls(
+            name, link, float(shape), classes if name == "multinomial" else 1, name == "binomial" and not classes
+        )
 
     @property
-    def kind(self) -> str:
-        return DISTRIBUTIONS[self.name].kind
+    def kind(self) -> int:
+        return losses.BINOMIAL_RATE if self.rates else DISTRIBUTIONS[self.name].kind
 
     @property
     def codes(self) -> tuple[int, int, float]:
         """The family as the compiled losses take it."""
-        return KINDS.index(self.kind), LINKS.index(self.link), self.shape
+        return self.kind, CURVES[self.link].code, self.shape
 
     @property
     def canonical(self) -> bool:
@@ -104,18 +131,46 @@ class Family:
 
     @property
     def classifies(self) -> bool:
-        return self.kind in ("binomial", "multinomial")
+        return self.kind in (losses.BINOMIAL, losses.MULTINOMIAL)
 
     @property
     def has_zeros(self) -> bool:
         """Whether the target is 0 or more, with real probability at 0."""
-        return self.kind == "negative_binomial" or (self.kind == "power" and 1 <= self.shape < 2)
+        return self.kind == losses.NEGATIVE_BINOMIAL or (self.kind == losses.POWER and 1 <= self.shape < 2)
 
     def outside(self, y: np.ndarray) -> tuple[np.ndarray, str]:
-        """The targets that the family cannot have, and what it needs."""
+        """Return which targets the family cannot have, and what it needs."""
+        if self.rates:
+            return (y < 0) | (y > 1), "a share from 0 to 1 (or be named in --categorical)"
         if self.has_zeros:
             return y < 0, "0 or more"
         return (y <= 0, "above 0") if self.shape >= 2 else (np.zeros(len(y), bool), "")
+
+    def limits(self, y: np.ndarray) -> np.ndarray:
+        """Return the infinity at which each linear predictor could rest with its row separated, or else 0."""
+        if self.outputs > 1:
+            return np.where(np.arange(self.outputs)[:, None] == y, 0, -np.inf)
+        low = np.inf if self.link == "inverse" else 0 if self.link == "identity" else -np.inf
+        if self.name == "binomial":
+            return np.where(y == 0, low, np.where((y == 1) & (self.link != "log"), np.inf, 0))[None]
+        vanishing = (y == 0) & self.has_zeros | (self.name == "gaussian" and self.link == "log")
+        return np.where(vanishing, low, 0.0)[None]
+
+    @property
+    def separable(self) -> bool:
+        """Whether any row can be separated."""
+        return bool(self.limits(np.zeros(1)).any())
+
+    @property
+    def edge(self) -> int:
+        """The sign that `eta` must have, if some rows can reach eta = 0 at a finite loss; and otherwise 0."""
+        if self.name == "binomial":
+            return -(self.link == "log")
+        return int(self.link == "identity" if self.has_zeros else self.link == "inverse" and self.shape > 2)
+
+    def may_reach_edge(self, y: np.ndarray) -> np.ndarray:
+        """Return the rows whose own loss does not keep them from the `edge`."""
+        return y == 1 if self.name == "binomial" else y == 0 if self.has_zeros else np.ones(len(y), bool)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return special.softmax(eta, axis=0) if self.outputs > 1 else CURVES[self.link].mean(eta)
@@ -123,8 +178,8 @@ class Family:
     def terms(self, y: np.ndarray, eta: np.ndarray, weight: np.ndarray) -> Terms:
         k, n = eta.shape
         if k > 1:
-            slope, pairs = scratch("slope", (k, n)), scratch("pairs", (k * (k - 1) // 2, n))
-            return Terms(losses.multinomial_terms(y, eta, weight, slope, pairs), 0.0, slope, pairs, pairs)
+            slope, shares = scratch("slope", (2, k, n))
+            return Terms(losses.multinomial_terms(y, eta, weight, slope, shares), 0.0, slope, shares, shares)
         if self.least_squares:  # it needs no compiled loop, so a first run is spared the wait for one
             slope = (gaps := eta - y) * weight
             squares = float(slope[0] @ gaps[0])
@@ -132,6 +187,11 @@ class Family:
         out = scratch("slope", (5, n))
         losses.scalar_terms(*self.codes, y, eta[0], weight, out)
         return Terms(float(out[0].sum()), float(out[4].sum()), out[1:2], out[2:3], out[3:4])
+
+    def unit_curvature(self, eta: np.ndarray) -> np.ndarray:
+        """Return the expected curvature of one row of weight 1 at `eta`; for a multinomial, by pair of classes."""
+        expected = self.terms(np.ones(1), eta[:, None].copy(), np.ones(1)).expected
+        return np.concatenate(list(by_pair(expected, 1) if self.outputs > 1 else expected))
 
     def mistakes(self, y: np.ndarray, eta: np.ndarray) -> int:
         """The rows that `eta` does not put strictly in their class. With none, the classes are separable."""
@@ -144,6 +204,11 @@ class Family:
         """The part of the log-likelihood that `log_likelihood` cannot get from the deviance. It adds over rows."""
         if self.name == "gaussian":
             return 0.0 if weight is None else float(np.log(weight).sum()) / 2
+        if self.rates:
+            trials = np.ones(len(y)) if weight is None else weight
+            won, lost = trials * y, trials * (1 - y)
+            ways = special.gammaln(trials + 1) - special.gammaln(won + 1) - special.gammaln(lost + 1)
+            return float((ways + special.xlogy(won, y) + special.xlogy(lost, 1 - y)).sum())
         if self.name in ("gamma", "inverse_gaussian"):
             each = -np.log(y) * (1 if self.name == "gamma" else 1.5)
         elif self.name in ("poisson", "negative_binomial"):

@@ -3,32 +3,40 @@
 import numpy as np
 
 from samplegd.glm.scratch import scratch
-from samplegd.jit import compiled
+from samplegd.jit import compiled, inlined
 
 NARROW = 128  # up to this many columns, BLAS spends so long on packing them that a plain loop is faster
 TILE = 4096  # bytes of each column, so that a tile stays in the second-level cache
 
 
-def cross_products(dense: np.ndarray, weights: np.ndarray | None, precision: type[np.floating]) -> np.ndarray:
-    """`dense diag(weights) denseᵀ`, of which only the lower triangle counts.
+def cross_products(
+    dense: np.ndarray, weights: np.ndarray | None, precision: type[np.floating], extra: np.ndarray | None = None
+) -> np.ndarray:
+    """Return `x diag(weights) xᵀ`, where `x` is `dense` and then any `extra` row. Only the lower triangle counts.
 
     Column 0 of the result is always in double precision: levels can nearly add up to the ones, so it must be as exact
     as they are.
     """
+    more = dense[:0] if extra is None else extra[None]
     if weights is None and precision == dense.dtype:
-        return _squared(dense)
+        return _squared(dense, more)
     if weights is not None and weights.min(initial=0) < 0:
-        return np.multiply(dense, weights, out=scratch("scaled", dense.shape)) @ dense.T
-    scaled = scratch("scaled", dense.shape, precision)
-    sums = _scale(dense, dense[0] if weights is None else np.sqrt(weights), scaled)
-    product = _squared(scaled)
+        x = dense if extra is None else np.vstack([dense, more])
+        return np.multiply(x, weights, out=scratch("scaled", x.shape)) @ x.T
+    d, root = len(dense), dense[0] if weights is None else np.sqrt(weights)
+    scaled = scratch("scaled", (d + len(more), dense.shape[1]), precision)
+    sums = np.r_[_scale(dense, root, scaled[:d]), _scale(more, root, scaled[d:])]
+    product = _squared(scaled, scaled[:0])
     product[:, 0] = sums
     return product
 
 
-def _squared(x: np.ndarray) -> np.ndarray:
-    d = len(x)
-    return _tiled(x)[:d, :d] if d <= NARROW else (x @ x.T).astype(np.float64, copy=False)
+def _squared(x: np.ndarray, more: np.ndarray) -> np.ndarray:
+    d = len(x) + len(more)
+    if d <= NARROW:
+        return _tiled(x, more)[:d, :d]
+    product = (x @ x.T).astype(np.float64, copy=False)
+    return np.block([[product, np.zeros((d - 1, 1))], [more @ x.T, more @ more.T]]) if len(more) else product
 
 
 @compiled
@@ -45,18 +53,24 @@ def _scale(dense: np.ndarray, root: np.ndarray, out: np.ndarray) -> np.ndarray:
     return sums
 
 
+@inlined
+def _row(x: np.ndarray, more: np.ndarray, j: int, rows: slice) -> np.ndarray:
+    """Return part of row `j` of `x` followed by `more`. Past the end, any row will do."""
+    return more[0, rows] if j >= len(x) and len(more) else x[min(j, len(x) - 1), rows]
+
+
 @compiled
-def _tiled(x: np.ndarray) -> np.ndarray:
-    """The lower triangle of `x xᵀ`, with some padding. Four columns by three fill the sixteen vector registers."""
-    d, n = x.shape
-    out, last, step = np.zeros((d + 3, d + 2)), d - 1, TILE // x.itemsize
+def _tiled(x: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Return the lower triangle of the rows' products, padded. Four rows by three fill the sixteen vector registers."""
+    d, n = len(x) + len(more), x.shape[1]
+    out, step = np.zeros((d + 3, d + 2)), TILE // x.itemsize
     for start in range(0, n, step):
         rows = slice(start, min(start + step, n))
         for a in range(0, d, 4):
-            a0, a1 = x[a, rows], x[min(a + 1, last), rows]
-            a2, a3 = x[min(a + 2, last), rows], x[min(a + 3, last), rows]
+            a0, a1 = _row(x, more, a, rows), _row(x, more, a + 1, rows)
+            a2, a3 = _row(x, more, a + 2, rows), _row(x, more, a + 3, rows)
             for b in range(0, min(a + 4, d), 3):
-                b0, b1, b2 = x[b, rows], x[min(b + 1, last), rows], x[min(b + 2, last), rows]
+                b0, b1, b2 = _row(x, more, b, rows), _row(x, more, b + 1, rows), _row(x, more, b + 2, rows)
                 s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = x.dtype.type(0)
                 for i in range(len(a0)):
                     p, q, r = b0[i], b1[i], b2[i]

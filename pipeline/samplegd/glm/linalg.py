@@ -1,44 +1,90 @@
 """Factorisations of symmetric matrices that may be singular or badly scaled."""
 
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy import sparse
+from scipy.linalg import lapack, qr, solve_triangular
+
+ROUNDING = 8 * np.finfo(float).eps  # the relative error of a value that was stored, shifted and combined with others
+RESOLVED = 1e-12  # a smaller share of a column's squared length is lost in the rounding of cross-products
 
 
 def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `matrix` scaled on both sides to a diagonal of ones, and the scale. Zeros on the diagonal stay."""
     scale = np.sqrt(np.abs(np.diagonal(matrix)))
     scale[scale == 0] = 1
     return matrix / scale / scale[:, None], scale
 
 
-def skipping_cholesky(matrix: np.ndarray, tol: float) -> np.ndarray:
-    """Lower `L` with `L Lᵀ = matrix`, in column order.
+def skipping_cholesky(matrix: np.ndarray, tol: float, floor: np.ndarray | float = 0.0) -> np.ndarray:
+    """Return a lower triangular `L` with `L Lᵀ = matrix`, taking the columns in order.
 
-    A column that keeps less than `tol` of its diagonal, once the earlier ones are accounted for, depends on them: its
-    column of `L` is zero.
+    Once the earlier columns are accounted for, one that keeps no more than the share `tol` of its diagonal, or than
+    its `floor`, depends on them. Its column of `L` is zero.
     """
     scaled, scale = unit_diagonal(matrix)
-    return _skipping(scaled, tol) * scale[:, None]
+    return _skipping(scaled, np.maximum(tol, floor / scale**2)) * scale[:, None]
 
 
-def _skipping(matrix: np.ndarray, tol: float) -> np.ndarray:
+def _skipping(matrix: np.ndarray, least: np.ndarray) -> np.ndarray:
     factor, failed = lapack.dpotrf(matrix, lower=True, clean=True)
-    if not failed and (np.diagonal(factor) ** 2 > tol).all():
+    if not failed and (np.diagonal(factor) ** 2 > least).all():
         return factor
     factor = np.zeros_like(matrix)
     if len(matrix) == 1:
         return factor
     half = len(matrix) // 2
-    top = factor[:half, :half] = _skipping(matrix[:half, :half], tol)
+    top = factor[:half, :half] = _skipping(matrix[:half, :half], least[:half])
     kept = np.flatnonzero(np.diagonal(top))
     side = solve_triangular(top[np.ix_(kept, kept)], matrix[kept, half:], lower=True, check_finite=False)
     factor[half:, kept] = side.T
-    factor[half:, half:] = _skipping(matrix[half:, half:] - side.T @ side, tol)
+    factor[half:, half:] = _skipping(matrix[half:, half:] - side.T @ side, least[half:])
     return factor
+
+
+def residual_rows(lower: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return, for each of `columns`, the combination that leaves what the earlier columns do not explain of it.
+
+    `lower` is the `skipping_cholesky` of their cross-products. Each row has a 1 at its own column and zeros after it.
+    """
+    pivots = np.diagonal(lower)
+    unit = lower / np.where(pivots > 0, pivots, 1)
+    picks = np.zeros((len(lower), len(columns)))
+    picks[columns, np.arange(len(columns))] = 1
+    return solve_triangular(unit, picks, lower=True, unit_diagonal=True, trans=1, check_finite=False).T
+
+
+def gram_schmidt(gram: np.ndarray, floor: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `residual_rows` of the candidate columns, and how much each magnifies the rounding in `gram`.
+
+    The magnification is like a variance inflation factor: the squared size of the terms over that of what they leave.
+    What is below a column's `floor` is only noise in its values, and need not be resolved. Cross-products of the
+    residuals, gathered anew, have about six more correct digits.
+    """
+    lower = skipping_cholesky(gram, RESOLVED, floor)
+    rows = residual_rows(lower, candidates)
+    terms = rows**2 @ np.diagonal(gram)
+    left = np.maximum(np.diagonal(lower) ** 2, floor)[candidates]
+    hidden = (np.diagonal(lower)[candidates] == 0) & (RESOLVED * terms > left)
+    resolved = np.divide(terms, left, out=np.zeros(len(rows)), where=np.diagonal(lower)[candidates] > 0)
+    return rows, np.where(hidden, np.inf, resolved)
+
+
+def replacing(columns: np.ndarray, rows: np.ndarray) -> sparse.csr_array:
+    """Return the identity matrix, with `rows` in place of those numbered `columns`."""
+    matrix = sparse.eye_array(rows.shape[1], format="lil")
+    matrix[columns] = rows
+    return sparse.csr_array(matrix)
+
+
+def inverse_rows(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the rows that make the inverse of `replacing(columns, rows)`, which must be unit lower triangular."""
+    others = -rows
+    others[:, columns] = np.eye(len(columns))
+    return solve_triangular(rows[:, columns], others, lower=True, unit_diagonal=True) if len(columns) else rows
 
 
 @dataclass(frozen=True)
@@ -47,59 +93,72 @@ class Factor:
 
     lower: np.ndarray
     scale: np.ndarray
+    lift: float = 0.0  # the share by which the diagonal had to be raised
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Factor":
         """If `matrix` is singular or indefinite, its diagonal is raised by about the least that makes it definite."""
         scaled, scale = unit_diagonal(matrix)
+        empty = np.flatnonzero(np.diagonal(scaled) == 0)
+        scaled[empty, empty] = 1
         for lift in (0, *np.logspace(-13, 6, 11)):
             lower, failed = lapack.dpotrf(scaled + lift * np.eye(len(scale)) if lift else scaled, lower=1, clean=1)
             if not failed and np.diagonal(lower).min(initial=1) > 1e-7:
-                return cls(lower, scale)
-        return cls(np.eye(len(scale)), scale)
+                return cls(lower / np.sqrt(1 + lift), scale * np.sqrt(1 + lift), lift)
+        return cls(np.eye(len(scale)), scale, np.inf)
+
+    @classmethod
+    def of_root(cls, root: np.ndarray) -> "Factor":
+        """Factorise `rootᵀ root` by QR, which does not square the condition number. `root` has full column rank."""
+        scale = np.linalg.norm(root, axis=0)
+        return cls(np.ascontiguousarray(qr(root / scale, mode="r")[0][: len(scale)].T), scale)
+
+    @property
+    def root(self) -> np.ndarray:
+        """`R`, with `Rᵀ R` the matrix."""
+        return self.lower.T * self.scale
+
+    @property
+    def accurate(self) -> bool:
+        """Whether a Cholesky factor with this diagonal has kept at least half its digits."""
+        return not self.lift and np.diagonal(self.lower).min(initial=1) >= 1e-4
+
+    @cached_property
+    def scaled_matrix(self) -> np.ndarray:
+        """`L Lᵀ`, whose diagonal is 1."""
+        return self.lower @ self.lower.T
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.scaled_matrix * self.scale * self.scale[:, None]
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return lapack.dtrtri(self.lower, lower=1)[0] if len(self.scale) else self.lower
 
     def whiten(self, b: np.ndarray) -> np.ndarray:
-        """`c` with `cᵀc = bᵀ matrix⁻¹ b`."""
+        """Return `c` with `cᵀc = bᵀ matrix⁻¹ b`."""
         scaled = (b.T / self.scale).T
-        if b.ndim > 1 and b.size:  # a solve of any size would wake BLAS's threads, which then spin for 0.1 s
-            return lapack.dtrtri(self.lower, lower=1)[0] @ scaled
+        if b.ndim > 1:  # a solve of any size would wake BLAS's threads, which then spin for 0.1 s
+            return self._inverse @ scaled
         return solve_triangular(self.lower, scaled, lower=True, check_finite=False)
 
+    def unwhiten(self, c: np.ndarray) -> np.ndarray:
+        """Return `R⁻¹ c`: the vectors whose norms under the matrix are the plain norms of `c`."""
+        if c.ndim > 1:
+            return self._inverse.T @ c / self.scale[:, None]
+        return solve_triangular(self.lower, c, lower=True, trans=1, check_finite=False) / self.scale
+
     def solve(self, b: np.ndarray) -> np.ndarray:
-        return (solve_triangular(self.lower, self.whiten(b), lower=True, trans=1, check_finite=False).T / self.scale).T
+        return self.unwhiten(self.whiten(b))
 
     def inflation(self) -> float:
-        """The largest variance inflation factor: about how much rounding errors in the matrix are magnified."""
-        return float(np.square(lapack.dtrtri(self.lower, lower=1)[0]).sum(axis=0).max()) if len(self.scale) else 1.0
-
-
-class Curvatures:
-    """L-BFGS's inverse Hessian: a first guess, corrected by how the gradient changed along the latest steps."""
-
-    def __init__(self, guess: Callable[[np.ndarray], np.ndarray] = np.copy) -> None:
-        self.guess = guess
-        self.pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=20)
-
-    def add(self, step: np.ndarray, change: np.ndarray) -> None:
-        if step @ change > 0:
-            self.pairs.append((step, change))
-
-    def solve(self, gradient: np.ndarray) -> np.ndarray:
-        shares = []
-        for step, change in reversed(self.pairs):
-            shares.append(step @ gradient / (step @ change))
-            gradient = gradient - shares[-1] * change
-        result = self.guess(gradient)
-        if self.pairs:
-            step, change = self.pairs[-1]
-            result *= step @ change / (change @ self.guess(change))
-        for (step, change), share in zip(self.pairs, reversed(shares), strict=True):
-            result += (share - change @ result / (step @ change)) * step
-        return result
+        """Return the largest variance inflation factor: about how much rounding errors in the matrix are magnified."""
+        return float(np.einsum("ij,ij->j", self._inverse, self._inverse).max(initial=1))
 
 
 def spread(array: np.ndarray, index: np.ndarray, size: int, axes: int) -> np.ndarray:
-    """`array` with the entries of its last one or two axes moved to `index` among `size`, and zeros elsewhere."""
+    """Return `array` with the entries of its last one or two axes moved to `index` among `size`. The rest are 0."""
     if len(index) == size and (index == np.arange(size)).all():
         return array
     out = np.zeros((*array.shape[:-axes], *[size] * axes))
@@ -108,6 +167,13 @@ def spread(array: np.ndarray, index: np.ndarray, size: int, axes: int) -> np.nda
     return out
 
 
+def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:
+    """Return `array`, grown at the end of each axis to `shape`."""
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)], constant_values=fill)
+
+
 def mirrored(lower: np.ndarray) -> np.ndarray:
-    """The symmetric matrices that have these lower triangles."""
+    """Return the symmetric matrices that have these lower triangles."""
     return np.tril(lower) + np.tril(lower, -1).swapaxes(-1, -2)

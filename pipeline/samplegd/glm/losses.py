@@ -10,8 +10,8 @@ import numpy as np
 from samplegd.glm.elementary import exp, log
 from samplegd.jit import compiled_strictly, inlined
 
-POWER, BINOMIAL, NEGATIVE_BINOMIAL, MULTINOMIAL = range(4)  # the order of `families.KINDS`
-IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)  # the order of `options.LINKS`
+POWER, BINOMIAL, BINOMIAL_RATE, NEGATIVE_BINOMIAL, MULTINOMIAL = range(5)
+IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)
 TINY = 1e-300
 
 Row = tuple[float, float, float, float, float]
@@ -117,6 +117,24 @@ def _log_negative_binomial(theta: float, y: float, eta: float) -> Row:
 
 @inlined
 def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
+    """Return one row's terms, for any family but the multinomial."""
+    if kind == BINOMIAL_RATE:
+        return _rate(link, y, eta)
+    return _single_outcome(kind, link, shape, y, eta)
+
+
+@compiled_strictly
+def _rate(link: int, y: float, eta: float) -> Row:
+    """A binomial rate counts as the share `y` of a success and `1 - y` of a failure."""
+    if y == 0 or y == 1:
+        return _single_outcome(BINOMIAL, link, 0.0, y, eta)
+    won, lost = _single_outcome(BINOMIAL, link, 0.0, 1.0, eta), _single_outcome(BINOMIAL, link, 0.0, 0.0, eta)
+    loss = y * (won[0] + math.log(y)) + (1 - y) * (lost[0] + math.log1p(-y))
+    return loss, y * won[1] + (1 - y) * lost[1], y * won[2] + (1 - y) * lost[2], max(won[3], lost[3]), 0.0
+
+
+@inlined
+def _single_outcome(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
     """Any link composes with any distribution through the mean. An outlier's mean can overflow while its loss is
     moderate, so the links where that happens are also written in terms of eta."""
     if link == LOGIT:
@@ -125,6 +143,10 @@ def row_terms(kind: int, link: int, shape: float, y: float, eta: float) -> Row:
         return _log_power(shape, y, eta)
     if link == LOG and kind == NEGATIVE_BINOMIAL:
         return _log_negative_binomial(shape, y, eta)
+    if math.isinf(eta) and (kind != POWER or shape > 0) and link != IDENTITY:
+        rising = eta > 0 and link != INVERSE
+        exact = (y == 1 and kind == BINOMIAL and link != LOG) if rising else y == 0
+        return 0.0 if exact else np.inf, 0.0, 0.0, 0.0, 0.0  # a separated row, at its limit
     if link in (PROBIT, CLOGLOG) and (eta < -35 if y else eta > (35 if link == PROBIT else 6)):
         return _far_tail(link, y, eta)
     mu, rest, first, second = _mean(link, eta)
@@ -141,7 +163,7 @@ def scalar_terms(
     kind: int, link: int, shape: float, y: np.ndarray, eta: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     """`out` gets each row's weighted `Row`. The usual links have loops of their own, which can use vectors."""
-    if link == LOGIT:
+    if link == LOGIT and kind == BINOMIAL:
         _logit_rows(y, eta, weight, out)
     elif link == LOG and kind == POWER and shape > 0:
         _log_power_rows(shape, y, eta, weight, out)
@@ -198,19 +220,16 @@ def softmax_row(label: int, eta: np.ndarray) -> float:
 
 @compiled_strictly
 def multinomial_terms(
-    y: np.ndarray, eta: np.ndarray, weight: np.ndarray, slope: np.ndarray, pairs: np.ndarray
+    y: np.ndarray, eta: np.ndarray, weight: np.ndarray, slope: np.ndarray, shares: np.ndarray
 ) -> float:
-    """The weighted loss. `pairs` gets the weighted product of the probabilities of each two classes."""
+    """Return the weighted loss. `shares` gets each class's probability times the weight."""
     total = 0.0
     p = np.empty(len(eta))
     for i in range(len(y)):
         for k in range(len(p)):
             p[k] = eta[k, i]
-        w, label, pair = weight[i], int(y[i]), 0
+        w, label = weight[i], int(y[i])
         total += w * softmax_row(label, p)
-        for a in range(len(p)):
-            slope[a, i] = w * (p[a] - (a == label))
-            for b in range(a + 1, len(p)):
-                pairs[pair, i] = w * p[a] * p[b]
-                pair += 1
+        for k in range(len(p)):
+            slope[k, i], shares[k, i] = w * (p[k] - (k == label)), w * p[k]
     return total

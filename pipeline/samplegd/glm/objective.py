@@ -8,38 +8,41 @@ from scipy import sparse
 
 from samplegd.glm.block import Dataset
 from samplegd.glm.families import Family
-from samplegd.glm.sums import Measure, Sums, Wants, assembled, measure_rows
+from samplegd.glm.linalg import Factor
+from samplegd.glm.penalties import Penalty
+from samplegd.glm.sums import DerivativeRequest, Measure, Sums, assembled, measure_rows
+
+TIE_BREAK = 1e-9  # among parameters that predict alike, prefer those whose working coefficients are nearest
 
 
 @dataclass(frozen=True)
 class Space:
-    """The models on offer: working coefficients are `V basisᵀ`, and the parameters are the free entries of `V`.
+    """The models on offer, as a linear map from the solvers' parameters `v` to working coefficients `theta`.
 
-    Reference levels, aliased columns, a missing intercept and a projection are all a choice of `basis`.
+    Reference levels and classes, aliased columns, a missing intercept and a projection are all a choice of `matrix`.
     """
 
-    basis: sparse.csc_array  # (width, directions)
-    free: np.ndarray  # (outputs, directions) of bool
-    start: np.ndarray  # `V` where solvers begin; entries that are not free keep this value
-    frozen: bool = False  # some entries stand for an infinite coefficient
+    matrix: sparse.csr_array  # (parameters, outputs * width)
+    outputs: int
+    start: np.ndarray  # the parameters where solvers begin
+
+    @classmethod
+    def of(cls, basis: sparse.sparray, free: np.ndarray, start: np.ndarray) -> "Space":
+        """Give each output a coefficient for each column of `basis`. The parameters are those that are `free`."""
+        each = basis.T if len(free) == 1 else sparse.kron(sparse.eye_array(len(free)), basis.T)
+        return cls(sparse.csr_array(each)[np.flatnonzero(free)], len(free), start)
 
     @cached_property
-    def matrix(self) -> sparse.csr_array:
-        """From flat working coefficients to the parameters' directions, as for a gradient."""
-        each = self.basis.T if len(self.free) == 1 else sparse.kron(sparse.eye_array(len(self.free)), self.basis.T)
-        return sparse.csr_array(each)[np.flatnonzero(self.free)]
-
-    def filled(self, v: np.ndarray) -> np.ndarray:
-        filled = self.start.copy()
-        filled[self.free] = v
-        return filled
+    def _transposed(self) -> sparse.csc_array:
+        return self.matrix.T
 
     def theta(self, v: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray((self.basis @ self.filled(v).T).T)
+        """Return the working coefficients, as (outputs, width)."""
+        return (self._transposed @ v).reshape(self.outputs, -1)
 
     def square(self, square: np.ndarray) -> np.ndarray:
-        """A Hessian, or the like, over the parameters."""
-        return self.matrix @ (self.matrix @ assembled(square, len(self.free))).T
+        """Take a Hessian, or the like, from the working columns to the parameters."""
+        return self.matrix @ (self.matrix @ assembled(square, self.outputs)).T
 
 
 @dataclass(frozen=True)
@@ -50,79 +53,91 @@ class Problem:
     space: Space
     rows: int
     weight: float  # the weights' sum, as they were given
-    dense: int  # the number of dense working columns
     gram: np.ndarray  # of the working columns, with the weights as given
-    curvature: np.ndarray  # of one row's loss at the start, as (pairs,): what makes `gram` a guess at the Hessian
-    l1: np.ndarray  # the penalty on each parameter is l1 |v| + l2 v² / 2
-    l2: np.ndarray
-    rounding: float  # a dispersion below this is rounding error
+    null_eta: np.ndarray  # (outputs,): the linear predictor of the best constant
+    penalty: Penalty
+    least_dispersion: float  # a dispersion below this is rounding error
 
     @property
     def scale(self) -> float:
+        """The factor that gives the weights a mean of 1."""
         return self.rows / self.weight
 
     @property
     def start(self) -> np.ndarray:
-        return self.space.start[self.space.free]
+        return self.space.start
 
-    @property
+    @cached_property
     def penalised(self) -> bool:
-        return bool(self.l1.any() or self.l2.any())
+        return bool(self.penalty.l1.any() or self.penalty.smooth(self.start)[2].any())
+
+    @cached_property
+    def null_curvature(self) -> np.ndarray:
+        """One row's expected curvature under the best constant; for a multinomial, that of each pair of classes."""
+        return self.family.unit_curvature(self.null_eta)
 
     @property
     def row_curvature(self) -> float:
-        """The mean curvature of one row's loss in one linear predictor, at the start."""
+        """The mean of that over the linear predictors."""
         outputs = self.family.outputs
-        return float(self.curvature.sum()) * (1 if outputs == 1 else 2 / outputs)
+        return float(self.null_curvature.sum()) * (1 if outputs == 1 else 2 / outputs)
 
-    def hessian(self, square: np.ndarray) -> np.ndarray:
-        hessian = self.space.square(square) * self.scale
-        hessian[np.diag_indices_from(hessian)] += self.l2
-        return hessian
+    @property
+    def null_square(self) -> np.ndarray:
+        """The working Hessian under the best constant. Descending under it is descending in whitened columns."""
+        return self.null_curvature[:, None, None] * self.gram
 
-    def first_hessian(self) -> np.ndarray:
-        """The Hessian at the start, from the survey alone. Descending under it is descending in whitened columns."""
-        return self.hessian(self.curvature[:, None, None] * self.gram)
+    def nearest(self, theta: np.ndarray) -> np.ndarray:
+        """Return the parameters whose predictors come nearest to those of the working coefficients `theta`."""
+        matrix, gram = self.space.matrix, self.gram + TIE_BREAK * np.diag(np.diagonal(self.gram))
+        products = matrix @ sparse.kron(sparse.eye_array(len(theta)), gram, format="csr")
+        return Factor.of((products @ matrix.T).toarray()).solve(products @ theta.ravel())
 
     def point(self, v: np.ndarray, sums: Sums) -> "Point":
+        """Scale the rows' `sums` at the parameters `v`, and add the penalty."""
         with np.errstate(all="ignore"):
-            loss = sums.loss * self.scale + self.l1 @ np.abs(v) + (self.l2 * v) @ v / 2
-            gradient = self.space.matrix @ sums.gradient.ravel() * self.scale + self.l2 * v
+            penalty, pull, _ = self.penalty.smooth(v)
+            loss = sums.loss * self.scale + self.penalty.l1 @ np.abs(v) + penalty
+            gradient = self.space.matrix @ sums.gradient.ravel() * self.scale + pull
         sound = np.isfinite(loss) and np.isfinite(gradient).all()
         # Away from the optimum one outlier can inflate Pearson's estimate, which would make any point look near.
         estimate = min(sums.pearson, 2 * abs(sums.loss)) * self.scale / max(self.rows - len(v), 1)
-        dispersion = max(1.0 if self.family.fixed_dispersion else estimate, self.rounding)
+        dispersion = max(1.0 if self.family.fixed_dispersion else estimate, self.least_dispersion)
         return Point(v, float(loss) if sound else np.inf, gradient, dispersion, sums)
 
 
 @dataclass(frozen=True)
 class Point:
+    """The objective at the parameters `v`."""
+
     v: np.ndarray
-    loss: float  # with the whole penalty
+    loss: float  # with the whole penalty; infinite if some row's mean is out of range
     gradient: np.ndarray  # without the L1 part
-    dispersion: float
+    dispersion: float  # the unit of the distance
     sums: Sums
 
     @property
-    def curved(self) -> bool:
+    def has_hessian(self) -> bool:
         return "hessian" in self.sums.squares
 
 
 @dataclass(frozen=True)
 class Objective:
+    """A problem, and a way to measure its loss."""
+
     problem: Problem
     measure: Measure
     data: Dataset | None = None  # for the solvers that visit rows themselves
-    wants: Wants = field(default_factory=Wants)  # gathered along with every Hessian
+    request: DerivativeRequest = field(default_factory=DerivativeRequest)  # gathered along with every Hessian
 
     @classmethod
-    def over(cls, problem: Problem, data: Dataset, wants: Wants | None = None) -> "Objective":
-        return cls(problem, measure_rows(problem.family, data), data, wants or Wants())
+    def over(cls, problem: Problem, data: Dataset, request: DerivativeRequest | None = None) -> "Objective":
+        return cls(problem, measure_rows(problem.family, data), data, request or DerivativeRequest())
 
     @property
     def passes(self) -> float:
         return self.data.passes if self.data else 0.0
 
     def at(self, v: np.ndarray, hessian: bool = False) -> Point:
-        wants = replace(self.wants, hessian=True) if hessian else Wants()
-        return self.problem.point(v, self.measure(self.problem.space.theta(v), wants))
+        request = replace(self.request, hessian=True) if hessian else DerivativeRequest()
+        return self.problem.point(v, self.measure(self.problem.space.theta(v), request))

@@ -2,36 +2,45 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
-from samplegd.glm.block import Block, Dataset
-from samplegd.glm.families import Family
-from samplegd.glm.linalg import mirrored, spread
+from samplegd.glm.block import Block, Dataset, concatenate
+from samplegd.glm.families import Family, Terms, by_pair
+from samplegd.glm.linalg import RESOLVED, mirrored, padded, skipping_cholesky
+
+EDGE_ROWS = 10  # for each dense column: the rows beyond the edge that a sweep reports, beside one for each level
 
 
 @dataclass(frozen=True)
-class Wants:
+class DerivativeRequest:
     """The sums to gather beyond the loss and gradient."""
 
     hessian: bool = False
     information: bool = False  # the expected Hessian, where it differs from the observed one
     meat: bool = False  # the cross-products of the rows' gradients, for robust errors
     null: np.ndarray | None = None  # also evaluate the model that has only these intercepts
-    single: bool = False  # cross-products in single precision are accurate enough
+    float32: bool = False  # gather the dense columns' cross-products in single precision
+    convex: bool = False  # leave negative curvature out of the Hessian
+    edge: bool = False  # report rows whose mean has left the family's range
 
 
 @dataclass(frozen=True)
 class Sums:
+    """The weighted loss of some rows, and its derivatives in the working coefficients."""
+
     loss: float
     gradient: np.ndarray  # (outputs, width)
     pearson: float = 0.0
-    mistakes: int = 1
-    squares: dict[str, np.ndarray] = field(default_factory=dict)  # by their names in `Wants`: (pairs, width, width)
+    mistakes: int = 1  # 0 if every row is on its own class's side; otherwise just above 0
+    squares: dict[str, np.ndarray] = field(default_factory=dict)  # by their names in the request: (pairs, width, width)
     null: "Sums | None" = None
+    separated: int = 0  # the linear predictors that are at their limits
+    beyond: Block | None = None  # the rows that are furthest beyond the edge; its `y` holds how far
 
     def plus(self, other: "Sums", sign: int = 1) -> "Sums":
+        beyond = [rows for rows in (self.beyond, other.beyond) if rows is not None]
         return Sums(
             self.loss + sign * other.loss,
             self.gradient + sign * other.gradient,
@@ -39,81 +48,96 @@ class Sums:
             self.mistakes + other.mistakes,
             self.squares | {name: self.squares[name] + sign * square for name, square in other.squares.items()},
             self.null.plus(other.null, sign) if self.null and other.null else self.null,
+            self.separated + sign * other.separated,
+            _furthest(concatenate(beyond)) if beyond else None,
         )
 
     def moved(self, move: Callable[[np.ndarray, int], np.ndarray]) -> "Sums":
-        """With the columns rearranged by `move(array, axes)`."""
+        """Return the sums with their columns rearranged by `move(array, axes)`."""
         squares = {name: move(square, 2) for name, square in self.squares.items()}
         return replace(self, gradient=move(self.gradient, 1), squares=squares)
 
+    @property
+    def information(self) -> np.ndarray:
+        """The expected Hessian."""
+        return self.squares.get("information", self.squares["hessian"])
 
-Measure = Callable[[np.ndarray, Wants], Sums]
+
+def _furthest(rows: Block) -> Block:
+    """Return the rows of greatest `y`, and the row of greatest `y` in each level."""
+    order = np.argsort(-rows.y, kind="stable")
+    firsts = [np.unique(codes[order], return_index=True)[1] for codes in rows.codes]
+    return rows.take(order[reduce(np.union1d, firsts, np.arange(min(len(rows), EDGE_ROWS * len(rows.dense))))])
+
+
+Measure = Callable[[np.ndarray, DerivativeRequest], Sums]
 """The sums at given working coefficients, of shape (outputs, width)."""
 
 
 def merge(parts: Sequence[Sums]) -> Sums:
-    total = parts[0]
-    for part in parts[1:]:
-        total = total.plus(part)
-    return total
+    return reduce(Sums.plus, parts)
 
 
 class Tally:
     """Running sums over the blocks of one task. Levels that `theta` does not know yet have no effect."""
 
-    def __init__(self, family: Family, theta: np.ndarray, wants: Wants) -> None:
-        self.family, self.theta, self.wants = family, theta, wants
+    def __init__(self, family: Family, theta: np.ndarray, request: DerivativeRequest) -> None:
+        self.family, self.theta, self.request = family, theta, request
         outputs, width = theta.shape
         asked = {
-            "hessian": wants.hessian,
-            "information": wants.information and not family.canonical,
-            "meat": wants.meat,
+            "hessian": request.hessian,
+            "information": request.information and not family.canonical,
+            "meat": request.meat,
         }
         pairs = max(outputs * (outputs - 1) // 2, 1)
-        squares = {name: np.zeros((pairs, width, width)) for name, wanted in asked.items() if wanted}
-        self.sums = Sums(0.0, np.zeros_like(theta), 0.0, 0, squares)
-        self.null = None if wants.null is None else Tally(family, wants.null, Wants(hessian=True))
+        self.squares = {name: np.zeros((pairs, width, width)) for name, wanted in asked.items() if wanted}
+        self.sums = Sums(0.0, np.zeros_like(theta), 0.0, 0)
+        self.null = None if request.null is None else Tally(family, request.null, DerivativeRequest(hessian=True))
 
     def add(self, block: Block) -> None:
-        if self.theta.shape[1] == 1:
-            block = block.intercept_only()
-        elif block.width > self.theta.shape[1]:
-            old = np.arange(self.theta.shape[1])
-            self.theta = spread(self.theta, old, block.width, 1)
-            self.sums = self.sums.moved(lambda array, axes: spread(array, old, block.width, axes))
-        family, sums = self.family, self.sums
-        eta = block.dot(self.theta)
-        mistakes = family.mistakes(block.y, eta) if family.classifies and not sums.mistakes else 1
-        if block.offset is not None:
-            eta += block.offset
+        if block.width > self.theta.shape[1]:
+            self._widen(block.width)
+        family, eta = self.family, block.eta(self.theta)
+        mistakes = 1
+        if family.classifies and not self.sums.mistakes:
+            mistakes = family.mistakes(block.y, eta if block.offset is None else eta - block.offset)
         terms = family.terms(block.y, eta, block.weights)
-        gradient = sums.gradient + block.sums(terms.slope)
-        for name, square in sums.squares.items():
-            rows = (
-                _products(terms.slope) if name == "meat" else terms.curvature if name == "hessian" else terms.expected
-            )
-            for gram, weights in zip(square, rows, strict=True):
-                block.add_gram(gram, weights, self.wants.single)
-        self.sums = Sums(
-            sums.loss + terms.loss, gradient, sums.pearson + terms.pearson, sums.mistakes + mistakes, sums.squares
-        )
+        beyond = self._beyond(block, eta[0]) if self.request.edge and not np.isfinite(terms.loss) else None
+        separated = 0 if block.limit is None else int(np.count_nonzero(block.limit))
+        own = Sums(terms.loss, block.sums(terms.slope), terms.pearson, mistakes, separated=separated, beyond=beyond)
+        self.sums = self.sums.plus(own)
+        for name, square in self.squares.items():
+            for gram, weights in zip(square, self._weights(name, terms, block), strict=True):
+                block.add_gram(gram, weights, self.request.float32)
         if self.null:
-            self.null.add(block)
+            self.null.add(block.intercept_only())
 
     def total(self) -> Sums:
-        squares = {name: mirrored(square) for name, square in self.sums.squares.items()}
+        squares = {name: mirrored(square) for name, square in self.squares.items()}
         return replace(self.sums, squares=squares, null=self.null.total() if self.null else None)
 
+    def _widen(self, width: int) -> None:
+        self.theta = padded(self.theta, (len(self.theta), width))
+        self.sums = replace(self.sums, gradient=padded(self.sums.gradient, self.theta.shape))
+        self.squares = {name: padded(square, (len(square), width, width)) for name, square in self.squares.items()}
 
-def _products(slope: np.ndarray) -> np.ndarray:
-    if len(slope) == 1:
-        return slope**2
-    a, b = np.triu_indices(len(slope), 1)
-    return -slope[a] * slope[b]
+    def _weights(self, name: str, terms: Terms, block: Block) -> Iterable[np.ndarray]:
+        """Return the rows' weights in the cross-products called `name`, for each pair of classes."""
+        if self.family.outputs > 1:
+            return by_pair(terms.slope, -1) if name == "meat" else by_pair(terms.curvature, block.weights)
+        if name == "hessian":
+            return np.maximum(terms.curvature, 0) if self.request.convex else terms.curvature
+        return terms.slope**2 if name == "meat" else terms.expected
+
+    def _beyond(self, block: Block, eta: np.ndarray) -> Block | None:
+        excess = -self.family.edge * eta
+        rows = np.flatnonzero((excess >= 0) & self.family.may_reach_edge(block.y))
+        return _furthest(replace(block, y=excess).take(rows)) if len(rows) else None
 
 
-def tally(family: Family, theta: np.ndarray, wants: Wants, blocks: Iterable[Block]) -> Sums:
-    running = Tally(family, theta, wants)
+def tally(family: Family, theta: np.ndarray, request: DerivativeRequest, blocks: Iterable[Block]) -> Sums:
+    """Return the sums over `blocks` at the working coefficients `theta`."""
+    running = Tally(family, theta, request)
     with np.errstate(all="ignore"):  # a trial step may overflow; its loss is then not finite, and it is rejected
         for block in blocks:
             running.add(block)
@@ -121,22 +145,26 @@ def tally(family: Family, theta: np.ndarray, wants: Wants, blocks: Iterable[Bloc
 
 
 def measure_rows(family: Family, data: Dataset) -> Measure:
-    """A `theta` of one column is a model of the intercept alone."""
+    """Return the measure that sweeps `data` each time."""
 
-    def measure(theta: np.ndarray, wants: Wants) -> Sums:
-        return data.fold(partial(tally, family, theta, wants), merge, "verify" if wants.hessian else "epoch")
+    def measure(theta: np.ndarray, request: DerivativeRequest) -> Sums:
+        return data.fold(partial(tally, family, theta, request), merge, "verify" if request.hessian else "epoch")
 
     return measure
 
 
-def measure_gram(gram: np.ndarray, target: np.ndarray) -> Measure:
-    """Least squares from the cross-products alone. `target` holds the working coefficients that give y."""
+def measure_gram(gram: np.ndarray, anchor: np.ndarray, residual: np.ndarray) -> Measure:
+    """Return the measure of least squares, which needs no rows.
 
-    def measure(theta: np.ndarray, wants: Wants) -> Sums:
-        gap = theta[0] - target
-        gradient = gram @ gap
-        squares = max(float(gap @ gradient), 0.0)
-        return Sums(squares / 2, gradient[None], squares, squares={"hessian": gram[None]} if wants.hessian else {})
+    `residual` holds the products of `y - X anchor` with each working column, and then with itself. The sums go through
+    a Cholesky factor, because coefficients can be far from the anchor in a direction that changes no row.
+    """
+    lower = skipping_cholesky(np.block([[gram, residual[:-1, None]], [residual]]), RESOLVED)
+
+    def measure(theta: np.ndarray, request: DerivativeRequest) -> Sums:
+        gaps = np.r_[theta[0] - anchor, -1] @ lower
+        squares, gradient = float(gaps @ gaps), lower[:-1] @ gaps
+        return Sums(squares / 2, gradient[None], squares, squares={"hessian": gram[None]} if request.hessian else {})
 
     return measure
 
@@ -155,3 +183,11 @@ def assembled(square: np.ndarray, outputs: int) -> np.ndarray:
         whole[a, :, a] += block
         whole[b, :, b] += block
     return whole.reshape(outputs * width, -1)
+
+
+def output_diagonals(square: np.ndarray, outputs: int) -> np.ndarray:
+    """Return the diagonal of the `assembled` matrix, as (outputs, width)."""
+    diagonals = np.einsum("kii->ki", square)
+    if outputs == 1:
+        return diagonals
+    return (np.array(np.triu_indices(outputs, 1)) == np.arange(outputs)[:, None, None]).sum(axis=1) @ diagonals

@@ -74,4 +74,14 @@ def merge(parts: Sequence[Candidates]) -> Candidates:
     net = Net(parts[0].net.size, min(part.net.floor for part in parts), min(part.net.rate for part in parts))
     table = pa.concat_tables([part.table for part in parts], promote_options="permissive").combine_chunks()
     ids, u, score = (np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "u", "score"))
-    return Candidates(net, table, ids, u, score, least).thinned()
+    thinned = Candidates(net, table, ids, u, score, least).thinned()
+    return replace(thinned, table=pa.table(list(map(_compact, thinned.table.columns)), schema=table.schema))
+
+
+def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Levels stay codes, since they can be long. Their dictionary keeps only what these rows use."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    levels = column.combine_chunks()
+    used = levels.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, levels.dictionary.take(used.dictionary), safe=False)

@@ -12,7 +12,8 @@ from scipy.linalg import solve_triangular
 
 from samplegd.glm.block import Block
 from samplegd.glm.gram import cross_products
-from samplegd.glm.linalg import Curvatures, mirrored, skipping_cholesky
+from samplegd.glm.lbfgs import InverseHessian
+from samplegd.glm.linalg import mirrored, skipping_cholesky
 
 ROOM = 8  # rows needed for each moment that is to be matched
 EVALUATIONS_PER_DIGIT = 8
@@ -80,7 +81,7 @@ class _Dual:
         x = np.zeros(self.size + len(self.shares))
         value, gradient, weights = self.evaluate(x)
         best = first = np.abs(gradient).max()
-        best_weights, pairs, step = weights, Curvatures(), None
+        best_weights, pairs, step = weights, InverseHessian(), None
         for _ in range(int(-np.log10(tol) * EVALUATIONS_PER_DIGIT)):
             if best <= tol:
                 break

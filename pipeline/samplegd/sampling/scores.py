@@ -9,7 +9,30 @@ from samplegd.jit import compiled
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3
 
 
-def shares(squares: np.ndarray, outcomes: np.ndarray, dense: int) -> tuple[np.ndarray, np.ndarray]:
+def scores(
+    block: Block,
+    residual: np.ndarray,
+    outcome: np.ndarray,
+    encoding: Encoding,
+    squares: np.ndarray,
+    outcomes: np.ndarray,
+    leverage: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return each row's score. `squares` and `outcomes` are weighted totals over all rows, as in `Moments`.
+
+    The numbers are judged by their squares, or by a `leverage` whose weighted total over all rows is 1.
+    """
+    d, out = len(block.dense), np.empty(len(block))
+    by_column, by_outcome = _shares(squares, outcomes, d + 1)
+    own = by_column[d] * residual**2
+    if leverage is not None:
+        own += (by_column[:d] @ squares[:d]) * leverage
+        by_column[:d] = 0
+    _score_into(block.dense, block.codes, outcome, np.delete(by_column, d), by_outcome, out)
+    return (out + own) * _emphasis(block, encoding, squares[d] / squares[0])
+
+
+def _shares(squares: np.ndarray, outcomes: np.ndarray, dense: int) -> tuple[np.ndarray, np.ndarray]:
     """What a row scores for each unit of its square in a working column, and for its outcome.
 
     `squares` and `outcomes` are the weighted totals over all rows. So each number, each level and each class gets an
@@ -33,22 +56,21 @@ def _share_out(part: float, totals: np.ndarray, out: np.ndarray) -> float:
     return part if count else 0.0
 
 
-def emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray:
+def _emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarray:
     """Each row's weight, raised for large counts: under a log link, a row's curvature is about its count.
 
-    `mean_square` is that of the dense target column, which is shifted.
+    `mean_square` is that of the target, less its shift.
     """
-    family, size = encoding.family, np.hypot(encoding.basis.shift[-1], np.sqrt(mean_square))
+    family, size = encoding.family, np.hypot(encoding.basis.anchor[0], np.sqrt(mean_square))
     if family is None or not family.has_zeros or family.link != "log" or not size:
         return block.weights
     return block.weights * (0.5 + block.y / size)
 
 
 @compiled
-def score_into(
+def _score_into(
     dense: np.ndarray,
     codes: np.ndarray,
-    weight: np.ndarray,
     outcome: np.ndarray,
     by_column: np.ndarray,
     by_outcome: np.ndarray,
@@ -71,5 +93,3 @@ def score_into(
         for i in range(n):
             if codes[c, i] >= 0:
                 out[i] += by_column[d + codes[c, i]]
-    for i in range(n):
-        out[i] *= weight[i]

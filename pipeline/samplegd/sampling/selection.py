@@ -52,7 +52,8 @@ def pick(found: Survey, encoding: Encoding, layout: Layout, components: Componen
     for k in np.unique(outcome):
         needed[np.where(outcome == k, u, 1).argmin()] = True
     caught = np.minimum(candidates.net.chance(candidates.score), 1)
-    score = _scores(block, encoding, outcome, layout, components)
+    residual, totals = Encoder(encoding, grow=False).residual(block) * layout.live[-1], _totals(layout)
+    score = scores.scores(block, residual, outcome, encoding, *totals, _leverage(block, layout, components))
     total = (score / np.maximum(caught, u)).sum() or 1
     p = FLOOR * block.weights / layout.moments.weight + (1 - FLOOR) * score / total
     order = np.argsort(np.where(needed, -1, u / p), kind="stable")
@@ -61,7 +62,7 @@ def pick(found: Survey, encoding: Encoding, layout: Layout, components: Componen
     rows = np.sort(order[:count])
     chances = np.maximum(np.minimum(caught, cut * p), u)[rows]
     picked = block.take(rows)
-    weights, error, matched = rake(picked, picked.weights / chances, layout.gram, tol)
+    weights, error, matched = _raked(picked, picked.weights / chances, encoding, layout, tol)
     return Sample(replace(picked, weight=weights), rows, chances, error, matched)
 
 
@@ -70,34 +71,36 @@ def pick_uniform(found: Survey, encoding: Encoding, layout: Layout, size: int) -
     candidates = found.caught
     rows = np.sort(np.argsort(candidates.u)[: min(size, np.count_nonzero(candidates.u < candidates.net.floor))])
     picked = encoded(candidates, encoding).take(rows)
-    weights, error, matched = rake(picked, picked.weights, layout.gram, None)
+    weights, error, matched = _raked(picked, picked.weights, encoding, layout, None)
     chances = np.full(len(rows), len(rows) / layout.moments.rows)
     return Sample(replace(picked, weight=weights), rows, chances, error, matched)
 
 
-def _scores(
-    block: Block, encoding: Encoding, outcome: np.ndarray, layout: Layout, components: Components
-) -> np.ndarray:
-    """As in the survey, but the numbers are judged by leverage in the kept components and energy outside them."""
-    moments, d = layout.moments, len(block.dense)
-    squares = np.diagonal(layout.gram)
-    by_column, by_outcome = scores.shares(squares, moments.outcome_weights, d)
-    numbers = by_column[: d - 1] @ squares[: d - 1]
-    by_column[: d - 1] = 0
-    weight = scores.emphasis(block, encoding, squares[d - 1] / moments.weight)
-    total = np.empty(len(block))
-    scores.score_into(block.dense, block.codes, weight, outcome, by_column, by_outcome, total)
-    variances, kept = components.variances, components.kept
+def _totals(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    squares = np.insert(np.diagonal(layout.gram), layout.moments.dense, layout.residual[-1])
+    return squares, layout.moments.outcome_weights
+
+
+def _raked(
+    block: Block, weights: np.ndarray, encoding: Encoding, layout: Layout, tol: float | None
+) -> tuple[np.ndarray, float, str]:
+    """The target's moments are matched too, so it joins the dense columns."""
+    d, width, residual = len(block.dense), block.width, layout.residual
+    order = np.r_[:d, width, d:width]
+    gram = np.block([[layout.gram, residual[:-1, None]], [residual]])[np.ix_(order, order)]
+    return rake(block.with_columns(Encoder(encoding, grow=False).residual(block)[None]), weights, gram, tol)
+
+
+def _leverage(block: Block, layout: Layout, components: Components) -> np.ndarray:
+    """Return each row's leverage in the kept components plus its energy outside them, as a share of the total."""
+    variances, kept, leverage = components.variances, components.kept, np.zeros(len(block))
     if not variances.any():
-        return total
-    spread = np.r_[
-        variances[:kept], np.full(len(variances) - kept, variances[kept:].mean() if variances[kept:].any() else 0)
-    ]
+        return leverage
+    rest = variances[kept:].mean() if variances[kept:].any() else 0
+    spread = np.r_[variances[:kept], np.full(len(variances) - kept, rest)]
     live = spread > 1e-13 * variances[0]
-    # Levels have a score of their own, so only the dense part is projected.
-    axes = components.working(layout, slice(None))[live, :d] / np.sqrt(spread[live])[:, None]
-    leverage = np.empty(len(block))
-    for start in range(0, len(block), 4096):
-        projected = axes @ block.dense[:, start : start + 4096]
-        leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)
-    return total + numbers * weight * leverage / (np.count_nonzero(live) * moments.weight)
+    axes = components.working(layout, slice(None))[live] / np.sqrt(spread[live])[:, None]
+    for rows in np.array_split(np.arange(len(block)), len(block) // 4096 + 1):
+        projected = block.take(rows).dot(axes)
+        leverage[rows] = np.einsum("ij,ij->j", projected, projected)
+    return leverage / (np.count_nonzero(live) * layout.moments.weight)

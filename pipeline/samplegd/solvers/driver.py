@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 
 from samplegd.errors import RunError
+from samplegd.glm.curvature import Curvature
+from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.options import STOCHASTIC
-from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import RULES, Settings
 
 Status = Literal["converged", "levelled", "epochs", "stalled", "separated"]
@@ -20,6 +21,7 @@ MOST_EPOCHS = 1000
 REWHITEN = 40  # epochs after which an automatic step is whitened anew, by the Hessian where it has got to
 LEVEL, NEAR = 1e-4, 1e-3  # shares of the loss: a gain that counts for nothing, and a gap that counts as near
 PATIENCE, LONG_PATIENCE = 3, 15  # epochs without a gain that end a stochastic descent, near the optimum and anywhere
+STUCK = 100  # epochs or passes in which a descent that gains under a hundredth of what is left has stalled
 RISING = 5  # epochs above the first loss that show divergence
 ROUND_RATES = [float(f"{digit}e{-power}") for power in range(-9, 40) for digit in (3, 1)]
 PROOF = 6  # epochs for which a rate is tried before a smaller one is suggested
@@ -50,7 +52,8 @@ class Diverged(RunError):
     pass
 
 
-def separated(problem: Problem, point: Point) -> bool:
+def completely_separated(problem: Problem, point: Point) -> bool:
+    """Whether every row is on its own class's side, so that scaling the coefficients up always gains."""
     return point.sums.mistakes == 0 and not problem.penalised
 
 
@@ -58,19 +61,19 @@ def descend(
     objective: Objective,
     settings: Settings,
     start: np.ndarray | None = None,
-    metric: Metric | None = None,
+    curvature: Curvature | None = None,
     each_epoch: Callable[[Epoch], None] | None = None,
 ) -> Descent:
     """Minimise from `start`. The result has its Hessian, and so its true distance.
 
-    `settings.rate` is a step on the mean loss in whitened coordinates, or under the `metric` if one is given.
+    `settings.rate` is a step on the mean loss in whitened coordinates, or under the `curvature` if one is given.
     `each_epoch` is called after every epoch.
     """
     problem, began = objective.problem, time.perf_counter()
     first = objective.at(problem.start if start is None else start, hessian=settings.solver == "newton")
     if not np.isfinite(first.loss):
         raise RunError(f"The {problem.family.link} link gives no valid mean at the start. Try another --link.")
-    guess, whitened = (metric, metric) if metric and settings.whiten else _metrics(problem, settings)
+    guess, whitened = (curvature, curvature) if curvature and settings.whiten else _curvatures(problem, settings)
     watch = _Watch(objective, settings, guess, whitened, began)
     status = watch.see(first)
     points = _fixed_epochs(watch, first) if settings.rate else _automatic_epochs(watch, guess)
@@ -87,27 +90,29 @@ def descend(
     return Descent(point, distance, status, tuple(watch.history))
 
 
-def _metrics(problem: Problem, settings: Settings) -> tuple[Metric, Metric]:
-    """A first guess at the Hessian, and the metric in which the columns have unit variance."""
+def _curvatures(problem: Problem, settings: Settings) -> tuple[Curvature, Curvature]:
+    """A first guess at the Hessian, and the curvature in which the columns have unit variance."""
     if not settings.whiten:
-        plain = Metric(problem.rows * np.eye(len(problem.l1)), problem.l1)
+        plain = Curvature(Factor.of(problem.rows * np.eye(len(problem.start))), problem.penalty.l1)
         return plain, plain
-    guess = Metric(problem.first_hessian(), problem.l1)
-    return guess, guess.scaled(1 / problem.row_curvature)
+    guess = Curvature.first(problem)
+    return guess, guess.times(1 / problem.row_curvature)
 
 
-def _epochs(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def _epochs(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     if settings.solver in STOCHASTIC:
         from samplegd.solvers.stochastic import stochastic
 
-        return stochastic(objective, point, metric, settings)
-    return RULES[settings.solver](objective, point, metric, settings)
+        return stochastic(objective, point, curvature, settings)
+    return RULES[settings.solver](objective, point, curvature, settings)
 
 
 class _Watch:
     """Follows a descent. Its yardstick is the latest Hessian, so a new one is needed only to confirm the end."""
 
-    def __init__(self, objective: Objective, settings: Settings, guess: Metric, whitened: Metric, began: float) -> None:
+    def __init__(
+        self, objective: Objective, settings: Settings, guess: Curvature, whitened: Curvature, began: float
+    ) -> None:
         self.objective, self.settings, self.began = objective, settings, began
         self.yardstick, self.whitened = guess, whitened
         self.history: list[Epoch] = []
@@ -120,10 +125,12 @@ class _Watch:
         norm = self.whitened.norm(self.whitened.step(point)) / np.sqrt(problem.rows)
         seconds = time.perf_counter() - self.began
         self.history.append(Epoch(point.v, point.loss / problem.rows, norm, seconds, self.objective.passes))
-        if separated(problem, point):
+        if completely_separated(problem, point):
             return "separated"
         if self._within(settings.tol):
             return "converged"
+        if not settings.epochs and self._stuck():
+            return "stalled"
         if settings.solver in STOCHASTIC and not settings.epochs and self._flat(PATIENCE):
             near = np.sqrt(2 * NEAR * abs(point.loss) / point.dispersion)  # the distance at which that much is left
             return "levelled" if self._flat(LONG_PATIENCE) or self._within(near) else None
@@ -131,29 +138,37 @@ class _Watch:
 
     def measured(self) -> tuple[Point, float]:
         if not self.fresh:
-            self.point = self.point if self.point.curved else self.objective.at(self.point.v, hessian=True)
-            self.yardstick, self.fresh = Metric.at(self.objective.problem, self.point), True
+            self.point = self.point if self.point.has_hessian else self.objective.at(self.point.v, hessian=True)
+            self.yardstick, self.fresh = Curvature.at(self.objective.problem, self.point), True
         return self.point, self.yardstick.distance(self.point)
 
     def _within(self, distance: float) -> bool:
-        likely = self.point.curved or self.yardstick.distance(self.point) <= distance
+        likely = self.point.has_hessian or self.yardstick.distance(self.point) <= distance
         return likely and self.measured()[1] <= distance
+
+    def _stuck(self) -> bool:
+        now, rows = self.history[-1], self.objective.problem.rows
+        earlier = [e.loss for i, e in enumerate(reversed(self.history)) if max(i, now.passes - e.passes) >= STUCK]
+        if not earlier or self.settings.solver in STOCHASTIC:
+            return False
+        gain = rows * (min(earlier) - min(epoch.loss for epoch in self.history))
+        return gain < 0.01 * self.yardstick.distance(self.point) ** 2 / 2 * self.point.dispersion
 
     def _flat(self, epochs: int) -> bool:
         losses = [epoch.loss for epoch in self.history[1:]]
         return len(losses) > epochs and min(losses[-epochs:]) > (1 - LEVEL) * min(losses[:-epochs])
 
 
-def _automatic_epochs(watch: _Watch, metric: Metric) -> Iterator[Point]:
+def _automatic_epochs(watch: _Watch, curvature: Curvature) -> Iterator[Point]:
     """A deterministic rule starts again under the latest Hessian now and then, and when it can go no lower."""
     settings = watch.settings
     count = REWHITEN if settings.whiten and settings.solver not in STOCHASTIC else None
     while True:
         done = len(watch.history)
-        yield from islice(_epochs(watch.objective, watch.point, metric, settings), count)
+        yield from islice(_epochs(watch.objective, watch.point, curvature, settings), count)
         if count is None or len(watch.history) == done or watch.measured()[1] <= settings.tol:
             return
-        metric = watch.yardstick
+        curvature = watch.yardstick
 
 
 def _fixed_epochs(watch: _Watch, first: Point) -> Iterator[Point]:

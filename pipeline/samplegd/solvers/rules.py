@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.glm.linalg import Curvatures
-from samplegd.glm.objective import Objective, Point
-from samplegd.solvers.metric import Metric
+from samplegd.glm.curvature import Curvature
+from samplegd.glm.lbfgs import InverseHessian
+from samplegd.glm.objective import Objective, Point, Problem
 
 TRIALS = 30
 MEMORY = 10
@@ -20,7 +20,7 @@ MEMORY = 10
 @dataclass(frozen=True)
 class Settings:
     solver: str = "batch"
-    rate: float | None = None  # a fixed step under the metric; automatic if None
+    rate: float | None = None  # a fixed step under the curvature; automatic if None
     epochs: int | None = None
     batch_size: int | None = None
     tol: float = 0.005
@@ -29,14 +29,14 @@ class Settings:
     draws: int | None = None  # an epoch is this many batches drawn with replacement, in place of a shuffle
 
 
-Rule = Callable[[Objective, Point, Metric, Settings], Iterator[Point]]
+Rule = Callable[[Objective, Point, Curvature, Settings], Iterator[Point]]
 
 
-def lower(objective: Objective, before: Point, after: Point, ceiling: float | None = None) -> bool:
+def lower(problem: Problem, before: Point, after: Point, ceiling: float | None = None) -> bool:
     """Whether the step gained enough. Close to the optimum the loss is all rounding, and the slope decides."""
     if not np.isfinite(after.loss):
         return False
-    l1, step = objective.problem.l1, after.v - before.v
+    l1, step = problem.penalty.l1, after.v - before.v
     kink = l1 @ (np.abs(after.v) - np.abs(before.v))
     ceiling = before.loss if ceiling is None else ceiling
     if after.loss <= ceiling + 1e-4 * (before.gradient @ step + kink):
@@ -55,7 +55,7 @@ def advance(
     """The point after `step`, which is cut back until the loss falls unless it is `fixed`."""
     for cuts in range(TRIALS):
         trial = objective.at(point.v + step, hessian)
-        if fixed or lower(objective, point, trial, ceiling):
+        if fixed or lower(objective.problem, point, trial, ceiling):
             return trial
         slope = float(point.gradient @ step)
         bend = trial.loss - point.loss - slope
@@ -65,22 +65,22 @@ def advance(
     return None
 
 
-def batch(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def batch(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     """Gradient descent. The automatic step is Barzilai and Borwein's, which may let the loss rise for a while."""
     size = settings.rate or 1.0
     recent = deque([point.loss], maxlen=MEMORY)
-    while new := advance(objective, point, metric.step(point, size), bool(settings.rate), max(recent)):
+    while new := advance(objective, point, curvature.step(point, size), bool(settings.rate), max(recent)):
         yield new
         step, change = new.v - point.v, new.gradient - point.gradient
         if not settings.rate:
-            size = min(metric.norm(step) ** 2 / (step @ change), 1e6) if step @ change > 0 else 1.0
+            size = min(curvature.norm(step) ** 2 / (step @ change), 1e6) if step @ change > 0 else 1.0
         point = new
         recent.append(point.loss)
 
 
-def cg(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def cg(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     """Polak-Ribière conjugate gradients. A second evaluation, by the secant rule, makes the line search near exact."""
-    direction = descent = metric.step(point)
+    direction = descent = curvature.step(point)
     size = settings.rate or 1.0
     while new := advance(objective, point, size * direction, bool(settings.rate)):
         before, after = point.gradient @ direction, new.gradient @ direction
@@ -89,19 +89,19 @@ def cg(objective: Objective, point: Point, metric: Metric, settings: Settings) -
             stretch = min(before / (before - after), 10)
             closer = objective.at(point.v + stretch * taken) if abs(stretch - 1) > 0.1 else new
             new = closer if closer.loss < new.loss else new
-            size = metric.norm(new.v - point.v) / metric.norm(direction)
+            size = curvature.norm(new.v - point.v) / curvature.norm(direction)
         yield new
-        steepest = metric.step(new)
+        steepest = curvature.step(new)
         beta = max((new.gradient - point.gradient) @ steepest / (point.gradient @ descent), 0)
         direction = steepest + beta * direction
         direction = direction if new.gradient @ direction < 0 else steepest
         point, descent = new, steepest
 
 
-def lbfgs(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def lbfgs(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     """A fixed rate is a share of the quasi-Newton step. The first has no curvature to go by, so a trial scales it."""
-    seen, size = Curvatures(metric.factor.solve), settings.rate or 1.0
-    step = metric.step(point)
+    seen, size = InverseHessian(curvature.solve), settings.rate or 1.0
+    step = curvature.step(point)
     if settings.rate and (trial := advance(objective, point, step, fixed=False)):
         step = trial.v - point.v
     while new := advance(objective, point, size * step, bool(settings.rate)):
@@ -110,9 +110,9 @@ def lbfgs(objective: Objective, point: Point, metric: Metric, settings: Settings
         point, step = new, -seen.solve(new.gradient)
 
 
-def newton(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def newton(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     problem, size, fixed = objective.problem, settings.rate or 1.0, bool(settings.rate)
-    while new := advance(objective, point, Metric.at(problem, point).step(point, size), fixed, hessian=True):
+    while new := advance(objective, point, Curvature.at(problem, point).step(point, size), fixed, hessian=True):
         yield new
         point = new
 

@@ -14,12 +14,12 @@ import numpy as np
 from scipy import linalg
 
 from samplegd.glm.block import Block, Dataset, InMemory
+from samplegd.glm.curvature import Curvature
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.scratch import scratch
 from samplegd.options import STOCHASTIC
-from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import Settings, advance
 from samplegd.solvers.steps import ADAM, MOVE, Pace, Rows, run_steps, step
 
@@ -43,19 +43,20 @@ class Whitening:
 
     @classmethod
     def of(cls, problem: Problem, hessian: np.ndarray) -> "Whitening":
-        basis, free = problem.space.basis, problem.space.free
-        sizes = free.sum(axis=1)
-        back, ridge = [], np.zeros((len(free), sizes.max()))
-        working = np.zeros((*ridge.shape, basis.shape[0]))
+        matrix, outputs = problem.space.matrix, problem.family.outputs
+        width = matrix.shape[1] // outputs
+        sizes = np.bincount(matrix.indices[matrix.indptr[:-1]] // width, minlength=outputs)
+        back, ridge, penalty = [], np.zeros((outputs, sizes.max())), problem.penalty.smooth(problem.start)[2]
+        working = np.zeros((*ridge.shape, width))
         for k, end in enumerate(np.cumsum(sizes)):
             own = slice(end - sizes[k], end)
-            factor, l2 = Factor.of(hessian[own, own] / problem.rows), problem.l2[own] / problem.rows
+            factor, l2 = Factor.of(hessian[own, own] / problem.rows), penalty[own] / problem.rows
             rotation = factor.whiten(np.eye(sizes[k])).T
             if l2.any():
                 ridge[k, : sizes[k]], axes = linalg.eigh(rotation.T * l2 @ rotation)
                 rotation = rotation @ axes
             back.append(rotation)
-            working[k, : sizes[k]] = (basis[:, np.flatnonzero(free[k])] @ rotation).T
+            working[k, : sizes[k]] = rotation.T @ matrix[own, k * width : (k + 1) * width]
         return cls(back, working, ridge)
 
     def gradient(self, gradient: np.ndarray) -> np.ndarray:
@@ -174,7 +175,7 @@ class _Sweep:
     ) -> np.ndarray:
         """The change in the parameters over epoch `number`. Partitions start from a fresh `state` of their own."""
         problem, block = self.problem, self.block
-        known = point.gradient if self.reduced else problem.l2 * point.v
+        known = point.gradient if self.reduced else problem.penalty.smooth(point.v)[1]
         epoch = _Epoch(
             family=problem.family,
             whitening=whitening,
@@ -195,9 +196,9 @@ class _Sweep:
             return whitening.parameters(moves / weight)
 
 
-def stochastic(objective: Objective, point: Point, metric: Metric, settings: Settings) -> Iterator[Point]:
+def stochastic(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
     rule = _fixed if settings.rate else _automatic
-    return rule(objective, point, metric.matrix, _Sweep.of(objective, settings))
+    return rule(objective, point, curvature.factor.matrix, _Sweep.of(objective, settings))
 
 
 def _fixed(objective: Objective, point: Point, first: np.ndarray, sweep: _Sweep) -> Iterator[Point]:
@@ -223,7 +224,7 @@ def _automatic(objective: Objective, point: Point, first: np.ndarray, sweep: _Sw
     """
     problem, whitening = sweep.problem, Whitening.of(sweep.problem, first)
     varying = sweep.settings.whiten and not problem.family.least_squares
-    objective = replace(objective, wants=replace(objective.wants, information=True))
+    objective = replace(objective, request=replace(objective.request, information=True))
     stable = sweep.batch / (2 * (len(point.v) + sweep.batch))
     rate = (REACH_REDUCED if sweep.reduced else 2 * REACH_PLAIN) / sweep.steps
     for number in count():
@@ -238,8 +239,8 @@ def _automatic(objective: Objective, point: Point, first: np.ndarray, sweep: _Sw
         if rate * sweep.steps < 2 * REACH_REDUCED:
             sweep = replace(sweep, reduced=True)
         if new and curved:
-            square = new.sums.squares.get("information", new.sums.squares["hessian"])
-            whitening = Whitening.of(problem, problem.hessian(square) + LEAST_CURVATURE * first)
+            expected = Curvature.of(problem, new.sums.information, new.v).factor.matrix
+            whitening = Whitening.of(problem, expected + LEAST_CURVATURE * first)
         yield (point := new or point)
 
 

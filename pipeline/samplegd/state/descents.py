@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.options import STOCHASTIC
 from samplegd.solvers.driver import Descent, Epoch, descend
@@ -12,7 +11,6 @@ from samplegd.solvers.rules import Settings
 from samplegd.state.memo import Memo
 from samplegd.summary.moments import Moments
 
-TIE_BREAK = 1e-9  # among coefficients that predict alike, prefer the nearest to the stored ones
 MOST_RISE = 1.25  # the last model is a good start while its mean loss is within this multiple of what it was
 
 
@@ -23,9 +21,9 @@ class Optimum:
 
 
 def keep_optimum(memo: Memo, problem: Problem, moments: Moments, point: Point) -> None:
-    """Least squares needs no start. A separated level's coefficient stands for infinity, and is stored as 0."""
+    """Least squares needs no start."""
     if not problem.family.least_squares:
-        theta = replace(problem.space, start=0 * problem.space.start).theta(point.v)
+        theta = problem.space.theta(point.v)
         memo.keep("optimum", memo.plan_id, (moments.keys, moments.classes, theta, point.loss / problem.rows))
 
 
@@ -41,9 +39,7 @@ def last_optimum(memo: Memo, problem: Problem, moments: Moments) -> Optimum | No
     for key, column in zip(keys, stored[:, dense:].T, strict=True):
         if key in places:
             theta[:, places[key]] = column
-    basis = problem.space.basis
-    products = basis.T @ (problem.gram + TIE_BREAK * np.diag(np.diagonal(problem.gram)))
-    return Optimum(Factor.of(basis.T @ products.T).solve(products @ theta.T).T[problem.space.free], loss)
+    return Optimum(problem.nearest(theta), loss)
 
 
 def continued(memo: Memo, key: str, objective: Objective, settings: Settings, moments: Moments) -> Descent:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from samplegd.data.schema import LEVELS
+from samplegd.data.schema import conform
 from samplegd.sampling.candidates import Candidates, Net
 from samplegd.state.grouping import Entry
 from samplegd.state.shelf import Shelf
@@ -74,7 +74,6 @@ class Gatherer:
         """A column that is new since then is one that these files lack, or that only a filter looks at."""
         columns = {}
         for field in self.plan.encoding.schema:
-            type_ = pa.string() if field.type == LEVELS else field.type
-            known = field.name in table.column_names
-            columns[field.name] = table[field.name].cast(type_, safe=False) if known else pa.nulls(len(table), type_)
+            known = table[field.name].combine_chunks() if field.name in table.column_names else pa.nulls(len(table))
+            columns[field.name] = conform(known, field.type)
         return pa.table(columns)

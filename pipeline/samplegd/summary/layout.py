@@ -1,7 +1,7 @@
 """The encoded features that users see, and how they relate to the working columns.
 
 Feature j is working column j: a number filled with its mean, a missing-value indicator, or a level. Column 0 is the
-intercept, and the last dense column, which holds the target, is no feature.
+intercept.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from samplegd.data.basis import Basis
 from samplegd.data.features import Features
+from samplegd.glm.linalg import ROUNDING
 from samplegd.summary import conditioning
 from samplegd.summary.moments import Moments
 
@@ -19,17 +20,39 @@ from samplegd.summary.moments import Moments
 @dataclass(frozen=True)
 class Layout:
     moments: Moments
-    basis: Basis
+    basis: Basis  # over the levels of `moments`
     features: Features
     order: tuple[str, ...]
 
     @cached_property
+    def _noise(self) -> np.ndarray:
+        return conditioning.noise(self.moments, self.basis)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The rounding error in each working column's values."""
+        return self._noise[:-1]
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """Which working columns, and last the target's residual, are more than rounding error."""
+        moments = self.moments
+        return np.r_[np.diagonal(moments.gram), moments.residual[-1]] > moments.weight * self._noise**2
+
+    @cached_property
     def gram(self) -> np.ndarray:
-        return conditioning.denoised(self.moments, self.basis)
+        """The working columns' weighted cross-products, with zeros for those that are not `live`."""
+        live = self.live[:-1]
+        return self.moments.gram if live.all() else self.moments.gram * np.outer(live, live)
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        """The weighted products of the target's residual with each working column, and last with itself."""
+        return self.moments.residual * self.live * self.live[-1]
 
     @property
     def numbers(self) -> np.ndarray:
-        return np.arange(1, self.moments.dense - 1)
+        return np.arange(1, self.moments.dense)
 
     @cached_property
     def by_column(self) -> dict[str, list[int]]:
@@ -59,73 +82,79 @@ class Layout:
         return names
 
     @cached_property
-    def drift(self) -> np.ndarray:
-        return conditioning.drift(self.moments, self.basis, self.features)[0]
+    def _indicators(self) -> dict[int, int]:
+        """The missing-value indicator of each number that has one."""
+        return {own[0]: own[1] for own in self.by_column.values() if own[0] < self.moments.dense and own[1:]}
+
+    @cached_property
+    def _drift(self) -> np.ndarray:
+        """Each number's mean over the rows that have a value, less its shift."""
+        moments, d = self.moments, self.moments.dense
+        present = np.full(d, moments.weight)
+        for j, column in self._indicators.items():
+            every = moments.outcomes[:, column - d + 1].sum() == moments.rows
+            present[j] = 0 if every else present[j] - moments.gram[column, column]
+        sums = (self.basis.inverse @ moments.gram[0])[:d]
+        return np.divide(sums, present, out=np.zeros(d), where=present > 0)[1:]
 
     @cached_property
     def means(self) -> np.ndarray:
-        """Of each feature and the target, with 0 for the intercept."""
-        return np.r_[0, self.basis.shift + self.drift, self.gram[0, self.moments.dense :] / self.moments.weight]
+        """The mean of each feature, with 0 for the intercept."""
+        return np.r_[0, self.basis.shift + self._drift, self.gram[0, self.moments.dense :] / self.moments.weight]
+
+    def _bordered(self, on_ones: np.ndarray, on_indicators: np.ndarray) -> sparse.csc_array:
+        """Return the identity, with an entry in each number's column for the ones and one for its indicator."""
+        width, gappy = self.moments.width, np.array(list(self._indicators), np.intp)
+        places = np.r_[0 * self.numbers, list(self._indicators.values())].astype(np.intp), np.r_[self.numbers, gappy]
+        entries = sparse.csc_array((np.r_[on_ones, on_indicators[gappy - 1]], places), (width, width))
+        return sparse.eye_array(width, format="csc") + entries
 
     @cached_property
     def centred(self) -> sparse.csc_array:
         """Column j holds the working coefficients that give feature j, less its mean if it is a number."""
-        d = self.moments.dense
-        dense = np.eye(d)
-        dense[1:, 1:] = conditioning.unmix(self.basis).T
-        dense[0, 1:] = -self.drift
-        fills = np.zeros((len(self.moments.keys), d))
-        for j, column in conditioning.indicators(self.moments, self.features).items():
-            fills[column - d, j + 1] = self.drift[j]
-        return _bordered(dense, fills)
+        return sparse.csc_array(self.basis.inverse.T @ self._bordered(-self._drift, self._drift))
 
     @cached_property
     def to_user(self) -> sparse.csr_array:
         """From working coefficients to the intercept and the features' coefficients."""
-        d = self.moments.dense
-        dense = np.eye(d)
-        dense[1:, 1:] = self.basis.matrix.T
-        dense[0, 1:] = -self.basis.shift @ dense[1:, 1:]
-        fills = np.zeros((len(self.moments.keys), d))
-        for j, column in conditioning.indicators(self.moments, self.features).items():
-            fills[column - d] = -self.drift[j] * dense[j + 1]
-        return sparse.csr_array(_bordered(dense, fills))
+        return sparse.csr_array(self._bordered(-self.basis.shift, -self._drift) @ self.basis.matrix.T)
 
     def from_user(self, coefficients: np.ndarray) -> np.ndarray:
-        """The inverse of `to_user`, for an array of shape (outputs, width)."""
+        """Invert `to_user`, for an array of shape (outputs, width)."""
         d, centred = self.moments.dense, coefficients.copy()
         centred[:, 0] += coefficients[:, 1:d] @ self.means[1:d]
         return np.ascontiguousarray((self.centred @ centred.T).T)
 
     def deviations(self, features: np.ndarray) -> sparse.csc_array:
-        """The working coefficients that give each of these features less its mean."""
+        """Return the working coefficients that give each of these features less its mean."""
         shares = np.where(features >= self.moments.dense, self.means[features], 0)
         places = np.zeros(len(features), int), np.arange(len(features))
         return self.centred[:, features] - sparse.csc_array((shares, places), (self.moments.width, len(features)))
 
     @cached_property
     def spreads(self) -> np.ndarray:
-        """The standard deviation of each feature and of the target. It is exactly 0 for a constant."""
+        """The standard deviation of each feature. It is exactly 0 for a constant."""
         moments, dense = self.moments, self.centred[:, : self.moments.dense]
         variances = np.r_[dense.multiply(self.gram @ dense).sum(axis=0) / moments.weight, self.means[moments.dense :]]
         variances[moments.dense :] *= np.where(
             moments.outcomes[:, 1:].sum(axis=0) == moments.rows, 0, 1 - variances[moments.dense :]
         )
         spreads = np.sqrt(np.maximum(variances, 0))
-        return np.where(spreads > conditioning.NOISE * np.abs(self.means), spreads, 0)
+        return np.where(spreads > ROUNDING * np.abs(self.means), spreads, 0)
 
-    def target(self) -> np.ndarray:
-        """The working coefficients that give the dense target column's own values."""
-        d = self.moments.dense
-        target = self.centred[:, [d - 1]].toarray()[:, 0]
-        target[0] = self.basis.shift[-1]
-        return target
+    @cached_property
+    def target_mean(self) -> float:
+        """For least squares, the target is less its offset. For classes, it says which rows are not the base class."""
+        return float(self.residual[0] + self.basis.anchor @ self.gram[0]) / self.moments.weight
 
+    @cached_property
+    def target_products(self) -> np.ndarray:
+        """The weighted products of the centred target with each working column, and last with itself."""
+        explained = self.basis.anchor - self.target_mean * np.eye(1, self.moments.width)[0]
+        products = self.residual[:-1] + self.gram @ explained
+        return np.r_[products, self.residual[-1] + explained @ (products + self.residual[:-1])]
 
-def _bordered(dense: np.ndarray, below: np.ndarray) -> sparse.csc_array:
-    """[[dense, 0], [below, I]]"""
-    left = np.vstack([dense, below])
-    rows, columns = np.nonzero(left)
-    rest = np.arange(len(dense), len(left))
-    values = np.r_[left[rows, columns], np.ones(len(rest))]
-    return sparse.csc_array((values, (np.r_[rows, rest], np.r_[columns, rest])), (len(left), len(left)))
+    @property
+    def target_spread(self) -> float:
+        spread = float(np.sqrt(max(self.target_products[-1], 0) / self.moments.weight))
+        return spread if spread > ROUNDING * abs(self.target_mean) else 0.0

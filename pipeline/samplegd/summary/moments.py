@@ -17,7 +17,8 @@ class Moments:
     keys: tuple[Key, ...]  # the levels, whose working columns follow the dense ones
     classes: tuple[str, ...]
     grams: np.ndarray  # (folds, width, width): the working columns' weighted cross-products
-    outcomes: np.ndarray  # (outcomes, 1 + levels): rows in all, and in each level, by class or by whether y > 0
+    residuals: np.ndarray  # (folds, width + 1): those of the target's residual with them, and last with itself
+    outcomes: np.ndarray  # (outcomes, 1 + levels): rows in all, and in each level, by `survey.outcomes_of`
     outcome_weights: np.ndarray
     dropped: Counter[str]
     offset: float = 0.0  # the weighted sum of the offsets
@@ -28,6 +29,19 @@ class Moments:
     @cached_property
     def gram(self) -> np.ndarray:
         return self.grams[0] if len(self.grams) == 1 else self.grams.sum(axis=0)
+
+    @property
+    def residual(self) -> np.ndarray:
+        return self.residuals.sum(axis=0)
+
+    def augmented(self) -> np.ndarray:
+        """Return the cross-products of the working columns, and last of the target's residual."""
+        return np.block([[self.gram, self.residual[:-1, None]], [self.residual]])
+
+    @property
+    def squares(self) -> np.ndarray:
+        """The sums of squares that rows are scored by: of the dense columns, the target's residual, and the levels."""
+        return np.insert(np.diagonal(self.gram), self.dense, self.residual[-1])
 
     @property
     def width(self) -> int:
@@ -61,9 +75,19 @@ class Moments:
             order = np.array([classes.index(label) for label in self.classes], np.intp)
             outcomes, weights = (spread(a[: len(order)].T, order, len(classes), 1).T for a in (outcomes, weights))
         anchor = anchor and anchor.moved(lambda array, axes: spread(array, places, width, axes))
-        grams = spread(self.grams, places, width, 2)
+        grams, residuals = (
+            spread(self.grams, places, width, 2),
+            spread(self.residuals, np.r_[places, width], width + 1, 1),
+        )
         return replace(
-            self, keys=keys, classes=classes, grams=grams, outcomes=outcomes, outcome_weights=weights, anchor=anchor
+            self,
+            keys=keys,
+            classes=classes,
+            grams=grams,
+            residuals=residuals,
+            outcomes=outcomes,
+            outcome_weights=weights,
+            anchor=anchor,
         )
 
     def seen(self) -> "Moments":
@@ -78,6 +102,7 @@ class Moments:
             keys=tuple(self.keys[i] for i in levels),
             classes=tuple(self.classes[i] for i in rows) if self.classes else (),
             grams=self.grams[:, kept][:, :, kept],
+            residuals=self.residuals[:, np.r_[kept, -1]],
             outcomes=self.outcomes[np.ix_(rows, np.r_[0, levels + 1])],
             outcome_weights=self.outcome_weights[rows],
             anchor=None,
@@ -95,6 +120,7 @@ def _add(a: Moments, b: Moments) -> Moments:
         a.keys,
         a.classes,
         a.grams + b.grams,
+        a.residuals + b.residuals,
         a.outcomes + b.outcomes,
         a.outcome_weights + b.outcome_weights,
         a.dropped + b.dropped,

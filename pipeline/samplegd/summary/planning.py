@@ -17,21 +17,24 @@ from samplegd.data.source import Held, Source, join
 from samplegd.engine.memory import Budget
 from samplegd.errors import InputError, RunError, listed
 from samplegd.glm.block import InMemory
+from samplegd.glm.curvature import Curvature, float32_suffices
 from samplegd.glm.families import Family
+from samplegd.glm.linalg import ROUNDING
 from samplegd.glm.objective import Objective
+from samplegd.glm.penalties import ElasticNet
 from samplegd.options import Options
 from samplegd.sampling.candidates import Net
-from samplegd.solvers.correction import single_suffices
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
 from samplegd.summary.conditioning import refined
 from samplegd.summary.layout import Layout
 from samplegd.summary.moments import Moments
-from samplegd.summary.spaces import pose, unpenalised
-from samplegd.summary.survey import Pilot, Plan, survey
+from samplegd.summary.spaces import parametrise, unpenalised
+from samplegd.summary.survey import Pilot, Plan, looks_like_labels, survey
 
 # How far rounding errors may be magnified before the basis is refined. On the full data that costs a pass.
 INFLATION_WHOLE, INFLATION_PEEK, INFLATION_FULL = 1e2, 1e3, 1e5
+INFLATION_FLOAT32 = 1e3
 REFINEMENTS = 5
 PILOT_RIDGE = 0.25  # a prior of standard deviation 2 on each level, of which the peek may hold very few rows
 
@@ -55,9 +58,10 @@ class Request:
 
     def schema(self, roles: Roles) -> pa.Schema:
         others = [*self.rows.columns, *self.carry]
-        tested = set(self.rows.columns[bool(self.options.target) :])
-        levels = {*roles.features.categorical, self.options.target or ""} & set(self.source.columns) - tested
-        return self.source.schema([*roles.order, *others], () if self.labels_are_numbers else levels)
+        options = self.options
+        numeric = {options.weight, options.offset, options.exposure, *roles.features.numeric}
+        numeric |= {options.target} if self.labels_are_numbers else set()
+        return self.source.schema([*roles.order, *others], {*roles.order, *self.rows.columns} - numeric)
 
     def ordered(self, classes: tuple[str, ...]) -> tuple[str, ...]:
         """The target's classes in their final order."""
@@ -80,8 +84,12 @@ class Request:
         if options.family not in (None, "binomial", "multinomial"):
             _check_numeric(column, options)
             return False
-        named = options.family or options.positive is not None or options.target in options.categorical
-        if named or column.categorical or column.kind in ("text", "binary", "boolean"):
+        named = options.positive is not None or options.target in options.categorical or options.family == "multinomial"
+        if (
+            named
+            or column.categorical
+            or column.kind not in (("number",) if options.family else ("number", "time", "null"))
+        ):
             return True
         return False if self.numeric_target else None
 
@@ -108,7 +116,7 @@ def make_plan(request: Request, peek: Held, total: float, whole: bool) -> Plan:
     rows, outputs = max(moments.rows, 1) * growth, len(moments.classes) if len(moments.classes) > 2 else 1
     size = options.sample_size or request.budget.sample_size(rows, moments.dense, moments.width, outputs)
     net = Net.of(min(size, int(total)), 1 if whole else rows) if request.sample else None
-    squares, outcomes = np.diagonal(moments.gram) * growth, moments.outcome_weights * growth
+    squares, outcomes = moments.squares * growth, moments.outcome_weights * growth
     plan = replace(plan, encoding=encoding, net=net, squares=squares, outcomes=outcomes)
     plan.surprises(moments.keys, moments.classes)
     return replace(plan, pilot=_pilot(plan, peek, moments)) if request.pilot and not whole else plan
@@ -121,22 +129,33 @@ def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
     if options.target and labelled is not False:
         column = batch.column(options.target)
         numbers = as_numbers(column) if labelled is None else np.zeros(0)
-        if ((numbers == 0) | (numbers == 1)).all():
+        if looks_like_labels(numbers, options.family):
             labelled, labels = True, as_levels(column[:1]).to_pylist()
     family = Family.of(options.family or "gaussian", options) if options.target and not labelled else None
-    shift = [_centre(as_numbers(batch.column(name))) for name in roles.features.numeric]
+    located = np.array([_located(as_numbers(batch.column(name))) for name in roles.features.numeric]).reshape(-1, 2)
     numeric_target = family and options.target and not request.labels_are_numbers
-    shift.append(_centre(as_numbers(batch.column(options.target))) if numeric_target else 0.0)
-    basis, base = Basis(np.array(shift)), labels[0] if labels else None
+    target_shift = _located(as_numbers(batch.column(options.target)))[0] if numeric_target else 0.0
+    basis, base = Basis.shifted(located[:, 0], located[:, 1], target_shift), labels[0] if labels else None
     encoding = Encoding(request.schema(roles), rows, roles.features, basis, (), family, (), base)
     return Plan(roles, encoding, request.budget, bool(labelled) and request.labelled is None)
 
 
-def _centre(values: np.ndarray) -> float:
-    """A middle value. A gross outlier would pull the mean so far that shifting by it rounds the others away."""
+def _located(values: np.ndarray) -> tuple[float, float]:
+    """Return a middle value, and the usual gap between neighbouring values that differ by more than rounding.
+
+    A gross outlier would pull the mean so far that shifting by it rounds the others away.
+    """
     values = values if np.isfinite(values).all() else values[np.isfinite(values)]
-    some = np.sort(values[:: len(values) // 500 + 1])
-    return float(some[len(some) // 2]) if len(some) else 0.0
+    some = np.sort(values[:: len(values) // 500 + 1]).astype(float)
+    gaps = np.diff(some)
+    gaps = np.sort(gaps[gaps > 100 * ROUNDING * np.abs(some[1:])])
+    return some[len(some) // 2] if len(some) else 0.0, gaps[(len(gaps) - 1) // 2] if len(gaps) else np.inf
+
+
+def better_basis(plan: Plan, moments: Moments, limit: float) -> Basis | None:
+    """Return a basis to survey under instead, if rounding errors in these moments are magnified above `limit`."""
+    family = plan.encoding.family
+    return refined(moments, plan.encoding.basis, limit, with_target=bool(family and family.least_squares))
 
 
 def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Plan, Moments]:
@@ -144,8 +163,8 @@ def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Pla
         moments = survey(plan, peek).moments
         assert moments is not None  # what could surprise it has been ruled out on these same rows
         check_finite(moments, plan)
-        enough = moments.rows > (0 if whole else 2 * moments.dense)
-        basis = left and enough and refined(moments, plan.encoding.basis, plan.encoding.features, limit)
+        enough = moments.rows > (0 if whole else 2 * moments.width)
+        basis = left and enough and better_basis(plan, moments, limit)
         if not basis:
             break
         plan = replace(plan, encoding=replace(plan.encoding, basis=basis))
@@ -154,7 +173,7 @@ def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Pla
 
 
 def check_finite(moments: Moments, plan: Plan) -> None:
-    sizes = np.diagonal(moments.gram)[: moments.dense]
+    sizes = moments.squares[: moments.dense + 1]
     if not np.isfinite(sizes).all():
         options = plan.encoding.rows.options
         name = [options.weight, *plan.encoding.features.numeric, options.target][int(np.argmin(np.isfinite(sizes)))]
@@ -184,29 +203,29 @@ def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
 def _events(family: Family, moments: Moments) -> float:
     """The rows that carry a fit's information: those outside the commonest class, or the counts above zero."""
     counts = moments.outcomes[:, 0]
-    return float(counts.sum() - counts.max() if family.classifies else counts[-1])
+    return float(counts.sum() - counts.max() if family.classifies else counts[len(counts) > 1 :].sum())
 
 
 def _pilot(plan: Plan, peek: Held, moments: Moments) -> Pilot | None:
     encoding, options = plan.encoding, plan.encoding.rows.options
     if moments.rows < 10 * moments.width or (encoding.family and encoding.family.least_squares):
         return None
-    layout = Layout(moments, encoding.basis, encoding.features, plan.roles.order)
+    layout = Layout(moments, encoding.basis.over(moments.keys), encoding.features, plan.roles.order)
     try:
         family = family_of(encoding, moments.classes)
         if _events(family, moments) < moments.dense:
             return None
         if options.penalised and options.alpha != "cv":
-            problem = pose(layout, family, options).problem
+            problem = parametrise(layout, family, options).problem
         else:
-            problem = unpenalised(layout, family, options.intercept, freeze=False).problem
+            problem = unpenalised(layout, family, options.intercept).problem
             levels = abs(problem.space.matrix) @ np.tile(np.arange(moments.width) >= moments.dense, family.outputs)
-            problem = replace(problem, l2=PILOT_RIDGE * (levels > 0))
+            problem = replace(problem, penalty=ElasticNet(0 * levels, PILOT_RIDGE * (levels > 0)))
         rows = InMemory(list(encoding.blocks(peek, keep=True)))
         descent = descend(Objective.over(problem, rows), Settings("lbfgs", epochs=60, tol=0.5))
     except (InputError, RunError):  # these few rows may hold one class only; the survey will judge all of them
         return None
     if descent.status != "converged":
         return None
-    single = single_suffices(descent.point.sums, moments.dense)
-    return Pilot(family, problem.space.theta(descent.point.v), single)
+    float32 = float32_suffices(problem, descent.point, Curvature.at(problem, descent.point), moments.dense)
+    return Pilot(family, problem.space.theta(descent.point.v), float32)

@@ -1,105 +1,185 @@
 """From a survey to the problem that solvers see: which coefficients are free, where they start, and the penalty."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from samplegd.errors import InputError
 from samplegd.glm.families import CURVES, Family
-from samplegd.glm.linalg import Factor, skipping_cholesky
+from samplegd.glm.linalg import Factor, residual_rows, skipping_cholesky
 from samplegd.glm.objective import Problem, Space
+from samplegd.glm.penalties import ElasticNet
 from samplegd.options import Options
-from samplegd.summary import conditioning
 from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components
 
-ALIASED = 1e-11  # the share of a column that the earlier ones leave, below which it adds nothing
-# A separated level's coefficient is infinite. These stand for minus and plus infinity under each link.
-FAR = {"logit": (-40.0, 40.0), "log": (-40.0, None), "probit": (-15.0, 15.0), "cloglog": (-40.0, 15.0)}
+ALIASED = 1e-11  # the share of a working column that the earlier ones leave, below which it adds nothing
 
 
 @dataclass(frozen=True)
-class Posed:
-    """A problem, and what its choices mean for the features."""
+class Parametrisation:
+    """A problem, and what its parameters mean.
+
+    Each output's working coefficients are `directions @ mixing @ c`, where the parameters are the `free` entries of the
+    outputs' `c`. The directions are well conditioned. `mixing` is the identity, except under a penalty, where the
+    parameters must be the users' own coefficients.
+    """
 
     problem: Problem
-    directions: np.ndarray | None  # the feature that each direction is, where parameters are users' own coefficients
+    directions: sparse.csc_array  # (width, directions)
+    mixing: sparse.csc_array
+    free: np.ndarray  # (outputs, entries of c)
+    to_user: sparse.csr_array  # (outputs * width, parameters): gives the intercepts and the features' coefficients
     references: frozenset[int] = frozenset()
-    aliased: frozenset[int] = frozenset()
-    separated: frozenset[int] = frozenset()
-    sharing: tuple[int, ...] = ()  # the levels that each take over the intercept
+    aliased: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # each with the columns that determine it
+    absent: np.ndarray | None = None  # (outputs, levels): the limits of the levels that lack an outcome, else 0
 
-    def to_user(self, layout: Layout) -> sparse.csr_array:
-        if not self.sharing:
-            return layout.to_user
-        takers = sparse.eye_array(layout.moments.width, format="csc")[:, list(self.sharing)].sum(axis=1)
-        return layout.to_user + sparse.csr_array(takers[:, None]) @ layout.to_user[[0]]
+    def coefficients(self, v: np.ndarray) -> np.ndarray:
+        """Return the intercept and then each feature's coefficient, in users' units, as (outputs, width)."""
+        return (self.to_user @ v).reshape(len(self.free), -1) + 0.0  # no negative zeros
 
 
-def pose(layout: Layout, family: Family, options: Options, components: Components | None = None) -> Posed:
+def parametrise(
+    layout: Layout, family: Family, options: Options, components: Components | None = None
+) -> Parametrisation:
+    """Return the model that the options ask for. `components` are needed for --project."""
     if options.project:
         assert components is not None
         basis = np.vstack([np.eye(1, layout.moments.width), components.working(layout, slice(components.kept))]).T
-        basis = _independent(layout, sparse.csc_array(basis))[0]
-        return Posed(_problem(layout, family, _space(layout, family, basis, True)), None)
+        kept = np.diagonal(_factor(layout, sparse.csc_array(basis))) > 0
+        return _over(
+            layout, family, sparse.csc_array(basis[:, kept]), sparse.csc_array(layout.to_user @ basis[:, kept]), True
+        )
     return _penalised(layout, family, options) if options.penalised else unpenalised(layout, family, options.intercept)
 
 
-def unpenalised(layout: Layout, family: Family, intercept: bool, freeze: bool = True) -> Posed:
-    """Every model that the features can express, each in one way only. `freeze` sets separated levels aside."""
-    d, width = layout.moments.dense, layout.moments.width
-    absent = _absent(layout, family) if freeze else np.zeros((1, width), bool)
-    references = [min(layout.by_column[name], key=lambda j: absent[:, j].sum()) for name in layout.features.categorical]
+def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisation:
+    """Return every model that the features can express, each in one way only.
+
+    Levels come before numbers, so it is a number that is aliased where the categories determine it. Separated levels
+    come first of all, so that they keep coefficients of their own.
+    """
+    d, width, absent = layout.moments.dense, layout.moments.width, _absent(layout, family)
+    lacking = np.r_[np.zeros(d), np.count_nonzero(absent, axis=0)]
+    references = [min(layout.by_column[name], key=lambda j: lacking[j]) for name in layout.features.categorical]
     # As in R, a category's levels take the place of a missing intercept. That is the same model, written otherwise.
     sharing = layout.by_column[layout.features.categorical[0]] if references and not intercept else []
-    intercept = intercept or bool(sharing)
     levels = np.setdiff1d(np.arange(d, width), references)
-    apart = absent[:, levels].any(axis=0)
-    features = np.r_[0, levels[apart], layout.numbers, levels[~apart]].astype(np.intp)
+    features = np.r_[0, levels[lacking[levels] > 0], levels[lacking[levels] == 0], layout.numbers].astype(np.intp)
     basis = sparse.eye_array(width, format="csc")[:, features]
-    if not intercept:
+    if not (intercept or sharing):
         basis, features = _through_origin(layout, basis, features)
-    basis, kept = _independent(layout, basis)
+    lower = _factor(layout, basis)
+    kept = np.diagonal(lower) > 0
     if not kept.any():
         raise InputError("Every feature is zero, so there is nothing to fit without an intercept.")
-    space = _frozen(_space(layout, family, basis, intercept), family, absent[:, features[kept]])
-    return Posed(
-        _problem(layout, family, space),
-        None,
-        frozenset(references) - set(sharing),
-        frozenset([*features[~kept], *(j for j in references if layout.spreads[j] == 0 and j not in sharing)]) - {0},
-        frozenset(np.flatnonzero(absent.any(axis=0))),
-        tuple(sharing),
+    null = layout.to_user @ (basis @ residual_rows(lower, np.flatnonzero(~kept)).T)
+    basis, dropped = basis[:, np.flatnonzero(kept)], [0 if j in sharing else j for j in references]
+    users = _without(
+        layout.to_user @ basis, np.r_[dropped, features[~kept]].astype(np.intp), np.c_[_sums(layout), null]
+    )
+    aliased = _dependencies(layout, features[~kept], null)
+    aliased |= {j: () for j in references if layout.spreads[j] == 0 and j not in sharing}
+    users = sparse.diags_array(np.r_[intercept, np.ones(width - 1)]) @ users
+    return replace(
+        _over(layout, family, basis, users, intercept or bool(sharing)),
+        references=frozenset(references) - set(sharing),
+        aliased={j: columns for j, columns in aliased.items() if j},
+        absent=absent if absent.any() else None,
     )
 
 
+def _sums(layout: Layout) -> np.ndarray:
+    """Return, for each category, the users' coefficients that say that its levels add up to the intercept."""
+    null = np.zeros((layout.moments.width, len(layout.features.categorical)))
+    for column, name in zip(null.T, layout.features.categorical, strict=True):
+        column[0], column[layout.by_column[name]] = -1, 1
+    return null
+
+
+def _without(users: sparse.sparray, dropped: np.ndarray, null: np.ndarray) -> sparse.csr_array:
+    """Return the same models as the columns of `users`, written with no coefficient on the `dropped` features.
+
+    A working column may draw on any level. The columns of `null`, one for each dropped feature, predict nothing.
+    """
+    users = sparse.csr_array(users)
+    columns = np.unique(users[dropped].indices)
+    shares = sparse.csr_array(np.linalg.solve(null[dropped], users[dropped][:, columns].toarray()))
+    spread = sparse.eye_array(users.shape[1], format="csr")[columns]
+    kept = sparse.diags_array(1.0 - np.isin(np.arange(users.shape[0]), dropped))
+    return sparse.csr_array(kept @ (users - sparse.csr_array(null) @ shares @ spread))
+
+
 def null_problem(layout: Layout, family: Family) -> Problem:
-    """The model that has an intercept alone, over blocks that have only that column."""
-    space = _space(layout, family, sparse.eye_array(1, format="csc"), True)
-    return replace(_problem(layout, family, space), gram=layout.gram[:1, :1])
+    """Return the model that has an intercept alone, over blocks that have only that column."""
+    ones = sparse.eye_array(1, format="csc")
+    return replace(_over(layout, family, ones, ones, True).problem, gram=layout.gram[:1, :1])
 
 
-def _penalised(layout: Layout, family: Family, options: Options) -> Posed:
+def _penalised(layout: Layout, family: Family, options: Options) -> Parametrisation:
     """The penalty settles what the data cannot, so every level and every copy of a column keeps its coefficient."""
-    live = [j for j in layout.names if layout.spreads[j] > 0 or (layout.means[j] and not options.intercept)]
-    features = np.array([0] * options.intercept + live, np.intp)
-    basis = layout.centred[:, features]
-    if not options.intercept:
-        means = np.where(features < layout.moments.dense, layout.means[features], 0)
-        basis = basis + sparse.eye_array(layout.moments.width, 1) @ sparse.csc_array(means[None])
-    space = _space(layout, family, sparse.csc_array(basis), options.intercept)
-    space.free[:, features > 0] = True  # as in scikit-learn, no class is the reference
+    width, intercept = layout.moments.width, options.intercept
+    live = [j for j in layout.names if layout.spreads[j] > 0 or (layout.means[j] and not intercept)]
+    features = np.array([0] * intercept + live, np.intp)
+    means = np.where(features < layout.moments.dense, layout.means[features], 0)
+    shifts = sparse.eye_array(width, 1) @ sparse.csc_array(means[None])
+    basis, users = layout.centred[:, features], sparse.eye_array(width, format="csc")[:, features]
+    basis, users = (basis, users - shifts) if intercept else (basis + shifts, users)
+    free = np.ones((family.outputs, len(features)), bool)
+    free[0] = (features > 0) | (family.outputs == 1)  # as in scikit-learn, no class is the reference
     units = np.where(features > 0, layout.spreads[features] if options.standardize else 1, 0)
-    units = np.broadcast_to(units, space.free.shape)[space.free]
-    strength = layout.moments.rows * float(options.alpha)
-    l1, l2 = strength * options.l1_ratio * units, strength * (1 - options.l1_ratio) * units**2
-    return Posed(_problem(layout, family, space, l1, l2), features, aliased=frozenset(layout.names) - set(live))
+    units = np.broadcast_to(units, free.shape)[free]
+    penalty = ElasticNet(options.l1_ratio * units, (1 - options.l1_ratio) * units**2)
+    problem = _problem(layout, family, sparse.csc_array(basis), free, intercept)
+    return Parametrisation(
+        replace(problem, penalty=penalty.times(layout.moments.rows * float(options.alpha))),
+        sparse.eye_array(width, format="csc")[:, np.r_[layout.moments.dense : width, : layout.moments.dense]],
+        sparse.csc_array(basis)[np.r_[layout.moments.dense : width, : layout.moments.dense]],
+        free,
+        sparse.csr_array(Space.of(users, free, problem.start).matrix.T),
+        aliased=dict.fromkeys(set(layout.names) - set(live), ()),
+    )
 
 
-def _independent(layout: Layout, basis: sparse.csc_array) -> tuple[sparse.csc_array, np.ndarray]:
-    kept = np.diagonal(skipping_cholesky(basis.T @ (basis.T @ layout.gram).T, ALIASED)) > 0
-    return basis[:, np.flatnonzero(kept)], kept
+def _over(
+    layout: Layout, family: Family, basis: sparse.csc_array, users: sparse.sparray, intercept: bool
+) -> Parametrisation:
+    """Return the unpenalised model with one parameter for each column of `basis`. Class 0 is the reference.
+
+    `users` holds the same columns as users' coefficients.
+    """
+    free = np.ones((family.outputs, basis.shape[1]), bool)
+    free[0] = family.outputs == 1
+    problem = _problem(layout, family, basis, free, intercept)
+    to_user = sparse.csr_array(Space.of(users, free, problem.start).matrix.T)
+    return Parametrisation(problem, basis, sparse.eye_array(basis.shape[1], format="csc"), free, to_user)
+
+
+def _factor(layout: Layout, basis: sparse.csc_array) -> np.ndarray:
+    """Return the Cholesky factor of the directions' cross-products, with zero columns for those that add nothing."""
+    floor = layout.moments.weight * (abs(basis).T @ layout.noise) ** 2
+    return skipping_cholesky(basis.T @ (basis.T @ layout.gram).T, ALIASED, floor)
+
+
+def _dependencies(layout: Layout, aliased: np.ndarray, null: np.ndarray) -> dict[int, tuple[str, ...]]:
+    """Return the input columns that determine each aliased feature. `null` has combinations of features that are 0."""
+    shares = np.abs(null) * layout.spreads[:, None]
+    for name in layout.features.categorical:  # adding a constant to all of a category's levels says nothing of it
+        own = layout.by_column[name]
+        shares[own] = np.abs(null[own] - layout.means[own] @ null[own]) * layout.spreads[own, None]
+    found = {}
+    for j, share in zip(aliased.tolist(), shares.T, strict=True):
+        involved = (share > 1e-7 * share[j]) & (layout.spreads[j] > 0)
+        involved[j] = False
+        found[j] = tuple(name for name, own in layout.by_column.items() if involved[own].any())
+        if found[j] and 0 < j < layout.moments.dense and layout.noise[j] > 0.1 * layout.basis.resolution[j - 1]:
+            raise InputError(
+                f"Column {layout.names[j]!r} has values so large that its usual ones are lost in their rounding, given "
+                f"{' and '.join(map(repr, found[j]))}. If the large ones are a code for missing, make them null."
+            )
+    return found
 
 
 def _through_origin(
@@ -107,10 +187,7 @@ def _through_origin(
 ) -> tuple[sparse.csc_array, np.ndarray]:
     """Working columns are shifted, so no intercept is a linear constraint. Solve it for the entry that is safest."""
     row = layout.to_user[[0]].toarray()[0]
-    row[1 : layout.moments.dense] *= np.abs(row[1 : layout.moments.dense]) > conditioning.noise(
-        layout.moments, layout.basis
-    )
-    row = row[features]
+    row = np.where(np.abs(row) > layout.noise, row, 0)[features]
     sizes = np.sqrt(np.diagonal(layout.gram)[features])
     pivot = int(np.argmax(np.abs(row) / np.maximum(sizes, 1e-150)))
     basis = basis - basis[:, [pivot]] @ sparse.csc_array(row[None] / row[pivot])
@@ -120,37 +197,22 @@ def _through_origin(
 
 
 def _absent(layout: Layout, family: Family) -> np.ndarray:
-    """For each outcome and working column, whether it is a level in which that outcome's absence separates it."""
-    moments = layout.moments
-    absent = np.zeros((len(moments.outcomes), moments.width), bool)
-    if family.link in FAR and (family.classifies or family.has_zeros):
-        absent[:, moments.dense :] = moments.outcomes[:, 1:] == 0
-        absent[0] &= FAR[family.link][1] is not None
-    return absent
-
-
-def _frozen(space: Space, family: Family, absent: np.ndarray) -> Space:
-    if not absent.any():
-        return space
-    free, start = space.free.copy(), space.start.copy()
-    low, high = FAR[family.link]
-    for j in np.flatnonzero(absent.any(axis=0)):
-        gone = absent[:, j]
-        if family.outputs == 1:
-            free[0, j], start[0, j] = False, low if gone[1] else high
-        else:  # coefficients are relative to class 0, so where that is absent, the others move up instead
-            start[:, j] = np.where(gone, low, 0) - low * gone[0]
-            free[:, j] = ~gone
-            free[np.argmin(gone), j] = False
-    return Space(space.basis, free, start, frozen=True)
+    """Return the limit of each linear predictor in each level whose outcomes separate it, and elsewhere 0."""
+    counts = layout.moments.outcomes[:, 1:]
+    if family.outputs > 1:
+        return np.where(counts == 0, -np.inf, 0)
+    limits = np.zeros((1, counts.shape[1]))
+    if family.has_zeros or family.name == "binomial":
+        for outcome in (0, 1):
+            limits[0, counts[outcome] == counts.sum(axis=0)] = family.limits(np.array([outcome]))[0, 0]
+    return limits
 
 
 def _null_eta(layout: Layout, family: Family) -> np.ndarray:
-    moments = layout.moments
-    shares = moments.outcome_weights / moments.weight
+    shares = layout.moments.outcome_weights / layout.moments.weight
     if family.outputs > 1:
         return np.log(shares / shares[0])
-    mean = shares[1] if family.classifies else layout.means[moments.dense - 1]
+    mean = shares[1] if family.classifies else layout.target_mean
     with np.errstate(all="ignore"):
         eta = CURVES[family.link].eta(np.array([mean]))
     if not np.isfinite(eta[0]) or (family.has_zeros and not shares[1]):
@@ -160,28 +222,17 @@ def _null_eta(layout: Layout, family: Family) -> np.ndarray:
     return eta
 
 
-def _space(layout: Layout, family: Family, basis: sparse.csc_array, intercept: bool) -> Space:
+def _problem(layout: Layout, family: Family, basis: sparse.csc_array, free: np.ndarray, intercept: bool) -> Problem:
     """Start from the best constant, or without an intercept from what comes nearest to it."""
-    eta = _null_eta(layout, family) - (0 if family.least_squares else layout.moments.offset / layout.moments.weight)
-    constant = np.eye(1, basis.shape[1])[0]
+    moments, eta = layout.moments, _null_eta(layout, family)
+    offset, constant = moments.offset / moments.weight, np.eye(1, basis.shape[1])[0]
     if not intercept:
         products = basis.T @ layout.gram
         constant = Factor.of(basis.T @ products.T).solve(products[:, 0])
-    free = np.ones((family.outputs, basis.shape[1]), bool)
-    free[0] = family.outputs == 1
-    return Space(basis, free, np.outer(eta, constant))
-
-
-def _problem(
-    layout: Layout, family: Family, space: Space, l1: np.ndarray | None = None, l2: np.ndarray | None = None
-) -> Problem:
-    moments, eta = layout.moments, _null_eta(layout, family)
-    curvature = family.terms(np.ones(1), eta[:, None].copy(), np.ones(1)).expected[:, 0].copy()
+    start = np.outer(eta - (0 if family.least_squares else offset), constant)[free]
     # Each residual carries rounding error, which over all rows must stay well inside the tolerance.
-    size = np.hypot(layout.means[moments.dense - 1], layout.spreads[moments.dense - 1])
-    size += abs(moments.offset / moments.weight)
-    unit = size**2 if family.least_squares else curvature.sum() * (1 + np.abs(eta).max()) ** 2
-    rounding = max(moments.rows * unit * (1e3 * np.finfo(float).eps) ** 2, 1e-290)
-    zeros = np.zeros(np.count_nonzero(space.free))
-    l1, l2 = (zeros if part is None else part for part in (l1, l2))
-    return Problem(family, space, moments.rows, moments.weight, moments.dense, layout.gram, curvature, l1, l2, rounding)
+    size = np.hypot(layout.target_mean, layout.target_spread) + abs(offset)
+    unit = size**2 if family.least_squares else family.unit_curvature(eta).sum() * (1 + np.abs(eta).max()) ** 2
+    least = max(moments.rows * unit * (1e3 * np.finfo(float).eps) ** 2, 1e-290)
+    space, penalty = Space.of(basis, free, start), ElasticNet.none(len(start))
+    return Problem(family, space, moments.rows, moments.weight, layout.gram, eta, penalty, least)

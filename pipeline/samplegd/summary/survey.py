@@ -11,14 +11,14 @@ from samplegd.data.encoding import Encoder, Encoding
 from samplegd.data.features import Key
 from samplegd.data.hashing import uniform
 from samplegd.data.roles import Roles, too_many_levels
-from samplegd.data.schema import LEVELS, as_numbers
+from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk, Partition
 from samplegd.engine.memory import Budget
 from samplegd.errors import InputError, listed
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.linalg import mirrored
-from samplegd.glm.sums import Tally, Wants
+from samplegd.glm.linalg import mirrored, padded
+from samplegd.glm.sums import DerivativeRequest, Tally
 from samplegd.jit import compiled
 from samplegd.sampling import candidates, scores
 from samplegd.sampling.candidates import Candidates, Net
@@ -35,7 +35,7 @@ class Pilot:
 
     family: Family
     theta: np.ndarray
-    single: bool
+    float32: bool
 
 
 @dataclass(frozen=True)
@@ -45,25 +45,25 @@ class Plan:
     roles: Roles
     encoding: Encoding
     budget: Budget
-    binary_guess: bool = False  # a numeric target is read as labels, since it has shown only 0 and 1
+    numbers_as_labels: bool = False  # a numeric target is read as labels, for as long as its values allow
     net: Net | None = None  # None if no sample is wanted
     squares: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the totals to expect, for scoring rows
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0))
     pilot: Pilot | None = None
 
     @property
-    def single(self) -> bool:
+    def float32(self) -> bool:
         """Whether the cross-products may be in single precision: if they only steer a fit that later passes verify,
-        and no column is near enough to the others, or to some levels, for rounding to decide whether it is aliased."""
+        and no column is near enough to the others for rounding to decide whether it is aliased."""
         options = self.encoding.rows.options
-        return bool(self.pilot and self.pilot.single) and not (self.encoding.keys or options.project or options.state)
+        return bool(self.pilot and self.pilot.float32) and not (self.encoding.keys or options.project or options.state)
 
     def surprises(self, keys: Sequence[Key], classes: Sequence[str]) -> dict[str, str]:
         """The columns that are not what the plan took them for. What no new plan could mend is an error."""
         options, dense = self.encoding.rows.options, self.encoding.dense
         counts = Counter(name for name, level in keys if level is not None)
         found = {n: why for n in counts if n in self.roles.optional and (why := too_many_levels(counts[n], None))}
-        if self.binary_guess and not set(classes) <= {"0", "1"}:
+        if self.numbers_as_labels and _are_numbers_after_all(classes, options.family):
             return found | {str(options.target): NOT_BINARY}
         binary = options.family == "binomial" or (options.family is None and options.positive is not None)
         if len(classes) > (2 if binary else MOST_CLASSES):
@@ -74,6 +74,16 @@ class Plan:
             outputs = len(classes) if len(classes) > 2 else 1
             self.budget.check(dense, dense + len(keys), outputs, self.net.size if self.net else 0, widest)
         return found
+
+
+def _are_numbers_after_all(labels: Sequence[str], family: str | None) -> bool:
+    return not looks_like_labels(np.array([float(label) for label in labels]), family)
+
+
+def looks_like_labels(values: np.ndarray, family: str | None) -> bool:
+    """Whether a numeric target with these values holds labels. Those of a binomial do, unless they are rates."""
+    binary = bool(((values == 0) | (values == 1)).all())
+    return binary or (family == "binomial" and not ((values >= 0) & (values <= 1)).all())
 
 
 @dataclass(frozen=True)
@@ -117,16 +127,13 @@ def merge(plan: Plan, parts: Sequence[Survey]) -> Survey:
 
 
 def outcomes_of(encoding: Encoding, y: np.ndarray) -> np.ndarray:
-    """Each row's class; for counts, whether it is above 0; otherwise 0."""
-    if encoding.family is None:
+    """Return each row's class. A count is 0, or 1 if it is above; a rate is 0, 1, or 2 between; the rest are 0."""
+    family = encoding.family
+    if family is None:
         return y.astype(np.int32)
-    return (y > 0).astype(np.int32) if encoding.family.has_zeros else np.zeros(len(y), np.int32)
-
-
-def _padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:
-    if array.shape == shape:
-        return array
-    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)], constant_values=fill)
+    if family.rates:
+        return np.where(y == y.round(), y, 2).astype(np.int32)
+    return (y > 0).astype(np.int32) if family.has_zeros else np.zeros(len(y), np.int32)
 
 
 class _Running:
@@ -138,12 +145,12 @@ class _Running:
         self.dropped: Counter[str] = Counter()
         self.grams, self.outcomes = np.zeros((plan.budget.folds, 0, 0)), np.zeros((0, 0))
         self.outcome_weights, self.least = np.zeros(0), np.zeros((0, 0))
+        self.residuals, self.residual_squares = np.zeros((plan.budget.folds, 0)), np.zeros(plan.budget.folds)
         self.offset = self.constant = 0.0
-        self.ranges = np.full((2, self.encoding.dense - 2), np.nan) if self.options.scale == "minmax" else None
+        self.ranges = np.full((2, self.encoding.dense - 1), np.nan) if self.options.scale == "minmax" else None
         pilot = plan.pilot
-        self.tally = pilot and Tally(pilot.family, pilot.theta, Wants(hessian=True, single=pilot.single))
+        self.tally = pilot and Tally(pilot.family, pilot.theta, DerivativeRequest(hessian=True, float32=pilot.float32))
         self.net = plan.net
-        self.plain = pa.schema([f.with_type(pa.string()) if f.type == LEVELS else f for f in self.encoding.schema])
         self.kept: list[tuple[pa.RecordBatch, np.ndarray, np.ndarray, np.ndarray]] = []
         self.waiting = 0
         self.earlier: list[Candidates] = []
@@ -171,20 +178,28 @@ class _Running:
 
     def _grow(self) -> None:
         levels, family, self.classes = len(self.encoder.levels.index), self.encoding.family, len(self.encoder.classes)
-        width, count = self.encoding.dense + levels, max(self.classes, 2 if family and family.has_zeros else 1)
-        self.grams = _padded(self.grams, (len(self.grams), width, width))
-        self.outcomes = _padded(self.outcomes, (count, 1 + levels))
-        self.outcome_weights = _padded(self.outcome_weights, (count,))
-        self.least = _padded(self.least, (count, levels), 1)
-        self.expected = _padded(self.plan.squares, (width,)), _padded(self.plan.outcomes, (count,))
+        width, count = (
+            self.encoding.dense + levels,
+            max(self.classes, 1 + (family.has_zeros + 2 * family.rates if family else 0)),
+        )
+        self.grams = padded(self.grams, (len(self.grams), width, width))
+        self.residuals = padded(self.residuals, (len(self.grams), width))
+        self.outcomes = padded(self.outcomes, (count, 1 + levels))
+        self.outcome_weights = padded(self.outcome_weights, (count,))
+        self.least = padded(self.least, (count, levels), 1)
+        self.expected = padded(self.plan.squares, (width + 1,)), padded(self.plan.outcomes, (count,))
         if self.classes > len(self.encoding.classes):
             self.tally = None
 
     def _add_block(self, block: Block, u: np.ndarray, score: np.ndarray, caught: np.ndarray) -> None:
         """Fills in the rows' `score`, and whether they are `caught` as candidates."""
+        residual = self.encoder.residual(block)
         for k, gram in enumerate(self.grams):
-            part = block if block.fold is None else block.take(np.flatnonzero(block.fold == k))
-            part.add_gram(gram, part.weight, self.plan.single and not len(block.codes))
+            own = slice(None) if block.fold is None else np.flatnonzero(block.fold == k)
+            part = block if isinstance(own, slice) else block.take(own)
+            products = part.add_gram(gram, part.weight, self.plan.float32 and not len(block.codes), residual[own])
+            self.residuals[k] += products[:-1]
+            self.residual_squares[k] += products[-1]
         if block.offset is not None:
             self.offset += float(block.weights @ block.offset)
         if self.encoding.family:
@@ -195,10 +210,9 @@ class _Running:
         _count(block.codes, outcome, block.weights, u, self.outcomes, self.outcome_weights, self.least, caught)
         if self.net:
             # A total is what the peek suggests, or what this partition alone has shown, whichever is more.
-            squares = np.maximum(self.expected[0], self.grams.diagonal(0, 1, 2).sum(axis=0))
-            shares = scores.shares(squares, np.maximum(self.expected[1], self.outcome_weights), len(block.dense))
-            weight = scores.emphasis(block, self.encoding, squares[len(block.dense) - 1] / squares[0])
-            scores.score_into(block.dense, block.codes, weight, outcome, *shares, score)
+            own = np.insert(self.grams.diagonal(0, 1, 2).sum(axis=0), len(block.dense), self.residual_squares.sum())
+            totals = np.maximum(self.expected[0], own), np.maximum(self.expected[1], self.outcome_weights)
+            score[:] = scores.scores(block, residual, outcome, self.encoding, *totals)
             caught |= u < self.net.chance(score)
 
     def _add_ranges(self, chunk: Chunk) -> None:
@@ -208,7 +222,8 @@ class _Running:
             self.ranges = np.fmin(self.ranges, ends)
 
     def _add_candidates(self, net: Net, chunk: Chunk, rows: np.ndarray, u: np.ndarray, score: np.ndarray) -> None:
-        batch = chunk.batch if chunk.batch.schema.names == self.plain.names else chunk.batch.select(self.plain.names)
+        names = self.encoding.schema.names
+        batch = chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)
         self.kept.append((batch.take(rows), chunk.ids[rows], u[rows], score[rows]))
         self.waiting += len(rows)
         if self.waiting > 2 * net.size:
@@ -216,7 +231,7 @@ class _Running:
             self.net, self.kept, self.waiting = self.earlier[0].net, [], 0
 
     def _candidates(self, net: Net) -> Candidates:
-        outcomes = self.encoder.classes or ("0", "above 0")
+        outcomes = self.encoder.classes or ("0", "above 0", "between")
         least = {
             (*key, outcome): u
             for outcome, row in zip(outcomes, self.least.tolist(), strict=False)
@@ -225,9 +240,9 @@ class _Running:
         }
         if not self.kept:
             empty = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0)
-            return candidates.merge([*self.earlier, Candidates(net, self.plain.empty_table(), *empty, least)])
+            return candidates.merge([*self.earlier, Candidates(net, self.encoding.schema.empty_table(), *empty, least)])
         batches, *arrays = zip(*self.kept, strict=True)
-        table = pa.Table.from_batches(batches).cast(self.plain)
+        table = pa.Table.from_batches(batches)
         ids, u, score = map(np.concatenate, arrays)
         return candidates.merge([*self.earlier, Candidates(net, table, ids, u, score, least)])
 
@@ -236,6 +251,7 @@ class _Running:
             tuple(self.encoder.levels.index),
             self.encoder.classes,
             mirrored(self.grams),
+            np.c_[self.residuals, self.residual_squares],
             self.outcomes,
             self.outcome_weights,
             self.dropped,

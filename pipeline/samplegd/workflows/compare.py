@@ -12,12 +12,10 @@ from samplegd.data.opening import open_source
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
-from samplegd.glm.sums import assembled
 from samplegd.options import STOCHASTIC, Options
 from samplegd.sampling.selection import pick_uniform
-from samplegd.solvers.metric import Metric
 from samplegd.workflows import holdout
-from samplegd.workflows.results import Fit, raise_unless_done, user_coefficients
+from samplegd.workflows.results import Fit, raise_unless_done
 from samplegd.workflows.study import Study
 from samplegd.workflows.train import Run, run, study_for
 from samplegd.workflows.views.comparison import compare_views
@@ -50,7 +48,7 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
         if f"full {solver}" not in runs:
             runs[f"full {solver}"] = run(whole, replace(racer, method="full"))
     metrics = holdout.score(sampled, [each.fit.model for each in runs.values()])
-    gaps = _gaps(reference, list(runs.values()), options.intercept)
+    gaps = _gaps(reference, list(runs.values()))
     records = [
         {
             "name": name,
@@ -85,17 +83,13 @@ def uniform_run(study: Study, options: Options, size: int) -> Run:
     return run(study, options, study.runner.submit(pick_uniform, study.survey, study.encoding, study.layout, size))
 
 
-def _gaps(reference: Run, runs: Sequence[Run], intercept: bool) -> list[float]:
+def _gaps(reference: Run, runs: Sequence[Run]) -> list[float]:
     """Each run's distance from Newton's optimum, by the full data's Hessian there."""
-    problem, point, layout = reference.posed.problem, reference.outcome.solution.point, reference.study.layout
-    best = problem.space.theta(point.v + Metric.at(problem, point).step(point))
-    hessian = assembled(point.sums.squares["hessian"], problem.family.outputs) * problem.scale / point.dispersion
-    gaps = []
-    for each in runs:
-        theta = layout.from_user(user_coefficients(each.study, each.posed, each.outcome.solution.point.v, intercept))
-        gap = (theta - best).ravel()
-        gaps.append(float(np.sqrt(max(gap @ hessian @ gap, 0))))
-    return gaps
+    problem, solution, layout = reference.posed.problem, reference.outcome.solution, reference.study.layout
+    point, curvature = solution.point, solution.curvature
+    best = reference.posed.coefficients(point.v + curvature.step(point))
+    gaps = [layout.from_user(each.posed.coefficients(each.outcome.solution.point.v) - best) for each in runs]
+    return [float(curvature.norm(problem.nearest(gap)) / np.sqrt(point.dispersion)) for gap in gaps]
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from scipy import linalg
 from samplegd.engine.runner import Handle
 from samplegd.errors import InputError
 from samplegd.glm.block import Block, InMemory
+from samplegd.glm.curvature import Curvature
 from samplegd.glm.linalg import unit_diagonal
 from samplegd.glm.objective import Objective, Problem
-from samplegd.glm.sums import measure_gram
+from samplegd.glm.penalties import ElasticNet
+from samplegd.glm.sums import DerivativeRequest, measure_gram
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
-from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import advance
 from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import Posed, pose
-from samplegd.workflows.results import user_coefficients
+from samplegd.summary.spaces import Parametrisation, parametrise
 from samplegd.workflows.study import Study
 
 EXACT_STEPS, SAMPLED_STEPS = 100, 50  # penalties on a path, for least squares and for the other families
@@ -33,7 +33,7 @@ Search = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 def cross_validate(study: Study, options: Options, sample: Handle | None) -> tuple[Options, dict[str, Any]]:
     """The options with the best penalty in place of cv, and the search's record. Least squares needs no `sample`."""
-    posed = pose(study.layout, study.family, replace(options, alpha=1.0, folds=Options.folds))
+    posed = parametrise(study.layout, study.family, replace(options, alpha=1.0, folds=Options.folds))
     exact, runner = study.family.least_squares, study.runner
     if exact:
         alphas, path, weights, deviances = _search_summaries(posed.problem, study.layout)
@@ -55,8 +55,8 @@ def cross_validate(study: Study, options: Options, sample: Handle | None) -> tup
     return replace(options, alpha=best, folds=Options.folds), record
 
 
-def _named(study: Study, posed: Posed, path: np.ndarray) -> dict[str, list[float]]:
-    coefficients = np.stack([user_coefficients(study, posed, v, True) for v in path], axis=-1)
+def _named(study: Study, posed: Parametrisation, path: np.ndarray) -> dict[str, list[float]]:
+    coefficients = np.stack([posed.coefficients(v) for v in path], axis=-1)
     suffixes = [f" ({label})" for label in study.encoding.classes] if len(coefficients) > 1 else [""]
     return {
         name + suffix: own[j].tolist()
@@ -71,13 +71,18 @@ def _penalties(whole: Objective, count: int) -> np.ndarray:
     Here and below, a problem comes with the penalty of alpha 1.
     """
     problem, plain = whole.problem, _at_strength(whole.problem, 0)
-    held = (problem.l1 > 0) | (problem.l2 > 0)
+    unit = _elastic_net(problem)
+    held = (unit.l1 > 0) | (unit.l2 > 0)
     if not held.any():
         raise InputError("--alpha cv has no coefficient to penalise: every feature is constant.")
     unpenalised = replace(whole, problem=plain)
     null = unpenalised.at(problem.start * ~held)
     pull = np.abs((null if np.isfinite(null.loss) else unpenalised.at(problem.start)).gradient[held])
-    curvature, l1, l2 = np.diagonal(plain.first_hessian())[held], problem.l1[held], problem.l2[held]
+    curvature, l1, l2 = (
+        np.diagonal(problem.space.square(problem.null_square))[held] * problem.scale,
+        unit.l1[held],
+        unit.l2[held],
+    )
     ends = []
     if l1.all() and pull.any():
         spread = np.sqrt(curvature)
@@ -89,7 +94,12 @@ def _penalties(whole: Objective, count: int) -> np.ndarray:
 
 
 def _at_strength(problem: Problem, alpha: float) -> Problem:
-    return replace(problem, l1=alpha * problem.l1, l2=alpha * problem.l2)
+    return replace(problem, penalty=_elastic_net(problem).times(alpha))
+
+
+def _elastic_net(problem: Problem) -> ElasticNet:
+    assert isinstance(problem.penalty, ElasticNet)
+    return problem.penalty
 
 
 def _filled(weights: np.ndarray) -> np.ndarray:
@@ -104,29 +114,33 @@ def _filled(weights: np.ndarray) -> np.ndarray:
 
 def _search_summaries(problem: Problem, layout: Layout) -> Search:
     """Least squares, exactly: a fold's cross-products give its residuals, and the other folds' give its fit."""
-    target, live = layout.target(), np.diagonal(layout.gram) > 0
-    grams = layout.moments.grams * np.outer(live, live)
-    grams = grams[_filled(grams[:, 0, 0])]
-    alphas = _penalties(Objective(problem, measure_gram(layout.gram, target)), EXACT_STEPS)
+    moments, live, anchor = layout.moments, layout.live, layout.basis.anchor
+    folds = _filled(moments.grams[:, 0, 0])
+    grams, residuals = moments.grams[folds] * np.outer(live[:-1], live[:-1]), moments.residuals[folds] * live * live[-1]
+    alphas = _penalties(Objective(problem, measure_gram(layout.gram, anchor, layout.residual)), EXACT_STEPS)
     deviances = []
-    for k, gram in enumerate(grams):
-        path = _quadratic_path(problem, np.delete(grams, k, axis=0).sum(axis=0), target, alphas)
-        gaps = (problem.space.basis @ path.T).T - target
-        deviances.append(np.maximum((gaps @ gram * gaps).sum(axis=1), 0) / gram[0, 0])
-    return alphas, _quadratic_path(problem, layout.gram, target, alphas), grams[:, 0, 0], np.array(deviances)
+    for k, (gram, residual) in enumerate(zip(grams, residuals, strict=True)):
+        rest = (np.delete(each, k, axis=0).sum(axis=0) for each in (grams, residuals))
+        held = measure_gram(gram, anchor, residual)
+        path = _quadratic_path(problem, *rest, anchor, alphas)  # type: ignore[call-arg, arg-type]
+        deviances.append([2 * held(problem.space.theta(v), DerivativeRequest()).loss / gram[0, 0] for v in path])
+    path = _quadratic_path(problem, layout.gram, layout.residual, anchor, alphas)
+    return alphas, path, grams[:, 0, 0], np.array(deviances)
 
 
-def _quadratic_path(problem: Problem, gram: np.ndarray, target: np.ndarray, alphas: np.ndarray) -> np.ndarray:
-    from samplegd.solvers.lasso import lasso
-
-    gram = gram * (problem.rows / gram[0, 0])
-    hessian, pull = problem.space.square(gram[None]), problem.space.matrix @ (gram @ target)
-    if not problem.l1.any():
-        return _ridge_path(hessian, pull, problem.l2, alphas)
-    path = [np.zeros(len(pull))]
+def _quadratic_path(
+    problem: Problem, gram: np.ndarray, residual: np.ndarray, anchor: np.ndarray, alphas: np.ndarray
+) -> np.ndarray:
+    problem, unit = replace(problem, weight=gram[0, 0]), _elastic_net(problem)
+    measure = measure_gram(gram, anchor, residual)
+    if not unit.l1.any():
+        pull = problem.space.matrix @ (gram @ anchor + residual[:-1]) * problem.scale
+        return _ridge_path(problem.space.square(gram[None]) * problem.scale, pull, unit.l2, alphas)
+    path, curvature = [np.zeros(len(unit.l1))], None
     for alpha in alphas:
-        matrix = hessian + np.diag(alpha * problem.l2)
-        path.append(lasso(matrix, matrix @ path[-1] - pull, alpha * problem.l1, path[-1]))
+        own = _at_strength(problem, alpha)
+        curvature = Curvature.of(own, gram[None], path[-1]) if curvature is None or unit.l2.any() else curvature
+        path.append(path[-1] + replace(curvature, l1=own.penalty.l1).step(Objective(own, measure).at(path[-1])))
     return np.array(path[1:])
 
 
@@ -166,14 +180,14 @@ def _path(problem: Problem, block: Block, alphas: np.ndarray) -> np.ndarray:
     for alpha in alphas:
         objective = replace(rows, problem=_at_strength(problem, alpha))
         point = objective.problem.point(point.v, point.sums)
-        metric = Metric(objective.problem.hessian(square), objective.problem.l1)
+        curvature = Curvature.of(objective.problem, square, point.v)
         for taken in range(MOST_STEPS):
-            step = metric.step(point)
-            done = metric.norm(step) <= tol * np.sqrt(point.dispersion)
+            step = curvature.step(point)
+            done = curvature.norm(step) <= tol * np.sqrt(point.dispersion)
             if done or not (new := advance(objective, point, step, fixed=False, hessian=taken >= 2)):
                 break
             point = new
-            if point.curved:
-                square, metric = point.sums.squares["hessian"], Metric.at(objective.problem, point)
+            if point.has_hessian:
+                square, curvature = point.sums.squares["hessian"], Curvature.at(objective.problem, point)
         path.append(point.v + step * done)
     return np.array(path)

@@ -1,4 +1,4 @@
-"""The two arms: descend on the sample and correct, or descend on the full data."""
+"""The two arms: descend on the sample and correct, or descend on the full data. Both end in the same loop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,25 +6,30 @@ from functools import partial
 
 import numpy as np
 
+from samplegd.engine.dataset import Partitioned
 from samplegd.engine.runner import Handle
-from samplegd.glm.block import Block, InMemory
+from samplegd.fit import correction
+from samplegd.fit.correction import Correction, Question
+from samplegd.fit.loop import Ending, Goal, Position, Reader, minimise
+from samplegd.fit.null import NullModel
+from samplegd.fit.separation import Separation
+from samplegd.fit.solution import Solution, conclude
+from samplegd.glm.block import Block, Dataset, InMemory
+from samplegd.glm.curvature import Curvature, float32_suffices
+from samplegd.glm.linalg import Factor
 from samplegd.glm.objective import Objective, Point, Problem
-from samplegd.glm.sums import Measure, Sums, Wants, measure_gram
+from samplegd.glm.sums import DerivativeRequest, Measure, Sums, measure_gram
 from samplegd.options import STOCHASTIC, Options
 from samplegd.sampling.selection import Sample
-from samplegd.solvers import correction
-from samplegd.solvers.correction import Advice, Solution
 from samplegd.solvers.driver import Descent, Epoch, descend
-from samplegd.solvers.fading import past_outliers
-from samplegd.solvers.metric import Metric
 from samplegd.solvers.rules import Settings
 from samplegd.state import descents
-from samplegd.summary.null import NullModel
+from samplegd.summary.spaces import Parametrisation
 from samplegd.workflows.study import Study
 
 EPOCHS_BEFORE_CORRECTION = 200
 NOISE_LEFT, NOISE_LEFT_TO_MEASURE = 0.5, 0.02  # the most that a correction from the pilot may leave
-WHOLE_TOL = 1e-7  # rows that are all in memory are cheap to fit this closely
+SETTLED, SETTLED_IF_FREE = 2e-3, 1e-7  # rows that are all in memory are cheap to fit more closely
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,13 @@ def settings_of(options: Options) -> Settings:
     )
 
 
-def fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
-    return _once(study, problem, options, partial(_fit_full, study, problem, options))
+def fit_full(study: Study, model: Parametrisation, options: Options) -> Outcome:
+    return _once(study, model.problem, options, partial(_fit_full, study, model, options))
 
 
-def fit_sample(study: Study, problem: Problem, options: Options, sample: Handle) -> Outcome:
-    """Only sums and coefficients come to the client. The sample stays with the worker that picked it."""
-    return _once(study, problem, options, partial(_fit_sample, study, problem, options, sample))
+def fit_sample(study: Study, model: Parametrisation, options: Options, sample: Handle) -> Outcome:
+    """The sample stays with the worker that picked it."""
+    return _once(study, model.problem, options, partial(_fit_sample, study, model, options, sample))
 
 
 def _once(study: Study, problem: Problem, options: Options, fit: Callable[[], Outcome]) -> Outcome:
@@ -57,7 +62,7 @@ def _once(study: Study, problem: Problem, options: Options, fit: Callable[[], Ou
     if memo is None:
         return fit()
     key = memo.key(options)
-    outcome = memo.recall("fit", key, (Outcome, Solution, Descent, Epoch, Point, Sums))
+    outcome = memo.recall("fit", key, (Outcome, Solution, Descent, Epoch, Point, Sums, Curvature, Factor))
     will_score = study.encoding.rows.holds_out and not (outcome and memo.recall("holdout", memo.key(study.options)))
     if outcome is None:
         outcome = fit()
@@ -68,63 +73,89 @@ def _once(study: Study, problem: Problem, options: Options, fit: Callable[[], Ou
     return outcome
 
 
-def _fit_full(study: Study, problem: Problem, options: Options) -> Outcome:
-    data = study.dataset(cache=True)
+def _exact(study: Study) -> Measure | None:
+    layout = study.layout
+    return measure_gram(layout.gram, layout.basis.anchor, layout.residual) if study.family.least_squares else None
+
+
+def _concluded(
+    study: Study, options: Options, ending: Ending, reader: Reader, null: NullModel, separated: Dataset | None = None
+) -> tuple[Solution, float | None]:
+    here = ending.position
+    if options.robust and ("meat" not in here.point.sums.squares or here.request.convex):
+        request = replace(here.request, meat=True, convex=False, float32=False)
+        ending = replace(ending, position=reader.at(here.point.v, replace(here, request=request)))
+    classical = options.correct and not (options.penalised or options.project)
+    rows = separated if separated and not (here.separation.steps or here.has_vanished) else reader.data
+    return conclude(ending, study.layout, rows, classical), null.deviance(here.point, reader.data)
+
+
+def _fit_full(study: Study, model: Parametrisation, options: Options) -> Outcome:
+    problem, data, exact = model.problem, study.dataset(cache=True), _exact(study)
     null = NullModel.of(study.layout, problem.family, options)
-    full = Objective.over(problem, data, Wants(information=True, meat=options.robust, null=null.guess(None)))
-    if problem.family.least_squares and not options.robust:
+    request = DerivativeRequest(information=True, meat=options.robust, null=null.guess(None))
+    full = Objective.over(problem, data.viewed(Separation.of_levels(model)), request)
+    if exact and not options.robust:
         full = replace(full, measure=partial(_with_known_hessian, full.measure, problem.gram))
     settings = replace(settings_of(options), tol=_tolerance(problem, options))
     if study.memo:
         descent = descents.continued(study.memo, study.memo.key(options), full, settings, study.layout.moments)
     else:
         descent = descend(full, settings)
-    descent = past_outliers(full, settings, descent)
-    solution = Solution(descent.point, descent.distance, descent.distance, descent.status)
-    deviance = null.deviance(descent.point, full)
+    reader, here = Reader(data, exact), Position.first(model, study.layout.basis, descent.point, request)
+    if descent.status == "converged" or (descent.status == "stalled" and not settings.rate):
+        ending = minimise(reader, here, Goal(settings.tol))
+    else:
+        ending = Ending.at(reader.checked(here), descent.status)
+    solution, deviance = _concluded(study, options, ending, reader, null)
     return Outcome(solution, descent, data.passes, deviance)
 
 
-def _with_known_hessian(measure: Measure, gram: np.ndarray, theta: np.ndarray, wants: Wants) -> Sums:
+def _with_known_hessian(measure: Measure, gram: np.ndarray, theta: np.ndarray, request: DerivativeRequest) -> Sums:
     """Every gradient is a real pass, but none need gather what the survey already has."""
-    return replace(measure(theta, Wants()), squares={"hessian": gram[None]})
+    return replace(measure(theta, DerivativeRequest()), squares={"hessian": gram[None]})
 
 
-def _fit_sample(study: Study, problem: Problem, options: Options, sample: Handle) -> Outcome:
-    runner, layout, data = study.runner, study.layout, study.dataset()
+def _fit_sample(study: Study, model: Parametrisation, options: Options, sample: Handle) -> Outcome:
+    problem, runner, layout, exact = model.problem, study.runner, study.layout, _exact(study)
     null = NullModel.of(layout, problem.family, options)
-    anchor = None if problem.space.frozen else study.anchor  # a pilot knows nothing of separated levels
+    anchor = study.anchor if model.absent is None else None  # a pilot knows nothing of separated levels
     last = descents.last_optimum(study.memo, problem, layout.moments) if study.memo else None
-    task = _OnSample(problem, options, layout.target(), anchor, null, last.v if last else None)
+    task = _OnSample(problem, Separation.of_levels(model), options, anchor, null, last.v if last else None)
     first = runner.fetch(runner.submit(_descend_on_sample, task, sample))
-    full = Objective.over(problem, data, first.wants)
-    solution = first.solution or _finish(first, full, options, partial(_advise, study, sample, problem, options))
-    if options.robust and "meat" not in solution.point.sums.squares:
-        solution = replace(solution, point=full.at(solution.point.v, hessian=True))
-    deviance = first.null_deviance if first.solution else null.deviance(solution.point, full)
+    whole = first.sample["matched"] == "all"
+    data = replace(study.dataset(), setting_aside=None if model.absent is None else Separation.of_levels(model).rows)
+    data = Partitioned.held(runner, [runner.submit(_blocks, sample)]) if whole else data
+    reader = Reader(data, exact, free=bool(whole or exact))
+    request = replace(first.request, meat=options.robust and not exact)
+    here = Position.first(model, study.layout.basis, first.estimate or first.descent.point, request)
+    if first.estimate:
+        ending = Ending(here, first.descent.status, first.distance, first.distance)
+    elif not options.correct:
+        ending = Ending.at(reader.checked(reader.at(first.start, here)), first.descent.status)
+    else:
+        here = reader.at(first.start, here)
+        if not here.point.loss <= 1.2 * first.null_loss:  # so small a sample is no place to start
+            here = reader.at(problem.start, here)
+        goal = Goal(
+            _tolerance(problem, options), 0 if exact else SETTLED_IF_FREE if whole else SETTLED, 1 if exact else 3
+        )
+        ending = minimise(reader, here, goal, None if reader.free else partial(_ask, study, sample))
+        ending = replace(ending, steps=ending.steps + first.corrected)
+    solution, deviance = _concluded(study, options, ending, reader, null, data.set_aside)
     return Outcome(solution, first.descent, data.passes, deviance, first.sample)
 
 
-def _finish(first: "_First", full: Objective, options: Options, advise: partial[Advice]) -> Solution:
-    if options.correct:
-        solution = correction.correct(full, first.start, advise, _tolerance(full.problem, options), first.null_loss)
-        return replace(solution, corrections=solution.corrections + first.corrected)
-    return _uncorrected(full, first.descent)
+def _blocks(sample: Sample) -> list[Block]:
+    return [sample.block]
 
 
-def _uncorrected(full: Objective, descent: Descent) -> Solution:
-    point = full.at(descent.point.v, hessian=True)
-    distance = Metric.at(full.problem, point).distance(point)
-    return Solution(point, distance, distance, descent.status)
+def _ask(study: Study, sample: Handle, question: Question) -> Correction:
+    return study.runner.fetch(study.runner.submit(_correct_on_sample, question, sample))
 
 
-def _advise(study: Study, sample: Handle, problem: Problem, options: Options, point: Point, wants: Wants) -> Advice:
-    tol = _tolerance(problem, options)
-    return study.runner.fetch(study.runner.submit(_correct_on_sample, sample, problem, tol, point, wants))
-
-
-def _correct_on_sample(sample: Sample, problem: Problem, tol: float, point: Point, wants: Wants) -> Advice:
-    return correction.advise(problem, sample.block, tol, point, wants)
+def _correct_on_sample(question: Question, sample: Sample) -> Correction:
+    return correction.correct(question, sample.block, sample.chances)
 
 
 def _tolerance(problem: Problem, options: Options) -> float:
@@ -136,8 +167,8 @@ def _tolerance(problem: Problem, options: Options) -> float:
 @dataclass(frozen=True)
 class _OnSample:
     problem: Problem
+    separation: Separation
     options: Options
-    target: np.ndarray
     anchor: tuple[np.ndarray, Sums] | None
     null: NullModel
     last: np.ndarray | None  # the last run's optimum
@@ -149,17 +180,17 @@ class _First:
 
     descent: Descent
     sample: dict[str, object]
-    wants: Wants
+    request: DerivativeRequest
     start: np.ndarray  # where the first full pass should look
     null_loss: float  # as the sample estimates it
-    solution: Solution | None = None
-    null_deviance: float | None = None
     corrected: bool = False  # `start` is the result of a correction
+    estimate: Point | None = None  # of the full data's sums at the sample's fit, under --no-correct
+    distance: float = np.inf
 
 
 def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
-    problem, options, block = task.problem, task.options, sample.block
-    wants = Wants(information=True, meat=options.robust, null=task.null.guess(block))
+    problem, options, block = task.problem, task.options, task.separation(sample.block)
+    request = DerivativeRequest(information=True, null=task.null.guess(sample.block))
     own = Objective.over(problem, InMemory([block]))
     # The objective counts in the full data's standard errors. Before a correction, the sample's own are fine enough.
     settings = settings_of(options)
@@ -167,12 +198,9 @@ def _descend_on_sample(task: _OnSample, sample: Sample) -> _First:
         epochs = options.epochs or (None if options.solver in STOCHASTIC else EPOCHS_BEFORE_CORRECTION)
         settings = replace(settings, epochs=epochs, tol=options.tol * np.sqrt(problem.rows / len(block)))
     descent = descend(own, settings)
-    first = _First(descent, sample.record(), wants, descent.point.v, descent.history[0].loss * problem.rows)
+    first = _First(descent, sample.record(), request, descent.point.v, descent.history[0].loss * problem.rows)
     if problem.family.least_squares or sample.matched == "all":
-        exact = Objective(problem, measure_gram(problem.gram, task.target)) if problem.family.least_squares else own
-        exact = replace(exact, wants=wants)
-        solution = _solve_here(exact, block, descent, options)
-        return replace(first, solution=solution, null_deviance=task.null.deviance(solution.point, exact))
+        return first
     if options.correct:
         first = replace(first, start=correction.without_runaways(problem, descent.point))
     if task.anchor:
@@ -188,21 +216,6 @@ def _plausible(point: Point, best: Point, problem: Problem, size: int) -> bool:
     return point.loss - best.loss <= noise * (len(point.v) + 5)
 
 
-def _solve_here(exact: Objective, block: Block, descent: Descent, options: Options) -> Solution:
-    """The full objective is at hand: in the survey's cross-products, or because the sample is all the rows."""
-    problem, start = exact.problem, descent.point.v
-    if not options.correct:
-        return _uncorrected(exact, descent)
-    if problem.family.least_squares:
-        solution = correction.solve_quadratic(exact, start)
-    else:
-        tol = min(options.tol, WHOLE_TOL)
-        solution = correction.correct(exact, start, partial(correction.advise, problem, block, tol), tol, np.inf)
-    if solution.status == "separated":
-        return solution
-    return replace(solution, status="converged" if solution.distance <= options.tol else "stalled")
-
-
 def _anchored(task: _OnSample, sample: Sample, first: _First) -> _First:
     """Correct by the sums that the survey gathered at the pilot, unless the pilot was too far off to help."""
     assert task.anchor is not None
@@ -212,15 +225,18 @@ def _anchored(task: _OnSample, sample: Sample, first: _First) -> _First:
     family, fitted = problem.family, problem.space.theta(v)
     if not (np.isfinite(there.loss) and correction.noise_left(family, block, sample.chances, theta, fitted) < most):
         return first
-    if not (options.correct or correction.curvature_change(family, block, theta, fitted, sums)[1] <= correction.STEADY):
-        return first  # no pass would check the distance, and the pilot's Hessian is too unlike this point's to give it
-    metric = Metric.at(problem, there)
-    best = correction.descend_corrected(problem, block, theta, sums, v, metric, options.tol)
+    curvature = Curvature.at(problem, there)
+    float32 = float32_suffices(problem, there, curvature, len(block.dense))
+    steady = (
+        options.correct or correction.curvature_changes(family, block, theta, fitted - theta)[1] <= correction.STEADY
+    )
+    if not (options.correct or (steady and float32)):
+        return first  # no pass would check the distance, and the pilot's Hessian cannot be trusted to give it
+    corrected = correction.corrected_objective(problem, block, theta, sums, float32)
+    best = correction.descend_corrected(corrected, v, curvature, options.tol)
     if best is None:
         return first
     if options.correct:
-        single = correction.single_suffices(sums, len(block.dense))
-        return replace(first, start=best, wants=replace(first.wants, single=single), corrected=True)
-    point = correction.corrected_objective(problem, block, theta, sums).at(v, hessian=True)
-    distance = metric.norm(v - best) / np.sqrt(point.dispersion)
-    return replace(first, solution=Solution(point, distance, distance, first.descent.status))
+        return replace(first, start=best, request=replace(first.request, float32=float32), corrected=True)
+    point = corrected.at(v, hessian=True)
+    return replace(first, estimate=point, distance=curvature.norm(v - best) / np.sqrt(point.dispersion))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
 from samplegd.data.encoding import offsets, targets
@@ -86,8 +85,6 @@ def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], par
             weights, offset = floats(chunk, weight) if weight else None, offsets(chunk, first.offset, first.exposure)
             for run, block in first.linear.blocks(chunk, levels, Counter()):
                 block = Block(block.dense, block.codes, block.width, y[run], *cut(run, weights, offset))
-                if first.classes and block.y.min() < 0:  # a class that training never saw has no probability to score
-                    block = block.take(np.flatnonzero(block.y >= 0))
                 for i in group:
                     scores[i].add(block.y, block.eta(models[i].linear.theta), block.weights)
     return scores

@@ -116,7 +116,7 @@ class IncrementalReader(Reader):
         rows = plan.net and Net.of(plan.net.size, 1).floor / plan.net.floor
         if last := stored.moments and stored.moments.seen():
             encoding, rows = replace(plan.encoding, keys=last.keys, classes=last.classes), last.rows
-            plan = replace(plan, encoding=encoding, squares=np.diagonal(last.gram), outcomes=last.outcome_weights)
+            plan = replace(plan, encoding=encoding, squares=last.squares, outcomes=last.outcome_weights)
         if not (plan.net and rows):
             return plan
         growth, dense, classes = self.rows / stored.rows, plan.encoding.dense, len(plan.encoding.classes)

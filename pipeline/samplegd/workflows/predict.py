@@ -34,7 +34,7 @@ def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Se
         "rows": written.rows,
         "columns": [*writes.names, *ORIGIN.names],
         "family": model.family.name,
-        "positive": model.classes[-1] if model.family.kind == "binomial" else None,
+        "positive": model.classes[-1] if model.classes and model.family.outputs == 1 else None,
         "unseen_levels": dict(written.counts),
         "without_prediction": unpredicted,
         "files_read": source.files,

@@ -15,9 +15,8 @@ from samplegd.options import Options
 from samplegd.sampling.candidates import Net
 from samplegd.state.memo import Memo
 from samplegd.summary import planning, survey
-from samplegd.summary.conditioning import refined
 from samplegd.summary.moments import Moments
-from samplegd.summary.planning import Request
+from samplegd.summary.planning import INFLATION_FLOAT32, INFLATION_FULL, Request
 from samplegd.summary.survey import NOT_BINARY, Plan, Survey
 
 GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
@@ -65,8 +64,8 @@ class Reader:
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
         """The plan, and the survey too if the peek was the whole data."""
         numbers, total = len(request.roles.features.numeric), self.source.rows
-        size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 2, numbers + 2, 1)
-        request.budget.check(numbers + 2, numbers + 2, 1, min(size, total or size) if request.sample else 0)
+        size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 1, numbers + 1, 1)
+        request.budget.check(numbers + 1, numbers + 1, 1, min(size, total or size) if request.sample else 0)
         glance = max(min(GLANCE_ROWS, GLANCE_VALUES // (numbers + 1), (total or np.inf) / 50), 1000, 4 * numbers)
         if total is not None and total <= max(size if request.sample else 0, glance):
             return self._peek(request, len(self.source.partitions), None)[:2]
@@ -77,16 +76,16 @@ class Reader:
             family = plan.encoding.family
             if not request.pilot or handle is not None or (family and family.least_squares):
                 return plan, handle
-        return self._peek(request, PILOT, max(request.budget.pilot_size(total, numbers + 2), int(glance)))[:2]
+        return self._peek(request, PILOT, max(request.budget.pilot_size(total, numbers + 1), int(glance)))[:2]
 
     def mended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
         """The plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
         encoding = plan.encoding
-        basis = refined(moments, encoding.basis, encoding.features, planning.INFLATION_FULL)
+        basis = planning.better_basis(plan, moments, INFLATION_FLOAT32 if plan.float32 else INFLATION_FULL)
         if basis is None and (plan.net is None or candidates >= min(self.enough(plan, plan.net), moments.rows)):
             return None
-        squares = np.diagonal(moments.gram).copy()
-        squares[: moments.dense] *= basis is None
+        squares = moments.squares
+        squares[: moments.dense + 1] *= basis is None
         return replace(
             plan,
             encoding=replace(encoding, basis=basis or encoding.basis, keys=moments.keys, classes=moments.classes),

@@ -11,9 +11,7 @@ from samplegd.errors import RunError
 from samplegd.glm import inference
 from samplegd.model import Model
 from samplegd.options import Options
-from samplegd.solvers.fading import idle
-from samplegd.solvers.metric import Metric
-from samplegd.summary.spaces import Posed
+from samplegd.summary.spaces import Parametrisation
 from samplegd.workflows.fitting import Outcome
 from samplegd.workflows.study import Study
 
@@ -22,6 +20,7 @@ IN_MODEL = (
     "rows", "intercept", "coefficients", "intercept_std_error", "std_errors", "tests", "robust", "converged",
     "distance", "deviance", "null_deviance", "dispersion", "df_residual", "log_likelihood", "aic", "alpha", "l1_ratio",
     "aliased", "separated", "references", "features", "family", "link", "target", "classes", "positive", "trained_on",
+    "aliased_with", "separated_rows", "on_edge",
 )  # fmt: skip
 
 
@@ -55,21 +54,10 @@ def linear_of(study: Study, coefficients: np.ndarray) -> Linear:
     )
 
 
-def user_coefficients(study: Study, posed: Posed, v: np.ndarray, intercept: bool) -> np.ndarray:
-    layout, space = study.layout, posed.problem.space
-    coefficients = (posed.to_user(layout) @ space.theta(v).T).T
-    if posed.directions is not None:  # taken as they are, so that zeros stay exact
-        penalised = posed.directions > 0
-        coefficients[:, 1:] = 0
-        coefficients[:, posed.directions[penalised]] = space.filled(v)[:, penalised]
-    coefficients[:, 0] *= intercept
-    return coefficients + 0.0  # no negative zeros
-
-
 class _Namer:
     """Arrays of shape (outputs, width) as objects by feature name, and for a multinomial first by class."""
 
-    def __init__(self, study: Study, posed: Posed) -> None:
+    def __init__(self, study: Study, posed: Parametrisation) -> None:
         self.names = {j: name for j, name in study.layout.names.items() if j not in posed.references}
         self.classes = study.encoding.classes if posed.problem.family.outputs > 1 else ()
 
@@ -90,47 +78,51 @@ def _plain(array: np.ndarray) -> list[list[float | None]]:
     return values.tolist()
 
 
-def result(study: Study, posed: Posed, options: Options, outcome: Outcome) -> Fit:
+def result(study: Study, posed: Parametrisation, options: Options, outcome: Outcome) -> Fit:
     problem, solution, layout = posed.problem, outcome.solution, study.layout
     family, namer, classes = problem.family, _Namer(study, posed), study.encoding.classes
-    coefficients = user_coefficients(study, posed, solution.point.v, options.intercept)
-    separated = posed.separated | _running_away(study, posed, outcome, coefficients)
-    converged = solution.status == "converged"
-    classical = converged and options.correct and not (options.penalised or options.project)
-    errors = (
-        inference.std_errors(problem, solution.point, posed.to_user(layout)) if classical else coefficients * np.nan
-    )
-    errors[:, list(separated)] = np.nan
-    errors[:, 0] *= 1 if options.intercept else np.nan
-    tests = inference.tests(problem, coefficients, errors, options.robust) if classical else {}
+    coefficients, classical = posed.coefficients(solution.point.v), solution.variances is not None
+    errors = coefficients * np.nan if solution.variances is None else np.sqrt(solution.variances)
+    df = None if options.robust or family.fixed_dispersion else solution.df_residual
+    tests = inference.tests(coefficients, errors, df) if classical else {}
+    deviance = 2 * solution.point.sums.loss
+    likelihood = family.log_likelihood(deviance, layout.moments.constant, problem.rows, problem.weight)
+    count = solution.parameters + (not family.fixed_dispersion)
     record = study.record() | {
         "target": options.target,
         "family": family.name,
         "link": family.link,
         "classes": list(classes),
-        "positive": classes[-1] if family.kind == "binomial" else None,
+        "positive": classes[-1] if classes and family.outputs == 1 else None,
         "method": options.method,
         "solver": options.solver,
         "alpha": options.alpha,
         "l1_ratio": options.l1_ratio,
         "sample_rows": outcome.sample["rows"] if outcome.sample else None,
-        "columns": problem.space.basis.shape[1] - options.intercept,
+        "columns": posed.free.shape[1] - options.intercept,
         "intercept": namer.intercept(coefficients),
         "coefficients": namer.features(coefficients),
         "intercept_std_error": namer.intercept(errors) if classical else None,
         "std_errors": namer.features(errors) if classical else None,
         "tests": {k: {"intercept": namer.intercept(a), "coefficients": namer.features(a)} for k, a in tests.items()},
         "robust": options.robust,
-        "converged": converged,
+        "converged": solution.status == "converged",
         "status": solution.status,
         "distance": float(solution.distance),
         "epochs": outcome.descent.epochs,
         "passes": study.passes + outcome.passes,
-        **inference.statistics(problem, solution.point, layout.moments.constant, classical),
+        "deviance": deviance,
+        "dispersion": inference.dispersion(family, solution.point, solution.df_residual),
+        "df_residual": solution.df_residual,
+        "log_likelihood": likelihood,
+        "aic": 2 * count - 2 * likelihood if classical and likelihood is not None else None,
         "null_deviance": outcome.null_deviance,
         "references": [layout.names[j] for j in layout.names if j in posed.references],
         "aliased": [layout.names[j] for j in layout.names if j in posed.aliased],
-        "separated": [layout.names[j] for j in layout.names if j in separated],
+        "aliased_with": {layout.names[j]: list(posed.aliased[j]) for j in layout.names if j in posed.aliased},
+        "separated": [layout.names[j] for j in layout.names if solution.separated[:, j].any()],
+        "separated_rows": solution.separated_rows,
+        "on_edge": solution.on_edge,
         "trained_on": {name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
         "history": _history(study, posed, options, outcome, namer),
     }
@@ -152,11 +144,13 @@ def _label_type(type_: pa.DataType, classes: tuple[str, ...]) -> str:
     return "float" if pa.types.is_floating(type_) else "text"
 
 
-def _history(study: Study, posed: Posed, options: Options, outcome: Outcome, namer: _Namer) -> list[dict[str, Any]]:
+def _history(
+    study: Study, posed: Parametrisation, options: Options, outcome: Outcome, namer: _Namer
+) -> list[dict[str, Any]]:
     """Epoch 0 is the start. Seconds and passes count from the descent's own beginning."""
     rows = []
     for number, epoch in enumerate(outcome.descent.history):
-        coefficients = user_coefficients(study, posed, epoch.v, options.intercept)
+        coefficients = posed.coefficients(epoch.v)
         rows.append(
             {
                 "epoch": number,
@@ -165,17 +159,17 @@ def _history(study: Study, posed: Posed, options: Options, outcome: Outcome, nam
                 "seconds": epoch.seconds,
                 "passes": epoch.passes,
                 "intercept": namer.intercept(coefficients),
-                "coefficients": namer.features(coefficients, TRACED),
+                "coefficients": namer.features(coefficients, -(-TRACED // len(coefficients))),
             }
         )
     return rows
 
 
 def _sample_and_correction(
-    study: Study, posed: Posed, options: Options, outcome: Outcome, namer: _Namer
+    study: Study, posed: Parametrisation, options: Options, outcome: Outcome, namer: _Namer
 ) -> dict[str, Any]:
     solution, own = outcome.solution, outcome.descent.point.v
-    coefficients = user_coefficients(study, posed, own, options.intercept)
+    coefficients = posed.coefficients(own)
     sample = {
         **(outcome.sample or {}),
         "epochs": outcome.descent.epochs,
@@ -185,30 +179,9 @@ def _sample_and_correction(
     }
     if not options.correct:
         return {"sample": sample, "correction": None}
-    moved = Metric.at(posed.problem, solution.point).norm(solution.point.v - own) / np.sqrt(solution.point.dispersion)
-    steps = {"steps": solution.corrections, "moved": float(moved), "last_measured_distance": float(solution.measured)}
+    moved = solution.curvature.norm(solution.point.v - own) / np.sqrt(solution.point.dispersion)
+    steps = {"steps": solution.steps, "moved": float(moved), "last_measured_distance": float(solution.measured)}
     return {"sample": sample, "correction": steps | {"loss": solution.point.loss / posed.problem.rows}}
-
-
-def _running_away(study: Study, posed: Posed, outcome: Outcome, coefficients: np.ndarray) -> frozenset[int]:
-    """Features that separate some rows though they are no level.
-
-    Newton's next step along them is long, yet gains nothing; or they have gone so far that no curvature is left.
-    """
-    problem, solution = posed.problem, outcome.solution
-    family, point = problem.family, solution.point
-    if problem.penalised or not (family.classifies or family.has_zeros):
-        return frozenset()
-    metric, first = Metric.at(problem, point), problem.first_hessian()
-    step, left = metric.step(point), np.diagonal(metric.matrix)
-    running = solution.status == "separated" or (solution.distance == solution.measured and idle(problem, metric, step))
-    gone = (left < 1e-12 * np.diagonal(first)) & (left * point.v**2 < 1e-8)
-    found: set[int] = set()
-    for probe in [step] * int(running) + [point.v * gone] * int(gone.any()):
-        moves = np.abs(user_coefficients(study, posed, point.v + probe, True) - coefficients)
-        sizes = (moves * (moves > 0.005 * np.abs(coefficients))).max(axis=0) * study.layout.spreads
-        found |= {j for j in study.layout.names if sizes[j] > 0.1 * sizes[1:].max()}
-    return frozenset(found)
 
 
 def raise_unless_done(fit: Fit, options: Options) -> Fit:
@@ -222,10 +195,12 @@ def raise_unless_done(fit: Fit, options: Options) -> Fit:
         )
     limited = options.epochs is not None and (options.method == "full" or not options.correct)
     if record["status"] in ("stalled", "epochs") and not limited:
+        advice = "Try --solver newton, --alpha, or a larger --tol."
+        if fit.model.family.edge and options.l1_ratio:
+            advice = f"Its optimum may be on the edge of the {record['link']} link's range, which needs --l1-ratio 0."
         raise FitFailed(
             f"The fit did not converge: it is {record['distance']:.3g} standard errors from the optimum after "
-            f"{record['epochs']} epochs and {record['passes']:.3g} passes. "
-            "Try --solver newton, --alpha, or a larger --tol.",
+            f"{record['epochs']} epochs and {record['passes']:.3g} passes. {advice}",
             fit,
         )
     return fit

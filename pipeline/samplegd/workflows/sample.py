@@ -4,8 +4,10 @@ import time
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from samplegd.data.outputs import PartWriter
+from samplegd.data.schema import LEVELS
 from samplegd.engine.runner import Handle, Runner
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
@@ -15,6 +17,7 @@ from samplegd.workflows.study import study
 from samplegd.workflows.train import MATCH_ALONE
 
 WEIGHT = "sample_weight"
+GROUP_BYTES = 32 << 20
 
 
 def sample_rows(data: Any, options: Options, runner: Runner) -> tuple[Handle, dict[str, Any]]:
@@ -41,4 +44,14 @@ def _table(found: Survey, picked: Sample, columns: list[str]) -> pa.Table:
 
 
 def _write(parts: PartWriter, table: pa.Table) -> str:
-    return parts.write(0, "", table.schema, table.combine_chunks().to_batches())
+    """Levels become text a row group at a time, since they can be long."""
+    table, schema = table.combine_chunks(), as_text(table.schema)
+    levels = [column.chunk(0).dictionary for column in table.columns if column.type == LEVELS]
+    longest = sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in levels)
+    groups = table.to_batches(max(GROUP_BYTES // (longest + 1), 1))
+    return parts.write(0, "", schema, (group.cast(schema) for group in groups))
+
+
+def as_text(schema: pa.Schema) -> pa.Schema:
+    """Return `schema` with plain text in place of the dictionaries that levels are read as."""
+    return pa.schema([field.with_type(pa.string()) if field.type == LEVELS else field for field in schema])

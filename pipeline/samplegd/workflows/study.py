@@ -138,5 +138,5 @@ def _final(request: Request, plan: Plan, moments: Moments) -> tuple[Encoding, La
     anchor = None
     if pilot and moments.anchor and np.isfinite(moments.anchor.squares["hessian"]).all():
         anchor = spread(pilot.theta, places[: pilot.theta.shape[1]], moments.width, 1), moments.anchor
-    layout = Layout(replace(moments, anchor=None), encoding.basis, encoding.features, plan.roles.order)
+    layout = Layout(replace(moments, anchor=None), encoding.basis.over(keys), encoding.features, plan.roles.order)
     return replace(encoding, keys=keys, classes=classes), layout, anchor

@@ -9,7 +9,7 @@ from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
 from samplegd.summary.pca import Components
-from samplegd.summary.spaces import Posed, pose
+from samplegd.summary.spaces import Parametrisation, parametrise
 from samplegd.workflows import holdout, views
 from samplegd.workflows.crossval import cross_validate
 from samplegd.workflows.fitting import Outcome, fit_full, fit_sample
@@ -25,7 +25,7 @@ class Run:
     """A fit, with the working objects behind it."""
 
     study: Study
-    posed: Posed
+    posed: Parametrisation
     outcome: Outcome
     fit: Fit
 
@@ -72,11 +72,11 @@ def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
         options, search = cross_validate(studied, options, sample)
     if options.project and (guide is None or studied.layout.moments.keys):
         guide = studied.components(options, levels=True, size=size)
-    posed = pose(studied.layout, family, options, guide)
+    posed = parametrise(studied.layout, family, options, guide)
     if options.method == "full":
-        outcome = fit_full(studied, posed.problem, options)
+        outcome = fit_full(studied, posed, options)
     else:
-        outcome = fit_sample(studied, posed.problem, options, sample)
+        outcome = fit_sample(studied, posed, options, sample)
     fit = result(studied, posed, options, outcome)
     fit.record["pca"] = guide and guide.record()
     if search:

@@ -11,20 +11,25 @@ import numpy as np
 from samplegd.engine.memory import LEAST_SAMPLE
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError, RunError
+from samplegd.fit.loop import Ending, Position
+from samplegd.fit.separation import Separation
+from samplegd.fit.solution import conclude
 from samplegd.glm.block import InMemory
-from samplegd.glm.objective import Objective, Problem
+from samplegd.glm.objective import Objective
+from samplegd.glm.sums import DerivativeRequest
 from samplegd.model import Model
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
 from samplegd.search import TUNED, Search
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
+from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components, fewest
-from samplegd.summary.spaces import Posed, pose
+from samplegd.summary.spaces import Parametrisation, parametrise
 from samplegd.workflows import holdout, views
 from samplegd.workflows.crossval import cross_validate
 from samplegd.workflows.fitting import settings_of
-from samplegd.workflows.results import Fit, linear_of, raise_unless_done, user_coefficients
+from samplegd.workflows.results import Fit, linear_of, raise_unless_done
 from samplegd.workflows.study import Study
 from samplegd.workflows.train import MATCH_ALONE, run, study_for
 
@@ -38,7 +43,7 @@ class _Trial:
     """A candidate that a worker has been asked to fit."""
 
     options: Options
-    posed: Posed
+    posed: Parametrisation
     ending: Handle  # its parameters, or None if it failed, and its record
 
 
@@ -88,7 +93,7 @@ class _Shared:
         if options.project and studied.layout.moments.keys:
             self.projection = studied.components(options, levels=True)
         self.samples: dict[tuple[int, int], Handle] = {}
-        self.problems: dict[int | None, Posed] = {}
+        self.problems: dict[int | None, Parametrisation] = {}
 
     def sample(self, options: Options) -> Handle:
         """Under one cut of the PCA, a smaller sample is part of a larger one."""
@@ -102,9 +107,9 @@ class _Shared:
         studied, projection = self.studied, _cut(self.projection, options)
         kept = projection.kept if options.project else None
         if kept not in self.problems:
-            self.problems[kept] = pose(studied.layout, studied.family, options, projection)
+            self.problems[kept] = parametrise(studied.layout, studied.family, options, projection)
         posed, sample = self.problems[kept], self.sample(options)
-        ending = studied.runner.submit(_candidate, posed.problem, settings_of(options), sample)
+        ending = studied.runner.submit(_candidate, posed, studied.layout, settings_of(options), sample)
         return _Trial(options, posed, ending)
 
 
@@ -112,8 +117,10 @@ def _cut(components: Components, options: Options) -> Components:
     return replace(components, kept=fewest(components.variances, options.variance))
 
 
-def _candidate(problem: Problem, settings: Settings, sample: Sample) -> tuple[np.ndarray | None, dict[str, Any]]:
-    block = sample.block
+def _candidate(
+    model: Parametrisation, layout: Layout, settings: Settings, sample: Sample
+) -> tuple[np.ndarray | None, dict[str, Any]]:
+    problem, block = model.problem, Separation.of_levels(model)(sample.block)
     with suppress(RunError):  # so that no candidate's time includes loading compiled code
         few = block.take(np.arange(min(len(block), WARM_UP_ROWS)))
         descend(Objective.over(problem, InMemory([few])), replace(settings, rate=None, epochs=1))
@@ -125,7 +132,9 @@ def _candidate(problem: Problem, settings: Settings, sample: Sample) -> tuple[np
     if descent.status == "separated":
         return None, {"error": f"The classes of these {len(block):,} rows are perfectly separated. Try --alpha."}
     cost = {"seconds": time.perf_counter() - began, "epochs": descent.epochs, "sample_rows": len(block)}
-    return descent.point.v, cost | {"status": descent.status}
+    ending = Ending.at(Position.first(model, layout.basis, descent.point, DerivativeRequest()), descent.status)
+    v = descent.point.v if model.absent is None else conclude(ending, layout, InMemory([sample.block]), False).point.v
+    return v, cost | {"status": descent.status}
 
 
 def _scored(studied: Study, trials: Sequence[_Trial]) -> list[dict[str, Any]]:
@@ -134,7 +143,7 @@ def _scored(studied: Study, trials: Sequence[_Trial]) -> list[dict[str, Any]]:
         v, record = studied.runner.fetch(trial.ending)
         records.append({"options": {name: getattr(trial.options, name) for name in TUNED}, **record})
         if v is not None:
-            records[-1]["columns"] = trial.posed.problem.space.basis.shape[1] - trial.options.intercept
+            records[-1]["columns"] = trial.posed.free.shape[1] - trial.options.intercept
             fitted.append(records[-1])
             models.append(_model(studied, trial, v))
     if not models:
@@ -147,7 +156,7 @@ def _scored(studied: Study, trials: Sequence[_Trial]) -> list[dict[str, Any]]:
 def _model(studied: Study, trial: _Trial, v: np.ndarray) -> Model:
     """All that scoring needs, without a coefficient table."""
     options, classes = trial.options, studied.encoding.classes
-    linear = linear_of(studied, user_coefficients(studied, trial.posed, v, options.intercept))
+    linear = linear_of(studied, trial.posed.coefficients(v))
     return Model(studied.family, linear, str(options.target), classes, "text", options.offset, options.exposure, {})
 
 

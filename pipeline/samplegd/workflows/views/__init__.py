@@ -27,21 +27,22 @@ def overview(study: Study) -> Record:
     layout, encoding = study.layout, study.encoding
     varying = np.array([j for j in layout.names if layout.spreads[j] > 0], np.intp)
     shown, chosen = varying[:CORRELATED], "the first"
-    names, last, target = dict(layout.names), layout.moments.dense - 1, study.options.target
-    scale = layout.spreads * np.sqrt(layout.moments.weight)
-    targets = int(target is not None and layout.spreads[last] > 0)
+    names, target = [layout.names[j] for j in shown], study.options.target
+    scale, targets = layout.spreads * np.sqrt(layout.moments.weight), target is not None and layout.target_spread > 0
     if targets:
-        products = layout.deviations(varying).T @ (layout.deviations(np.array([last])).T @ layout.gram)[0]
-        strongest = np.sort(np.argsort(-np.abs(products / scale[varying]), kind="stable")[:CORRELATED])
-        shown, chosen = np.r_[varying[strongest], last], "the target and those most correlated with it"
-        names[last] = str(target)
-        if classes := encoding.classes:  # the column says whether a row's class is other than the base
+        products = layout.target_products
+        with_target = layout.deviations(varying).T @ products[:-1] / scale[varying] / np.sqrt(products[-1])
+        strongest = np.sort(np.argsort(-np.abs(with_target), kind="stable")[:CORRELATED])
+        shown, chosen = varying[strongest], "the target and those most correlated with it"
+        if classes := encoding.classes:  # as a number, the target says whether a row's class is other than the base
             label = classes[-1] if len(classes) == 2 else encoding.base_class
-            names[last] = f"{target}={label}"
-            scale[last] *= -1 if label == encoding.base_class else 1
+            target, with_target = f"{target}={label}", with_target * (-1 if label == encoding.base_class else 1)
+        names = [*(layout.names[j] for j in shown), str(target)]
     columns = layout.deviations(shown)
     matrix = columns.T @ (columns.T @ layout.gram).T / scale[shown] / scale[shown, None]
-    correlation = {"columns": [names[j] for j in shown], "matrix": matrix.round(6).tolist()}
+    if targets:
+        matrix = np.block([[matrix, with_target[strongest, None]], [with_target[strongest], 1]])
+    correlation = {"columns": names, "matrix": matrix.round(6).tolist()}
     return {
         "spreads": {name: float(layout.spreads[j]) for j, name in layout.names.items()},
         "correlation": correlation | {"of": len(varying) + targets, "chosen": chosen},

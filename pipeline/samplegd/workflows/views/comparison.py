@@ -12,7 +12,6 @@ from samplegd.summary.layout import Layout
 from samplegd.summary.pca import Components, principal_components
 from samplegd.summary.survey import Survey
 from samplegd.workflows import views
-from samplegd.workflows.results import user_coefficients
 from samplegd.workflows.train import MATCH_BEFORE_CORRECTION, Run
 from samplegd.workflows.views import Record
 from samplegd.workflows.views.losses import Loss, Optimum, landscape
@@ -36,13 +35,14 @@ def compare_views(runs: dict[str, Run], raced: list[str], options: Options) -> R
     study, point = first.study, reference.outcome.solution.point
 
     def users(run: Run, v: np.ndarray) -> np.ndarray:
-        return user_coefficients(run.study, run.posed, v, options.intercept)
+        return run.posed.coefficients(v)
 
     def path(name: str) -> list[np.ndarray]:
         return [users(runs[name], epoch.v) for epoch in runs[name].outcome.descent.history]
 
+    separated = np.asarray(reference.outcome.solution.separated.any(axis=0))
     components = principal_components(study.layout, study.layout.numbers, options, None)
-    optimum = Optimum(users(reference, point.v), point, reference.posed, reference.study.layout)
+    optimum = Optimum(users(reference, point.v), point, reference.posed, reference.study.layout, separated)
     paths = {name: path(name) for name in raced if runs[name].outcome.sample}
     final = users(first, first.outcome.solution.point.v)
     scene = _Scene(study.encoding, study.layout, study.family, components, optimum, paths, path(raced[1]), final)

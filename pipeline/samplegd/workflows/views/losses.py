@@ -10,9 +10,9 @@ import numpy as np
 from samplegd.glm.block import Block, InMemory
 from samplegd.glm.families import Family
 from samplegd.glm.objective import Point
-from samplegd.glm.sums import Wants, measure_rows
+from samplegd.glm.sums import DerivativeRequest, measure_rows
 from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import Posed
+from samplegd.summary.spaces import Parametrisation
 from samplegd.workflows.views import Record
 
 GRID, VALUES, FEWEST_ROWS, MOST_ROWS = 25, 300_000, 1500, 8000
@@ -24,8 +24,9 @@ class Optimum:
 
     coefficients: np.ndarray
     point: Point
-    posed: Posed
+    posed: Parametrisation
     layout: Layout
+    separated: np.ndarray
 
     def slope(self, b: np.ndarray) -> float:
         """The first-order change in the full data's mean loss, on going to `b`."""
@@ -34,10 +35,10 @@ class Optimum:
 
     def penalty(self, b: np.ndarray) -> float:
         problem = self.posed.problem
-        if self.posed.directions is None:
+        if not problem.penalised:
             return 0.0
-        v = b[:, self.posed.directions][problem.space.free]
-        return float(problem.l1 @ np.abs(v) + problem.l2 @ v**2 / 2) / problem.rows
+        v = self.posed.to_user.T @ (b * (np.arange(b.shape[1]) > 0)).ravel()  # the penalised ones are the users' own
+        return float(problem.penalty.l1 @ np.abs(v) + problem.penalty.smooth(v)[0]) / problem.rows
 
 
 class Loss:
@@ -51,7 +52,9 @@ class Loss:
         few = block.take(np.arange(0, len(block), -(-len(block) // wanted)))
         self.few = replace(few, weight=few.weights / few.weights.sum())
         self.centre = layout.from_user(optimum.coefficients)
-        self.own, self.rough = (measure_rows(family, InMemory([b]))(self.centre, Wants()) for b in (block, self.few))
+        self.own, self.rough = (
+            measure_rows(family, InMemory([b]))(self.centre, DerivativeRequest()) for b in (block, self.few)
+        )
 
     def __call__(self, b: np.ndarray) -> float:
         optimum, few, theta = self.optimum, self.few, self.layout.from_user(b)
@@ -72,7 +75,7 @@ def landscape(losses: list[Loss], paths: list[list[np.ndarray]], intercept: bool
     """
     layout, optimum = losses[0].layout, losses[0].optimum
     best, means = optimum.coefficients, layout.means * intercept
-    effects = {j: abs(best[-1, j]) * layout.spreads[j] for j in layout.names if j not in optimum.posed.separated}
+    effects = {j: abs(best[-1, j]) * layout.spreads[j] for j in layout.names if not optimum.separated[j]}
     axes = [*sorted((j for j in effects if effects[j]), key=lambda j: -effects[j]), *[0] * intercept][:2]
     if len(axes) < 2:
         return None

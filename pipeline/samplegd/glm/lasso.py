@@ -2,38 +2,42 @@
 
 import numpy as np
 
-from samplegd.glm.linalg import Factor, unit_diagonal
+from samplegd.glm.linalg import Factor
 from samplegd.jit import compiled
 
 ROUNDS = 200
 SWEEPS = 10
 
 
-def lasso(matrix: np.ndarray, gradient: np.ndarray, l1: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The `x` that minimises `gradient·d + d·matrix·d / 2 + l1·|x|`, where `d = x - start`.
+def lasso(factor: Factor, gradient: np.ndarray, l1: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Return the `x` that minimises `gradient·d + d·H·d / 2 + l1·|x|`, where `d = x - start` and `factor` is of H.
 
     Coordinate descent finds the zeros quickly but crawls along correlated columns, so it alternates with direct
     solves for the entries that are not zero.
     """
-    matrix, scale = unit_diagonal(matrix)
-    matrix = np.ascontiguousarray(matrix)
-    l1, x, slope = l1 / scale, start * scale, gradient / scale
-    first = 0.0
+    lower, scale, matrix = factor.lower, factor.scale, factor.scaled_matrix
+    l1, start, gradient = l1 / scale, start * scale, gradient / scale
+    x, slope, first = start.copy(), gradient.copy(), 0.0
     for _ in range(ROUNDS):
         moved = _sweeps(matrix, l1, x, slope, SWEEPS)
-        first = max(first, moved)
-        if moved <= 1e-11 * first or moved <= 1e-14 * l1.max():
-            break
         for _ in range(SWEEPS):
-            if _solve_active(matrix, l1, x, slope):
+            # Through the factor, since the matrix has lost the directions in which columns nearly cancel.
+            done = _solve_active(factor, l1, x, gradient + lower @ ((x - start) @ lower))
+            if done:
                 break
+        slope, first = gradient + lower @ ((x - start) @ lower), max(first, moved)
+        optimal = done and (np.abs(slope) <= l1)[x == 0].all()
+        if optimal or moved <= 1e-11 * first or moved <= 1e-14 * l1.max():
+            break
     return x / scale
 
 
-def _solve_active(matrix: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray) -> bool:
+def _solve_active(factor: Factor, l1: np.ndarray, x: np.ndarray, slope: np.ndarray) -> bool:
     """Move towards the minimum for the present signs, up to the first entry that reaches zero. True if none did."""
     active = np.flatnonzero((x != 0) | (l1 == 0))
-    step = -Factor.of(matrix[np.ix_(active, active)]).solve(slope[active] + l1[active] * np.sign(x[active]))
+    own = Factor.of(factor.scaled_matrix[np.ix_(active, active)])
+    own = own if own.accurate else Factor.of_root(factor.lower[active].T)
+    step = -own.solve(slope[active] + l1[active] * np.sign(x[active]))
     crossing = np.flatnonzero((l1[active] > 0) & (x[active] * (x[active] + step) < 0))
     if len(crossing):
         shares = -x[active[crossing]] / step[crossing]
@@ -41,7 +45,6 @@ def _solve_active(matrix: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.n
         first = crossing[shares.argmin()]
         step[first] = -x[active[first]]
     x[active] += step
-    slope += step @ matrix[active]
     return not len(crossing)
 
 

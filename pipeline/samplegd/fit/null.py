@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.glm.block import Block, InMemory
+from samplegd.glm.block import Block, Dataset, InMemory
 from samplegd.glm.families import Family
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.options import Options
@@ -29,8 +29,7 @@ class NullModel:
     def of(cls, layout: Layout, family: Family, options: Options) -> "NullModel":
         moments, offsets, known = layout.moments, bool(options.offset or options.exposure), None
         if family.least_squares:
-            y = moments.dense - 1
-            known = moments.weight * (layout.spreads[y] ** 2 + (0 if options.intercept else layout.means[y] ** 2))
+            known = moments.weight * (layout.target_spread**2 + (0 if options.intercept else layout.target_mean**2))
         elif family.classifies and options.intercept and not offsets:
             known = -2 * moments.outcome_weights @ np.log(moments.outcome_weights / moments.weight)
         return cls(null_problem(layout, family), options.intercept, offsets, known)
@@ -40,10 +39,10 @@ class NullModel:
             return None
         v = self.problem.start
         if self.offsets and self.intercept and sample is not None:
-            v = descend(Objective.over(self.problem, InMemory([sample])), Settings("newton")).point.v
+            v = descend(Objective.over(self.problem, InMemory([sample.intercept_only()])), Settings("newton")).point.v
         return self.problem.space.theta(v) * self.intercept
 
-    def deviance(self, point: Point, full: Objective) -> float | None:
+    def deviance(self, point: Point, data: Dataset) -> float | None:
         sums = point.sums.null
         if self.known is not None or sums is None:
             return self.known
@@ -52,4 +51,9 @@ class NullModel:
         gain = sums.gradient[0, 0] ** 2 / (2 * sums.squares["hessian"][0, 0, 0])
         if 0 <= gain <= CLOSE * sums.loss:
             return 2 * (sums.loss - gain)
-        return 2 * descend(Objective(self.problem, full.measure), Settings("newton", tol=0.1)).point.sums.loss
+        return (
+            2
+            * descend(
+                Objective.over(self.problem, data.viewed(Block.intercept_only)), Settings("newton", tol=0.1)
+            ).point.sums.loss
+        )
