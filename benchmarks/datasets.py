@@ -5,7 +5,7 @@ import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from samplegd.recipe import Recipe
+from samplegd.examples.recipe import Recipe
 
 M = 1_000_000
 MAIN = Recipe(rows=10 * M, columns=50, files=40)
@@ -87,7 +87,7 @@ def _scaled(recipe: Recipe, scale: float) -> Recipe:
 def _generate(recipe: Recipe, home: Path) -> None:
     from samplegd.data.outputs import publish
     from samplegd.engine.runner import LocalRunner
-    from samplegd.workflows.generate import generate
+    from samplegd.examples.generate import generate
 
     with publish(str(home / "rows"), inputs=[]) as stage:
         record = generate(recipe, LocalRunner(), stage.parts)

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit
 
 from fits import assert_full_data_answer, fit, gaps, oracle, outcome, table, true_distance, write
-from samplegd.engine.memory import Budget
 from samplegd.errors import RunError
+from samplegd.fit import fitting
 from samplegd.fit.correction import noise_left
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.options import Options
-from samplegd.workflows import fitting
+from samplegd.survey.memory import Budget
 
 ROWS = 120_000
 FAMILIES = ["gaussian", "binomial", "poisson"]

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from samplegd.engine.progress import Progress
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.options import Options
-from samplegd.search import Search
+from samplegd.workflows.search import Search
 from samplegd_jobs import app, compare, progress, train
 from samplegd_jobs.display import table
 from samplegd_jobs.job import resolve

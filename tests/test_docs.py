@@ -1,26 +1,25 @@
 """Run this file to write docs/options.md anew."""
 
 import re
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from samplegd.options import Options, flag
+from samplegd.options import SPECS, Options, flag
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
 def options_page():
     lines, group = ["# Options", "", "Each option is a flag, a key of a job file, and a keyword in Python."], None
-    for field in fields(Options):
-        spec = field.metadata["spec"]
+    for keyword, spec in SPECS.items():
+        default = getattr(Options, keyword)
         if spec.group != group:
             group = spec.group
             lines += ["", f"## {group}", "", "| keyword | flag | values | default | meaning |", "| --- " * 5 + "|"]
         values = ", ".join(spec.choices) or (spec.range.words if spec.range else spec.kind)
-        name = {"storage_options": "storage_option"}.get(field.name, "no_" * (field.default is True) + field.name)
-        lines.append(f"| `{field.name}` | `{flag(name)}` | {values} | `{field.default!r}` | {spec.help} |")
+        name = {"storage_options": "storage_option"}.get(keyword, "no_" * (default is True) + keyword)
+        lines.append(f"| `{keyword}` | `{flag(name)}` | {values} | `{default!r}` | {spec.help} |")
     return "\n".join(lines) + "\n"
 
 

@@ -13,8 +13,8 @@ import statsmodels.api as sm
 from samplegd.data.outputs import publish
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
-from samplegd.recipe import Recipe
-from samplegd.workflows import generate as module
+from samplegd.examples import generate as module
+from samplegd.examples.recipe import Recipe
 
 SMALL = Recipe(rows=20_000, columns=4, files=3)
 LOG = sm.families.links.Log()

@@ -20,7 +20,7 @@ from samplegd import SampleGDRegressor
 from samplegd.engine.cluster import choose_cluster, open_cluster
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.runner import LocalRunner, current_runner
-from samplegd.summary.pca import _dask_ml
+from samplegd.sampling.pca import _dask_ml
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 

@@ -31,7 +31,9 @@ def python(site, *arguments):
 
 def test_an_edit_reaches_the_cached_callers_in_other_files(site):
     def write(name, *lines):
-        (site / "samplegd" / f"{name}.py").write_text("\n".join(["from samplegd.jit import compiled, inlined", *lines]))
+        (site / "samplegd" / f"{name}.py").write_text(
+            "\n".join(["from samplegd.common.jit import compiled, inlined", *lines])
+        )
 
     def value_and_cache_hits():
         script = "from samplegd.outer import outer; print(outer(1), sum(outer.stats.cache_hits.values()))"

@@ -12,7 +12,7 @@ from fits import write
 SCRIPT = """
 import re, sys
 import pandas as pd, psutil
-from samplegd.engine.memory import Budget
+from samplegd.survey.memory import Budget
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.workflows.train import train

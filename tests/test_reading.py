@@ -9,12 +9,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
-from samplegd.data import decoding, features, parquet
+from samplegd.data import decoding, parquet
 from samplegd.data.opening import open_source
+from samplegd.design import features
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
-from samplegd.summary.survey import survey
+from samplegd.survey.sweep import survey
 from samplegd.workflows.train import study_for
 
 WAYS = {"at once": {}, "by column": {"CALL_VALUES": 1}, "streamed": {"WHOLE_GROUP": 0}}

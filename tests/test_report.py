@@ -18,9 +18,9 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.report import render
 from samplegd.report.words import compare_verdict
+from samplegd.survey.study import study
 from samplegd.workflows import views
 from samplegd.workflows.compare import compare
-from samplegd.workflows.study import study
 from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 ODD = r"<script>x</script> $\frac{$"

@@ -7,8 +7,8 @@ from sklearn.model_selection import GridSearchCV
 
 from samplegd.data.outputs import read_record
 from samplegd.errors import InputError, RunError
-from samplegd.gd_regressor import GDRegressor
-from samplegd.workflows.reproduce.housing import load_housing
+from samplegd.examples.gd_regressor import GDRegressor
+from samplegd.examples.reproduce.housing import load_housing
 from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 

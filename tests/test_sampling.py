@@ -16,10 +16,10 @@ from samplegd.data.source import Held
 from samplegd.engine.runner import LocalRunner
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import Options
-from samplegd.summary import survey
+from samplegd.survey import sweep as survey
+from samplegd.survey.study import study
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample, sample_rows
-from samplegd.workflows.study import study
 
 SCALERS = {"standard": StandardScaler, "minmax": MinMaxScaler, "none": FunctionTransformer}
 

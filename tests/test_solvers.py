@@ -11,6 +11,7 @@ from fits import assert_full_data_answer, oracle, outcome, write
 from samplegd.data import parquet
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import RunError
+from samplegd.fit.parametrisation import parametrise
 from samplegd.glm.block import InMemory
 from samplegd.glm.lasso import lasso
 from samplegd.glm.linalg import Factor
@@ -18,7 +19,6 @@ from samplegd.glm.objective import Objective
 from samplegd.options import FAMILIES, PROXIMAL, SOLVERS, STOCHASTIC, Options
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
-from samplegd.summary.spaces import parametrise
 from samplegd.workflows.train import run, study_for
 
 ROWS = 4500

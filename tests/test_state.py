@@ -17,9 +17,8 @@ from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
-from samplegd.state import codec, grouping, index
+from samplegd.state import codec, grouping, incremental, index
 from samplegd.state.entries import Gatherer
-from samplegd.workflows import incremental
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample_rows
 from test_cli import in_empty_folder, samplegd  # noqa: F401

@@ -13,7 +13,7 @@ from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
-from samplegd.search import Search
+from samplegd.workflows.search import Search
 from samplegd.workflows.tune import tune
 from samplegd_jobs.execute import execute
 from samplegd_jobs.tune import JOB

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from samplegd.fit_text import counted, shown
 from samplegd.options import SOLVER, SOLVERS, Options, Spec
 from samplegd.report import REPORT
+from samplegd.report.text import counted, shown
 from samplegd.report.words import compare_verdict, quickest_rival
 from samplegd_jobs.display import table
 from samplegd_jobs.fit_summary import ENDINGS, METRICS, cost_fact, data_facts, facts, heading, pca_facts

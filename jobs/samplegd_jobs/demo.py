@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samplegd.recipe import Recipe
+from samplegd.examples.recipe import Recipe
 from samplegd.report import REPORT
 from samplegd_jobs import compare, generate
 from samplegd_jobs.job import PLACES, Job, Record, Request, declared, out, request_for

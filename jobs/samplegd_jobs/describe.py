@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from samplegd.errors import listed
-from samplegd.fit_text import counted
 from samplegd.options import Options
+from samplegd.report.text import counted
 from samplegd_jobs.display import table
 from samplegd_jobs.job import COLUMNS, DATA, PLACES, Job, Record, Request, declared, out
 

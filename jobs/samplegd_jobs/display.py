@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from samplegd.fit_text import shown
+from samplegd.report.text import shown
 
 MOST_ROWS = 60  # of a table; the record has them all
 

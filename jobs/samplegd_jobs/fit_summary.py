@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from samplegd.fit_text import (
+from samplegd.report.text import (
     ENDINGS,
     METRICS,
     cost_fact,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from samplegd.fit_text import counted
-from samplegd.recipe import Recipe
+from samplegd.examples.recipe import Recipe
+from samplegd.report.text import counted
 from samplegd_jobs.job import PLACES, Job, Record, Request, declared, out
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def size_of(recipe: Recipe) -> int:
 
 
 def generate_into(output: "Output", runner: "Runner") -> Record:
-    from samplegd.workflows.generate import generate
+    from samplegd.examples.generate import generate
 
     return output.finish(generate(output.request.build(Recipe), runner, output.parts))
 

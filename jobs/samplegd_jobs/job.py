@@ -143,7 +143,7 @@ def _pairs(text: str) -> dict[str, Any]:
 
 
 def _read_job_file(path: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
-    from samplegd.yaml_file import read_settings
+    from samplegd.common.yaml_file import read_settings
 
     textual = [name for name, each in settings.items() if each.spec.kind in ("text", "column", "choice", "int", *LISTS)]
     values = read_settings(path, settings, textual)

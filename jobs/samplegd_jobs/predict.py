@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from samplegd.fit_text import counted, shown
 from samplegd.options import Spec
+from samplegd.report.text import counted, shown
 from samplegd_jobs.fit_summary import facts
 from samplegd_jobs.job import DATA, OUTPUT, PLACES, Job, Record, Request, Setting, out
 

@@ -27,8 +27,8 @@ def run(request: Request) -> Record:
     with claim_output(
         Request(request.job, values | {"out": request["out"] or f"out/{name}"}), names=[REPORT]
     ) as output:
-        from samplegd.workflows.reproduce.housing import load_housing, reproduce_housing
-        from samplegd.workflows.reproduce.paper import reproduce_paper
+        from samplegd.examples.reproduce.housing import load_housing, reproduce_housing
+        from samplegd.examples.reproduce.paper import reproduce_paper
 
         if name == "paper":
             return finish_with_report(output, reproduce_paper(LocalRunner(), seed))

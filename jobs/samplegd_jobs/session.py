@@ -87,7 +87,7 @@ def open_runner(
 
     spec = choose_cluster(request["cluster"], request["scheduler"])
     quiet_dask()
-    workflows = [f"samplegd.workflows.{job}" for job in jobs]
+    workflows = [f"samplegd.{'examples' if job == 'generate' else 'workflows'}.{job}" for job in jobs]
     imports = [*workflows, "dask_ml.decomposition"] if pca else workflows
     preload = ["samplegd_jobs.warm_up", *workflows, *(["dask.array"] if pca else [])]
     with open_cluster(spec, imports=imports, preload=preload, paths=paths) as runner:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from samplegd.fit_text import counted, shown
 from samplegd.options import Options, Spec, flag
-from samplegd.search import TUNED, Search
+from samplegd.report.text import counted, shown
+from samplegd.workflows.search import TUNED, Search
 from samplegd_jobs.display import table
 from samplegd_jobs.fit_summary import METRICS, cost_fact, data_facts, facts, heading
 from samplegd_jobs.job import DATA, PLACES, Job, Record, Request, Setting, all_options_but, declared, out

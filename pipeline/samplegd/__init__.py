@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from samplegd.estimators.glm import SampleGDClassifier, SampleGDRegressor
     from samplegd.estimators.loading import load_model
     from samplegd.estimators.pca import SamplePCA
-    from samplegd.gd_regressor import GDRegressor
+    from samplegd.examples.gd_regressor import GDRegressor
 
 __version__ = "0.2.0"
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 
 # Imported on first use: they load scikit-learn, which the command line's `--help` and `predict` do without.
 _HOMES = {
-    "GDRegressor": "gd_regressor",
+    "GDRegressor": "examples.gd_regressor",
     "SampleGDClassifier": "estimators.glm",
     "SampleGDRegressor": "estimators.glm",
     "SamplePCA": "estimators.pca",

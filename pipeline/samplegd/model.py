@@ -12,13 +12,13 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.encoding import offsets
-from samplegd.data.features import Levels
 from samplegd.data.frames import open_frame
-from samplegd.data.linear import Linear
 from samplegd.data.outputs import read_file, redact, to_json
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.data.values import from_levels
+from samplegd.design.encoding import offsets
+from samplegd.design.features import Levels
+from samplegd.design.linear import Linear
 from samplegd.errors import InputError
 from samplegd.glm.families import DISTRIBUTIONS, Family
 from samplegd.options import Options

@@ -1,6 +1,7 @@
 """Every option of the workflows, declared once.
 
-The command line, job files, the estimators and the reference page all follow from `Options`.
+The command line, job files, the estimators and the reference page all follow from `Options`. It is the sum of a few
+small parts, and a layer below the workflows gets only the part that it acts on.
 This module imports nothing heavy, so that `--help` stays quick.
 """
 
@@ -11,9 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from samplegd.errors import InputError, nearest
+
+Part = TypeVar("Part")
 
 FAMILIES = (
     "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "tweedie", "negative_binomial",
@@ -51,26 +54,45 @@ def declare(default: Any, *spec: Any, **more: Any) -> Any:
     return field(default=default, metadata={"spec": Spec(*spec, **more)})
 
 
-ROWS, MODEL, SOLVER, PCA, SAMPLE, HOLDOUT, STORAGE = (
+GROUPS = ROWS, MODEL, SOLVER, PCA, SAMPLE, HOLDOUT, STORAGE = (
     "Columns and rows", "Model", "Solver", "PCA", "Sample", "Holdout", "Storage",
 )  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Options:
-    """What to fit and how. Values are checked and normalised on construction."""
+class ColumnOptions:
+    """Which columns play which role."""
 
     target: str | None = declare(None, "column", ROWS, "The column to predict.")
     features: tuple[str, ...] = declare((), "columns", ROWS, "Feature columns. Default: every usable one.")
     exclude: tuple[str, ...] = declare((), "columns", ROWS, "Columns to leave out of the features.")
     categorical: tuple[str, ...] = declare((), "columns", ROWS, "Columns whose values are levels, not numbers.")
-    filter: tuple[str, ...] = declare((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
     missing: str = declare(
         "fill", "choice", ROWS,
         "Missing features: fill (the mean plus an indicator, or a level of its own), drop the row, or error.",
         choices=("fill", "drop", "error"),
     )  # fmt: skip
     weight: str | None = declare(None, "column", ROWS, "A column of relative row weights.")
+    offset: str | None = declare(None, "column", MODEL, "A column that is added on the link scale.")
+    exposure: str | None = declare(None, "column", MODEL, "A column whose log is an offset.")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """Where rows come from, and the filters that they must pass."""
+
+    filter: tuple[str, ...] = declare((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
+    holdout_filter: str | None = declare(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
+    storage_options: Mapping[str, Any] | None = field(
+        default=None,
+        repr=False,  # it may hold credentials
+        metadata={"spec": Spec("mapping", STORAGE, "Settings of the fsspec file system, such as an endpoint.")},
+    )
+
+
+@dataclass(frozen=True)
+class FamilyOptions:
+    """The target's distribution and link."""
 
     family: str | None = declare(None, "choice", MODEL, "The distribution. Default: from the target.", choices=FAMILIES)
     link: str | None = declare(None, "choice", MODEL, "The link. Default: the family's usual one.", choices=LINKS)
@@ -83,8 +105,12 @@ class Options:
     positive: str | None = declare(
         None, "text", MODEL, "The class whose probability is predicted. Default: the later label in sort order."
     )
-    offset: str | None = declare(None, "column", MODEL, "A column that is added on the link scale.")
-    exposure: str | None = declare(None, "column", MODEL, "A column whose log is an offset.")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The coefficients that are fitted, their penalty, and their standard errors."""
+
     intercept: bool = declare(True, "flag", MODEL, "Fit an intercept.")
     alpha: float | str = declare(
         0.0, "alpha", MODEL, "The penalty's strength, or cv to choose it by cross-validation.", range=NOT_NEGATIVE
@@ -96,6 +122,16 @@ class Options:
     standardize: bool = declare(False, "flag", MODEL, "Penalise standardised coefficients, as glmnet does.")
     folds: int = declare(5, "int", MODEL, "Folds for --alpha cv.", range=Range("from 2 to 20", lambda x: 2 <= x <= 20))
     robust: bool = declare(False, "flag", MODEL, "Report sandwich (HC0) standard errors.")
+    project: bool = declare(False, "flag", SOLVER, "Fit on the kept principal components only.")
+
+    @property
+    def penalised(self) -> bool:
+        return self.alpha != 0
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """How the optimum is looked for."""
 
     method: str = declare(
         "sample", "choice", SOLVER, "Descend on a sample and correct, or on the full data.", choices=("sample", "full")
@@ -116,7 +152,11 @@ class Options:
         0.005, "float", SOLVER, "Stop within this many standard errors of the optimum.", range=POSITIVE
     )
     correct: bool = declare(True, "flag", SOLVER, "Correct the sample's fit against the full data.")
-    project: bool = declare(False, "flag", SOLVER, "Fit on the kept principal components only.")
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """The PCA, and the sample that it picks."""
 
     variance: float = declare(
         0.9, "float", PCA, "The share of variance that the kept components explain.",
@@ -125,32 +165,36 @@ class Options:
     scale: str = declare(
         "standard", "choice", PCA, "How columns are scaled for the PCA.", choices=("standard", "minmax", "none")
     )
-
     sample_size: int | None = declare(
         None, "int", SAMPLE, "Rows in the sample. Default: from the width and the memory.", range=POSITIVE
     )
-    seed: int = declare(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
 
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """The random split of the rows."""
+
+    seed: int = declare(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
     holdout: float | None = declare(
         None, "float", HOLDOUT, "The share of rows held out for scoring. Default: 0; 0.2 for compare and tune.",
         range=Range("at least 0 and below 1", lambda x: 0 <= x < 1),
     )  # fmt: skip
     holdout_by: str | None = declare(None, "column", HOLDOUT, "Hold out whole groups of this column's values.")
-    holdout_filter: str | None = declare(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
 
-    storage_options: Mapping[str, Any] | None = field(
-        default=None,
-        repr=False,  # it may hold credentials
-        metadata={"spec": Spec("mapping", STORAGE, "Settings of the fsspec file system, such as an endpoint.")},
-    )
+
+@dataclass(frozen=True)
+class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, FamilyOptions, SourceOptions, ColumnOptions):
+    """All the options of a job, checked and normalised on construction. Only the fronts and the workflows hold it."""
+
     state: str | None = declare(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
 
     def __post_init__(self) -> None:
         validate(self, _clashes)
 
-    @property
-    def penalised(self) -> bool:
-        return self.alpha != 0
+    def part(self, kind: type[Part]) -> Part:
+        """Return just the options of one `kind`, such as `ModelOptions`, for the layer that acts on them."""
+        declared: Any = kind
+        return kind(**{option.name: getattr(self, option.name) for option in fields(declared)})
 
     def record(self) -> dict[str, Any]:
         """The options as JSON values, without the storage options, which may hold credentials."""
@@ -158,7 +202,12 @@ class Options:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
-SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+SPECS: dict[str, Spec] = {
+    option.name: option.metadata["spec"]
+    for group in GROUPS
+    for option in fields(Options)
+    if option.metadata["spec"].group == group
+}
 
 
 def flag(name: str) -> str:

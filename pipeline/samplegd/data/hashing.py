@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from samplegd.common.jit import compiled
 from samplegd.data.source import text_hash
 from samplegd.data.values import as_levels, is_text
-from samplegd.jit import compiled
 
 
 def uniform(ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:

@@ -22,7 +22,7 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 from tornado.ioloop import IOLoop
 
-from samplegd.data.outputs import redact
+from samplegd.common.redaction import redact
 from samplegd.engine import local_worker
 from samplegd.engine.cluster_checks import await_workers, check_paths, in_background, time_limit, watchdog
 from samplegd.engine.cluster_file import ClusterSpec, checked_address, read_cluster_file

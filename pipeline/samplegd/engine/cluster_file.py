@@ -10,10 +10,10 @@ from typing import Any
 from distributed import Security
 from distributed.comm import parse_address, parse_host_port
 
-from samplegd.data.outputs import redact
+from samplegd.common.redaction import redact
+from samplegd.common.yaml_file import read_settings
 from samplegd.engine.cluster_checks import seconds_in
 from samplegd.errors import InputError, nearest
-from samplegd.yaml_file import read_settings
 
 _TYPES: dict[str, Any] = {
     "version": int, "module": str, "class": str, "args": list, "kwargs": dict, "address": str, "scheduler_file": str,

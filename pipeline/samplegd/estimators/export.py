@@ -20,8 +20,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.utils import check_array
 
 from samplegd.data.intervals import BRACKETS
-from samplegd.data.linear import Linear
 from samplegd.data.values import Interval, Moment, value_of
+from samplegd.design.linear import Linear
 from samplegd.errors import InputError
 from samplegd.estimators.inputs import Expected
 from samplegd.glm.families import CURVES, Family

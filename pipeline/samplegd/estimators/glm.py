@@ -16,21 +16,21 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from samplegd.data.features import Levels
 from samplegd.data.frames import Frame, FramePartition
 from samplegd.data.listing import is_path
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Source
 from samplegd.data.values import from_levels
+from samplegd.design.features import Levels
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, applied, gathered
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import ARGUMENTS, Training, placed, require_names, training
 from samplegd.estimators.parameters import all_but, python_wording, reworded, takes
-from samplegd.fit_text import Summary, summary_of
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import FILE, Model, by_row
 from samplegd.options import spelled
+from samplegd.report.text import Summary, summary_of
 from samplegd.workflows.results import FitFailed
 from samplegd.workflows.train import train
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from samplegd.data.features import Levels
 from samplegd.data.frames import Frame
-from samplegd.data.linear import Linear
 from samplegd.data.source import Chunk, Source
+from samplegd.design.features import Levels
+from samplegd.design.linear import Linear
 from samplegd.errors import InputError
 from samplegd.estimators.applying import applied
 from samplegd.estimators.base import Estimator

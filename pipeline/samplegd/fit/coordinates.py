@@ -12,12 +12,12 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from samplegd.data.basis import Basis
+from samplegd.design.basis import Basis
+from samplegd.fit.parametrisation import ALIASED, Parametrisation
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import ROUNDING, gram_schmidt, inverse_rows, replacing, residual_rows, skipping_cholesky
 from samplegd.glm.objective import Problem, Space
 from samplegd.glm.sums import output_diagonals
-from samplegd.summary.spaces import ALIASED, Parametrisation
 
 MOST_INFLATION = 1e8  # of a Hessian's rounding errors, which leaves it about seven digits
 

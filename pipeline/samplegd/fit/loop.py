@@ -10,11 +10,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from samplegd.data.basis import Basis
+from samplegd.design.basis import Basis
 from samplegd.fit import correction
 from samplegd.fit.coordinates import MOST_INFLATION, Coordinates, NullSpace, with_columns
 from samplegd.fit.correction import Correction
 from samplegd.fit.edge import Edge
+from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
 from samplegd.glm.block import Dataset, View, in_turn
 from samplegd.glm.curvature import Curvature, float32_suffices
@@ -22,7 +23,6 @@ from samplegd.glm.objective import Point, Problem
 from samplegd.glm.sums import DerivativeRequest, Measure, measure_rows
 from samplegd.solvers.driver import Status, completely_separated
 from samplegd.solvers.rules import lower
-from samplegd.summary.spaces import Parametrisation
 
 MOST_PASSES, MOST_FREE_READS = 60, 400
 CUTS = 12  # of a step, each to a quarter

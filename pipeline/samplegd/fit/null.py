@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samplegd.fit.parametrisation import null_problem
 from samplegd.glm.block import Block, Dataset, InMemory
 from samplegd.glm.families import Family
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.options import Options
+from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
-from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import null_problem
 
 CLOSE = 1e-4  # a guess this close, as a share of the loss, is finished by its quadratic
 

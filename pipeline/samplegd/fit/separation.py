@@ -15,15 +15,15 @@ from scipy import sparse
 
 from samplegd.errors import RunError, listed
 from samplegd.fit.coordinates import NullSpace
+from samplegd.fit.parametrisation import Parametrisation
 from samplegd.glm.block import Block, Dataset
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor, mirrored
 from samplegd.glm.objective import Objective, Problem, Space
 from samplegd.glm.penalties import ElasticNet, OneEvent, Penalty
+from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
-from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import Parametrisation
 
 FADING = 0.7  # a row is on its way to certainty if a step within the tolerance leaves less of its curvature than this
 VANISHED = 1e-9  # it has got there when this share of an average row's curvature is left

@@ -10,8 +10,8 @@ from samplegd.glm import inference
 from samplegd.glm.block import Dataset
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.objective import Point
+from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import Status
-from samplegd.summary.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from samplegd.jit import inlined
+from samplegd.common.jit import inlined
 
 LN2_HIGH = 0.693145751953125  # with so few digits that its product with any exponent is exact
 LN2_LOW = 1.4286068203094173e-06

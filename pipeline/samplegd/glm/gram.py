@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from samplegd.common.jit import compiled, inlined
 from samplegd.glm.scratch import scratch
-from samplegd.jit import compiled, inlined
 
 NARROW = 128  # up to this many columns, BLAS spends so long on packing them that a plain loop is faster
 TILE = 4096  # bytes of each column, so that a tile stays in the second-level cache

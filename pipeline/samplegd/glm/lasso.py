@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from samplegd.common.jit import compiled
 from samplegd.glm.linalg import Factor
-from samplegd.jit import compiled
 
 ROUNDS = 200
 SWEEPS = 10

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from samplegd.common.jit import compiled_strictly, inlined
 from samplegd.glm.elementary import exp, log
-from samplegd.jit import compiled_strictly, inlined
 
 POWER, BINOMIAL, BINOMIAL_RATE, NEGATIVE_BINOMIAL, MULTINOMIAL = range(5)
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE = range(6)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samplegd.jit import compiled
+from samplegd.common.jit import compiled
 
 
 @compiled

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from samplegd.data.encoding import Encoding
+from samplegd.common.jit import compiled
+from samplegd.design.encoding import Encoding
 from samplegd.glm.block import Block
-from samplegd.jit import compiled
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.encoding import Encoder, Encoding
 from samplegd.data.source import Chunk
+from samplegd.design.encoding import Encoder, Encoding
 from samplegd.glm.block import Block
 from samplegd.sampling import scores
 from samplegd.sampling.candidates import Candidates
+from samplegd.sampling.pca import Components
 from samplegd.sampling.raking import rake
-from samplegd.summary.layout import Layout
-from samplegd.summary.pca import Components
-from samplegd.summary.survey import Survey, outcomes_of
+from samplegd.scan.layout import Layout
+from samplegd.survey.sweep import Survey, outcomes_of
 
 FLOOR = 0.3  # the share of the sample that is drawn without regard to scores
 

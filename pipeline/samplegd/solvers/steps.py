@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplegd.common.jit import compiled
 from samplegd.glm.losses import IDENTITY, MULTINOMIAL, row_terms, softmax_row
-from samplegd.jit import compiled
 
 SGD, MINIBATCH, MOMENTUM, NESTEROV, ADAM = range(5)  # the order of `options.STOCHASTIC`
 MOVE, GRADIENT, MEAN, SQUARES = range(4)  # a rule's state: the move so far, a batch's sum, and two running averages

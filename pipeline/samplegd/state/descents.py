@@ -6,10 +6,10 @@ import numpy as np
 
 from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.options import STOCHASTIC
+from samplegd.scan.moments import Moments
 from samplegd.solvers.driver import Descent, Epoch, descend
 from samplegd.solvers.rules import Settings
 from samplegd.state.memo import Memo
-from samplegd.summary.moments import Moments
 
 MOST_RISE = 1.25  # the last model is a good start while its mean loss is within this multiple of what it was
 

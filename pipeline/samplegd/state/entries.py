@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from samplegd.data.schema import conform
 from samplegd.sampling.candidates import Candidates, Net
+from samplegd.scan.moments import Moments
 from samplegd.state.grouping import Entry
 from samplegd.state.shelf import Shelf
-from samplegd.summary import survey
-from samplegd.summary.moments import Moments
-from samplegd.summary.survey import Plan, Survey
+from samplegd.survey import sweep as survey
+from samplegd.survey.sweep import Plan, Survey
 
 WORTH_THINNING = 0.8  # an entry is written again when only this share of its candidates is still needed
 

@@ -6,23 +6,23 @@ from typing import Any
 import pyarrow as pa
 
 from samplegd import __version__
-from samplegd.data import roles
-from samplegd.data.basis import Basis
-from samplegd.data.encoding import Encoding
-from samplegd.data.features import Features
 from samplegd.data.listing import Listing
-from samplegd.data.roles import Roles
 from samplegd.data.schema import Column
 from samplegd.data.source import Source
+from samplegd.design import roles
+from samplegd.design.basis import Basis
+from samplegd.design.encoding import Encoding
+from samplegd.design.features import Features
+from samplegd.design.roles import Roles
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
 from samplegd.options import Options
 from samplegd.sampling.candidates import Net
+from samplegd.scan.moments import Moments
 from samplegd.state.codec import digest
 from samplegd.state.grouping import Cover
-from samplegd.summary.moments import Moments
-from samplegd.summary.planning import Request
-from samplegd.summary.survey import Plan
+from samplegd.survey.planning import Request
+from samplegd.survey.sweep import Plan
 
 CHOOSING = ("target", "features", "exclude", "categorical", "weight", "offset", "exposure", "holdout_by")
 # Every other option shapes the summaries. The filters do so file by file, and are part of a row group's identity.

@@ -14,9 +14,9 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
 from samplegd.options import STOCHASTIC, Options
 from samplegd.sampling.selection import pick_uniform
+from samplegd.survey.study import Study
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Fit, raise_unless_done
-from samplegd.workflows.study import Study
 from samplegd.workflows.train import Run, run, study_for
 from samplegd.workflows.views.comparison import compare_views
 

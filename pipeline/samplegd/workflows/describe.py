@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.opening import open_source
-from samplegd.data.roles import MOST_LEVELS
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Chunk, Partition, Source
-from samplegd.engine.memory import Budget
+from samplegd.design.roles import MOST_LEVELS
 from samplegd.engine.runner import FAN_IN, Runner
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
-from samplegd.summary.profile import Profile, Profiler
+from samplegd.scan.profile import Profile, Profiler
+from samplegd.survey.memory import Budget
 
 QUARTILE_ROWS, QUARTILE_VALUES = 50_000, 5_000_000
 COMMONEST = 5

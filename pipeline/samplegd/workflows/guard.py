@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from samplegd.data.opening import open_source
-from samplegd.data.rows import Rows
 from samplegd.data.schema import find
+from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, NotPublished, listed
 from samplegd.model import Model

@@ -7,18 +7,18 @@ from functools import partial
 
 import pyarrow as pa
 
-from samplegd.data.encoding import offsets, targets
-from samplegd.data.features import Levels, floats
-from samplegd.data.rows import HELD_OUT, Rows
 from samplegd.data.source import Partition, Source
+from samplegd.design.encoding import offsets, targets
+from samplegd.design.features import Levels, floats
+from samplegd.design.rows import HELD_OUT, Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.glm.block import Block, cut
-from samplegd.glm.metrics import Score
 from samplegd.model import Model
 from samplegd.options import Options
+from samplegd.scan.metrics import Score
 from samplegd.state.codec import digest
-from samplegd.workflows.study import Study
+from samplegd.survey.study import Study
 
 DEFAULT_SHARE = 0.2
 

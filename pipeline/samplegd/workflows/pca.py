@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.linear import Linear
 from samplegd.data.outputs import PartWriter
-from samplegd.data.rows import Rows
 from samplegd.data.source import Chunk
+from samplegd.design.linear import Linear
+from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.options import Options
+from samplegd.survey.study import Study, study
 from samplegd.workflows import views
 from samplegd.workflows.results import linear_of
 from samplegd.workflows.rowwise import Maker, write_rows
-from samplegd.workflows.study import Study, study
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.linear import Linear, typed_categories
+from samplegd.design.linear import Linear, typed_categories
 from samplegd.errors import RunError
+from samplegd.fit.fitting import Outcome
+from samplegd.fit.parametrisation import Parametrisation
 from samplegd.glm import inference
 from samplegd.model import Model
 from samplegd.options import Options
-from samplegd.summary.spaces import Parametrisation
-from samplegd.workflows.fitting import Outcome
-from samplegd.workflows.study import Study
+from samplegd.survey.study import Study
 
 TRACED = 64  # the history follows this many coefficients
 IN_MODEL = (

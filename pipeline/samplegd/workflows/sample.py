@@ -11,9 +11,9 @@ from samplegd.data.schema import LEVELS
 from samplegd.engine.runner import Handle, Runner
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
-from samplegd.summary.survey import Survey
+from samplegd.survey.study import study
+from samplegd.survey.sweep import Survey
 from samplegd.workflows import views
-from samplegd.workflows.study import study
 from samplegd.workflows.train import MATCH_ALONE
 
 WEIGHT = "sample_weight"

@@ -7,14 +7,14 @@ from typing import Any
 
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
+from samplegd.fit.crossval import cross_validate
+from samplegd.fit.fitting import Outcome, fit_full, fit_sample
+from samplegd.fit.parametrisation import Parametrisation, parametrise
 from samplegd.options import Options, flag
-from samplegd.summary.pca import Components
-from samplegd.summary.spaces import Parametrisation, parametrise
+from samplegd.sampling.pca import Components
+from samplegd.survey.study import Study, study
 from samplegd.workflows import holdout, views
-from samplegd.workflows.crossval import cross_validate
-from samplegd.workflows.fitting import Outcome, fit_full, fit_sample
 from samplegd.workflows.results import Fit, raise_unless_done, result
-from samplegd.workflows.study import Study, study
 
 # How closely the sample's moments are matched. A correction makes up for whatever is left.
 MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from samplegd.engine.memory import LEAST_SAMPLE
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError, RunError
+from samplegd.fit.crossval import cross_validate
+from samplegd.fit.fitting import settings_of
 from samplegd.fit.loop import Ending, Position
+from samplegd.fit.parametrisation import Parametrisation, parametrise
 from samplegd.fit.separation import Separation
 from samplegd.fit.solution import conclude
 from samplegd.glm.block import InMemory
@@ -19,18 +21,16 @@ from samplegd.glm.objective import Objective
 from samplegd.glm.sums import DerivativeRequest
 from samplegd.model import Model
 from samplegd.options import Options
+from samplegd.sampling.pca import Components, fewest
 from samplegd.sampling.selection import Sample
-from samplegd.search import TUNED, Search
+from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
-from samplegd.summary.layout import Layout
-from samplegd.summary.pca import Components, fewest
-from samplegd.summary.spaces import Parametrisation, parametrise
+from samplegd.survey.memory import LEAST_SAMPLE
+from samplegd.survey.study import Study
 from samplegd.workflows import holdout, views
-from samplegd.workflows.crossval import cross_validate
-from samplegd.workflows.fitting import settings_of
 from samplegd.workflows.results import Fit, linear_of, raise_unless_done
-from samplegd.workflows.study import Study
+from samplegd.workflows.search import TUNED, Search
 from samplegd.workflows.train import MATCH_ALONE, run, study_for
 
 WARM_UP_ROWS = 64

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from samplegd.data.outputs.redaction import redact
+from samplegd.common.redaction import redact
 from samplegd.errors import InputError, RunError
 
 # The stores' clients share no base class, and are optional, so their network errors are known by their names.

@@ -14,8 +14,8 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
+from samplegd.common.redaction import redact
 from samplegd.data.outputs.failures import reported
-from samplegd.data.outputs.redaction import redact
 from samplegd.errors import InputError
 
 RECORD, ROWS_RECORD = "result.json", "_result.json"

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from samplegd.data.encoding import Encoding
+from samplegd.design.encoding import Encoding
 from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
+from samplegd.sampling.pca import Components
 from samplegd.sampling.selection import Sample, encoded
-from samplegd.summary.layout import Layout
-from samplegd.summary.pca import Components
-from samplegd.summary.survey import Survey
-from samplegd.workflows.study import Study
+from samplegd.scan.layout import Layout
+from samplegd.survey.study import Study
+from samplegd.survey.sweep import Survey
 
 Record = dict[str, Any]
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.data.encoding import Encoding
+from samplegd.design.encoding import Encoding
 from samplegd.glm.families import Family
 from samplegd.options import Options
+from samplegd.sampling.pca import Components, principal_components
 from samplegd.sampling.selection import Sample
-from samplegd.summary.layout import Layout
-from samplegd.summary.pca import Components, principal_components
-from samplegd.summary.survey import Survey
+from samplegd.scan.layout import Layout
+from samplegd.survey.sweep import Survey
 from samplegd.workflows import views
 from samplegd.workflows.train import MATCH_BEFORE_CORRECTION, Run
 from samplegd.workflows.views import Record

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samplegd.fit.parametrisation import Parametrisation
 from samplegd.glm.block import Block, InMemory
 from samplegd.glm.families import Family
 from samplegd.glm.objective import Point
 from samplegd.glm.sums import DerivativeRequest, measure_rows
-from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import Parametrisation
+from samplegd.scan.layout import Layout
 from samplegd.workflows.views import Record
 
 GRID, VALUES, FEWEST_ROWS, MOST_ROWS = 25, 300_000, 1500, 8000

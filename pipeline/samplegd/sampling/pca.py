@@ -8,7 +8,7 @@ import numpy as np
 
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import Options
-from samplegd.summary.layout import Layout
+from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
 _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly

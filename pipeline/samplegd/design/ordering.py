@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from samplegd.data.features import Key
 from samplegd.data.schema import Column
 from samplegd.data.values import identity, is_text, spelling_of, value_of
+from samplegd.design.features import Key
 
 
 def in_order(labels: Iterable[str], column: Column) -> list[str]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.data.features import Features, floats, is_missing, refuse
 from samplegd.data.filters import Filter
 from samplegd.data.hashing import uniform, value_ids
 from samplegd.data.schema import as_numbers, kind_of
 from samplegd.data.source import Chunk, Source
+from samplegd.design.features import Features, floats, is_missing, refuse
 from samplegd.options import Options
 
 HELD_OUT = "held out"

@@ -11,12 +11,12 @@ from samplegd.data.outputs import redact
 from samplegd.data.outputs.folder import StorageOptions, reported
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
-from samplegd.gd_regressor import fixed_steps, plain_least_squares
+from samplegd.examples.gd_regressor import fixed_steps, plain_least_squares
+from samplegd.examples.lines import line_views, points
 from samplegd.options import Options
 from samplegd.solvers.driver import Descent, descend
 from samplegd.workflows.describe import describe
 from samplegd.workflows.train import train
-from samplegd.workflows.views.lines import line_views, points
 
 # The two usual forms of the data: the columns of income and value, and what divides the value.
 FORMS = (("median_income", "median_house_value", 100_000), ("MedInc", "MedHouseVal", 1))

@@ -7,17 +7,18 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.roles import Roles, choose
 from samplegd.data.source import Chunk, Held, Partition, Source
+from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
 from samplegd.options import Options
 from samplegd.sampling.candidates import Net
+from samplegd.scan.moments import Moments
 from samplegd.state.memo import Memo
-from samplegd.summary import planning, survey
-from samplegd.summary.moments import Moments
-from samplegd.summary.planning import INFLATION_FLOAT32, INFLATION_FULL, Request
-from samplegd.summary.survey import NOT_BINARY, Plan, Survey
+from samplegd.survey import planning
+from samplegd.survey import sweep as survey
+from samplegd.survey.planning import INFLATION_FLOAT32, INFLATION_FULL, Request
+from samplegd.survey.sweep import NOT_BINARY, Plan, Survey
 
 GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
 GLANCE_ROWS, GLANCE_VALUES = 16_000, 250_000

@@ -9,13 +9,13 @@ from sklearn.datasets import make_regression
 from sklearn.model_selection import train_test_split
 
 from samplegd.engine.runner import Runner
-from samplegd.gd_regressor import GDRegressor, plain_least_squares
+from samplegd.examples.gd_regressor import GDRegressor, plain_least_squares
+from samplegd.examples.lines import line_views
 from samplegd.options import Options
 from samplegd.workflows import holdout
 from samplegd.workflows.compare import uniform_run
 from samplegd.workflows.pca import project
 from samplegd.workflows.train import run, study_for, train
-from samplegd.workflows.views.lines import line_views
 
 PUBLISHED = {
     "original": {"mae": 16.424787360546866, "r2": 0.9517612252940124},

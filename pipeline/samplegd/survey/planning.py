@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.basis import Basis
-from samplegd.data.encoding import Encoding
-from samplegd.data.ordering import is_positive, ordered_classes
-from samplegd.data.roles import Roles, ruled_out, too_many_levels
-from samplegd.data.rows import Rows
 from samplegd.data.schema import Column, as_levels, as_numbers
 from samplegd.data.source import Held, Source, join
-from samplegd.engine.memory import Budget
+from samplegd.design.basis import Basis
+from samplegd.design.encoding import Encoding
+from samplegd.design.ordering import is_positive, ordered_classes
+from samplegd.design.roles import Roles, ruled_out, too_many_levels
+from samplegd.design.rows import Rows
 from samplegd.errors import InputError, RunError, listed
+from samplegd.fit.parametrisation import parametrise, unpenalised
 from samplegd.glm.block import InMemory
 from samplegd.glm.curvature import Curvature, float32_suffices
 from samplegd.glm.families import Family
@@ -24,13 +24,13 @@ from samplegd.glm.objective import Objective
 from samplegd.glm.penalties import ElasticNet
 from samplegd.options import Options
 from samplegd.sampling.candidates import Net
+from samplegd.scan.conditioning import refined
+from samplegd.scan.layout import Layout
+from samplegd.scan.moments import Moments
 from samplegd.solvers.driver import descend
 from samplegd.solvers.rules import Settings
-from samplegd.summary.conditioning import refined
-from samplegd.summary.layout import Layout
-from samplegd.summary.moments import Moments
-from samplegd.summary.spaces import parametrise, unpenalised
-from samplegd.summary.survey import Pilot, Plan, looks_like_labels, survey
+from samplegd.survey.memory import Budget
+from samplegd.survey.sweep import Pilot, Plan, looks_like_labels, survey
 
 # How far rounding errors may be magnified before the basis is refined. On the full data that costs a pass.
 INFLATION_WHOLE, INFLATION_PEEK, INFLATION_FULL = 1e2, 1e3, 1e5

@@ -12,8 +12,8 @@ from samplegd.glm.linalg import Factor, residual_rows, skipping_cholesky
 from samplegd.glm.objective import Problem, Space
 from samplegd.glm.penalties import ElasticNet
 from samplegd.options import Options
-from samplegd.summary.layout import Layout
-from samplegd.summary.pca import Components
+from samplegd.sampling.pca import Components
+from samplegd.scan.layout import Layout
 
 ALIASED = 1e-11  # the share of a working column that the earlier ones leave, below which it adds nothing
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.features import is_missing
 from samplegd.data.hashing import uniform
-from samplegd.data.roles import MOST_LEVELS
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk
 from samplegd.data.values import as_levels
+from samplegd.design.features import is_missing
+from samplegd.design.roles import MOST_LEVELS
 from samplegd.glm.scratch import scratch
 
 

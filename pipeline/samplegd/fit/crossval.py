@@ -8,6 +8,7 @@ from scipy import linalg
 
 from samplegd.engine.runner import Handle
 from samplegd.errors import InputError
+from samplegd.fit.parametrisation import Parametrisation, parametrise
 from samplegd.glm.block import Block, InMemory
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.linalg import unit_diagonal
@@ -16,10 +17,9 @@ from samplegd.glm.penalties import ElasticNet
 from samplegd.glm.sums import DerivativeRequest, measure_gram
 from samplegd.options import Options
 from samplegd.sampling.selection import Sample
+from samplegd.scan.layout import Layout
 from samplegd.solvers.rules import advance
-from samplegd.summary.layout import Layout
-from samplegd.summary.spaces import Parametrisation, parametrise
-from samplegd.workflows.study import Study
+from samplegd.survey.study import Study
 
 EXACT_STEPS, SAMPLED_STEPS = 100, 50  # penalties on a path, for least squares and for the other families
 L1_END = 1e-4  # the last L1 penalty, as a share of the one that zeroes the strongest feature

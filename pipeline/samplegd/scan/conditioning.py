@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from samplegd.data.basis import Basis
+from samplegd.design.basis import Basis
 from samplegd.glm.linalg import ROUNDING, gram_schmidt, inverse_rows, replacing
-from samplegd.summary.moments import Moments
+from samplegd.scan.moments import Moments
 
 
 def noise(moments: Moments, basis: Basis) -> np.ndarray:

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from samplegd.data.encoding import Encoding
 from samplegd.data.footers import OddFileError
 from samplegd.data.listing import Listing, is_path, list_files, paths_in
 from samplegd.data.opening import open_source
-from samplegd.data.ordering import sorted_keys
 from samplegd.data.outputs import refuse_inside
 from samplegd.data.source import Source
-from samplegd.engine.dataset import Partitioned
-from samplegd.engine.memory import Budget, can_cache
+from samplegd.design.encoding import Encoding
+from samplegd.design.ordering import sorted_keys
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
@@ -22,15 +20,17 @@ from samplegd.glm.linalg import spread
 from samplegd.glm.sums import Sums
 from samplegd.options import Options
 from samplegd.sampling import selection
+from samplegd.sampling.pca import Components, principal_components
+from samplegd.scan.dataset import Partitioned
+from samplegd.scan.layout import Layout
+from samplegd.scan.moments import Moments
+from samplegd.state.incremental import IncrementalReader
 from samplegd.state.memo import Memo
-from samplegd.summary import planning
-from samplegd.summary.layout import Layout
-from samplegd.summary.moments import Moments
-from samplegd.summary.pca import Components, principal_components
-from samplegd.summary.planning import Request
-from samplegd.summary.survey import Plan
-from samplegd.workflows.incremental import IncrementalReader
-from samplegd.workflows.reading import Reader
+from samplegd.survey import planning
+from samplegd.survey.memory import Budget, can_cache
+from samplegd.survey.planning import Request
+from samplegd.survey.surveyor import Reader
+from samplegd.survey.sweep import Plan
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from operator import attrgetter
 import numpy as np
 
 from samplegd.data.listing import Listing
-from samplegd.data.roles import Roles
 from samplegd.data.source import Source
+from samplegd.design.roles import Roles
 from samplegd.engine.runner import Handle, Runner
 from samplegd.options import Options
 from samplegd.sampling.candidates import Net
+from samplegd.scan.moments import Moments
 from samplegd.state import index
 from samplegd.state.codec import digest
 from samplegd.state.entries import Gatherer
@@ -19,10 +20,9 @@ from samplegd.state.grouping import SUMMARY_SHARE, Cover, Entry, Selection
 from samplegd.state.index import Index, Settled
 from samplegd.state.memo import Memo
 from samplegd.state.shelf import Shelf
-from samplegd.summary.moments import Moments
-from samplegd.summary.planning import Request
-from samplegd.summary.survey import Plan
-from samplegd.workflows.reading import Reader
+from samplegd.survey.planning import Request
+from samplegd.survey.surveyor import Reader
+from samplegd.survey.sweep import Plan
 
 IDLE_BYTES = 32 << 20  # entries that a filter leaves out may take this, or as much as the summaries if that is more
 ROWS_PER_COLUMN = 10  # the least sample for a fit whose answer does not rest on it

@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.encoding import Encoder, Encoding
-from samplegd.data.features import Key
+from samplegd.common.jit import compiled
 from samplegd.data.hashing import uniform
-from samplegd.data.roles import Roles, too_many_levels
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk, Partition
-from samplegd.engine.memory import Budget
+from samplegd.design.encoding import Encoder, Encoding
+from samplegd.design.features import Key
+from samplegd.design.roles import Roles, too_many_levels
 from samplegd.errors import InputError, listed
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import mirrored, padded
 from samplegd.glm.sums import DerivativeRequest, Tally
-from samplegd.jit import compiled
 from samplegd.sampling import candidates, scores
 from samplegd.sampling.candidates import Candidates, Net
-from samplegd.summary import moments
-from samplegd.summary.moments import Moments
+from samplegd.scan import moments
+from samplegd.scan.moments import Moments
+from samplegd.survey.memory import Budget
 
 MOST_CLASSES = 100
 NOT_BINARY = "not only 0 and 1"

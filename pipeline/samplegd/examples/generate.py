@@ -18,7 +18,7 @@ from scipy.special import expit
 
 from samplegd.data.outputs import PartWriter
 from samplegd.engine.runner import Runner
-from samplegd.recipe import Recipe
+from samplegd.examples.recipe import Recipe
 
 BLOCK_ROWS = 4096
 GROUP_ROWS = 2**20  # pyarrow's own row group size

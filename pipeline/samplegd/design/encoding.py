@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.basis import Basis
-from samplegd.data.features import Features, Key, Levels, floats, refuse
-from samplegd.data.rows import Rows
 from samplegd.data.source import Chunk, Partition
+from samplegd.design.basis import Basis
+from samplegd.design.features import Features, Key, Levels, floats, refuse
+from samplegd.design.rows import Rows
 from samplegd.glm.block import Block, cut
 from samplegd.glm.families import Family
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.features import Features, Key, Levels
 from samplegd.data.schema import Column
 from samplegd.data.source import Chunk, Source
 from samplegd.data.values import is_text, spelling_of
+from samplegd.design.features import Features, Key, Levels
 from samplegd.errors import InputError, nearest
 from samplegd.glm.block import Block
 

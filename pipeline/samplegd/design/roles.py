@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samplegd.data.features import Features
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Source
 from samplegd.data.values import as_levels, is_uuid
+from samplegd.design.features import Features
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
 

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from samplegd.data.basis import Basis
-from samplegd.data.features import Features
+from samplegd.design.basis import Basis
+from samplegd.design.features import Features
 from samplegd.glm.linalg import ROUNDING
-from samplegd.summary import conditioning
-from samplegd.summary.moments import Moments
+from samplegd.scan import conditioning
+from samplegd.scan.moments import Moments
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from samplegd.engine.dataset import Partitioned
 from samplegd.engine.runner import Handle
 from samplegd.fit import correction
 from samplegd.fit.correction import Correction, Question
 from samplegd.fit.loop import Ending, Goal, Position, Reader, minimise
 from samplegd.fit.null import NullModel
+from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
 from samplegd.fit.solution import Solution, conclude
 from samplegd.glm.block import Block, Dataset, InMemory
@@ -21,11 +21,11 @@ from samplegd.glm.objective import Objective, Point, Problem
 from samplegd.glm.sums import DerivativeRequest, Measure, Sums, measure_gram
 from samplegd.options import STOCHASTIC, Options
 from samplegd.sampling.selection import Sample
+from samplegd.scan.dataset import Partitioned
 from samplegd.solvers.driver import Descent, Epoch, descend
 from samplegd.solvers.rules import Settings
 from samplegd.state import descents
-from samplegd.summary.spaces import Parametrisation
-from samplegd.workflows.study import Study
+from samplegd.survey.study import Study
 
 EPOCHS_BEFORE_CORRECTION = 200
 NOISE_LEFT, NOISE_LEFT_TO_MEASURE = 0.5, 0.02  # the most that a correction from the pilot may leave

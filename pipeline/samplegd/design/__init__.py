@@ -1,0 +1,1 @@
+"""From columns to terms to blocks: the design matrix, and the rows that go into it."""

@@ -1,0 +1,1 @@
+"""Data to try the product on, and published experiments to reproduce with it."""

@@ -1,0 +1,1 @@
+"""Statistics that merge, and the one sweep that gathers any set of them."""

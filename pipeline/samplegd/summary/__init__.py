@@ -1,1 +1,0 @@
-"""Mergeable summaries of the data, and the PCA that follows from them."""
