@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 
 from fits import design, fit, table, write
 from samplegd.data.outputs import publish
-from samplegd.data.source import Held
+from samplegd.data.source import LoadedPartition
 from samplegd.engine.runner import LocalRunner
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import Options
@@ -132,7 +132,7 @@ def surveyed():
 def test_summaries_ignore_partitioning_order_and_grouping(surveyed, owners, split, random):
     studied, chunk = surveyed
     plan, moments = studied.plan, studied.layout.moments
-    parts = [survey.survey(plan, Held([chunk.where(np.repeat(owners, 500) == k)], 0)) for k in range(5)]
+    parts = [survey.survey(plan, LoadedPartition([chunk.where(np.repeat(owners, 500) == k)], 0)) for k in range(5)]
     random.shuffle(parts)
     before = [part.moments.grams.copy() for part in parts]
     merged = survey.merge(plan, [survey.merge(plan, parts[:split]), survey.merge(plan, parts[split:])])

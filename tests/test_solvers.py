@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fits import assert_full_data_answer, oracle, outcome, write
-from samplegd.data import parquet
+from samplegd.data.parquet import planning
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import RunError
 from samplegd.fit.parametrisation import parametrise
@@ -87,7 +87,7 @@ class Case:
         self.frame, options = rows_of(**CASES[name])
         self.options = Options(target="y", sample_size=ROWS // 3, **options)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(parquet, "PARTITION_BYTES", (1, 1))  # or else such small files would share one task
+            patch.setattr(planning, "PARTITION_BYTES", (1, 1))  # or else such small files would share one task
             self.study = study_for(write(self.frame, folder, files=6), self.options, LocalRunner())
         self.sample = self.study.sample(self.study.components(self.options, False, ROWS), ROWS // 3, 1e-9)
 

@@ -11,7 +11,8 @@ import pytest
 from distributed import Client
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
-from samplegd.data import footers, reader
+from samplegd.data.parquet import footers
+from samplegd.data.parquet import partition as reader
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data import extents
+from samplegd.data.filters import parse_filters
 from samplegd.data.intervals import as_text, brackets_of
-from samplegd.data.parquet import parse_filters
 from samplegd.data.schema import Column, columns_of, conform, one_order
-from samplegd.data.source import Chunk, Source, Span, chunk_rows, coalesce
+from samplegd.data.source import Chunk, RowRange, Source, chunk_rows, coalesce
 from samplegd.data.values import LEVELS, kind_of, listed_levels, without_nan
 from samplegd.errors import InputError
-from samplegd.options import Options
+from samplegd.options import SourceOptions
 
 PARTITION_VALUES = 16_000_000
 LONG_TEXT = 200  # characters
@@ -43,16 +43,16 @@ class FramePartition:
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
         size = chunk_rows(schema)
         end = self.first + min(self.rows, self.rows if limit is None else limit)
-        spans = (Span(self.name, start, min(size, end - start)) for start in range(self.first, end, size))
+        spans = (RowRange(self.name, start, min(size, end - start)) for start in range(self.first, end, size))
         return coalesce((self._chunk(schema, span) for span in spans), size)
 
     def source(self) -> Source:
         return Source(self.name, self.columns, [self], [self.rows])
 
-    def _chunk(self, schema: pa.Schema, span: Span) -> Chunk:
+    def _chunk(self, schema: pa.Schema, span: RowRange) -> Chunk:
         return Chunk.of(pa.RecordBatch.from_arrays([self._array(field, span) for field in schema], schema=schema), span)
 
-    def _array(self, field: pa.Field, span: Span) -> pa.Array:
+    def _array(self, field: pa.Field, span: RowRange) -> pa.Array:
         column = self.columns.get(field.name)
         if column is None or column.conflict:
             raise InputError(column.conflict if column else f"Column {field.name!r} is absent from {self.name}.")
@@ -97,7 +97,7 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(count))
 
 
-def open_frame(data: Any, options: Options) -> Source:
+def open_frame(data: Any, options: SourceOptions) -> Source:
     frame = data if isinstance(data, Frame) else Frame(data, {})
     curated = bool(frame.beside) or labels_of(frame.features) is None
     sizes: list[int] | None

@@ -7,10 +7,10 @@ from samplegd.data.listing import Listing, is_path, list_files
 from samplegd.data.parquet import open_parquet
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
-from samplegd.options import Options
+from samplegd.options import SourceOptions
 
 
-def open_source(data: Any, options: Options, runner: Runner, presume: bool = False) -> Source:
+def open_source(data: Any, options: SourceOptions, runner: Runner, presume: bool = False) -> Source:
     """`data` is a path, a listing, a frame or array, or a source that is open already. `presume` is as for Parquet."""
     if is_path(data):
         data = list_files(data, options.storage_options)

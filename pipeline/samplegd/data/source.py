@@ -16,7 +16,7 @@ LARGEST_CHUNK = 8_000_000
 
 
 @dataclass(frozen=True)
-class Span:
+class RowRange:
     """Consecutive rows of one file."""
 
     file: str
@@ -39,10 +39,10 @@ class Chunk:
 
     batch: pa.RecordBatch
     ids: np.ndarray
-    spans: tuple[Span, ...] = ()  # where the rows came from, for messages
+    ranges: tuple[RowRange, ...] = ()  # where the rows came from, for messages
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, span: Span) -> "Chunk":
+    def of(cls, batch: pa.RecordBatch, span: RowRange) -> "Chunk":
         return cls(batch, span.ids(), (span,))
 
     @classmethod
@@ -55,17 +55,17 @@ class Chunk:
         return len(self.ids)
 
     def where(self, mask: np.ndarray) -> "Chunk":
-        return self if mask.all() else Chunk(self.batch.filter(pa.array(mask)), self.ids[mask], self.spans)
+        return self if mask.all() else Chunk(self.batch.filter(pa.array(mask)), self.ids[mask], self.ranges)
 
     def origins(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's span, and its number in that span's file."""
-        starts = np.array([span.first_id for span in self.spans], np.uint64)
+        starts = np.array([span.first_id for span in self.ranges], np.uint64)
         order = np.argsort(starts)
-        spans = order[np.searchsorted(starts[order], self.ids, "right") - 1]
-        return spans, (self.ids - starts[spans]).astype(np.int64) + np.array([s.first for s in self.spans])[spans]
+        ranges = order[np.searchsorted(starts[order], self.ids, "right") - 1]
+        return ranges, (self.ids - starts[ranges]).astype(np.int64) + np.array([s.first for s in self.ranges])[ranges]
 
     def file_of(self, row: int) -> str:
-        return self.spans[self.origins()[0][row]].file if self.spans else "the data"
+        return self.ranges[self.origins()[0][row]].file if self.ranges else "the data"
 
 
 class Partition(Protocol):
@@ -79,14 +79,14 @@ class Partition(Protocol):
 
 
 @dataclass(frozen=True)
-class Held:
+class LoadedPartition:
     """Chunks that have been read already, with at least the columns that will be asked for."""
 
-    held: Sequence[Chunk]
+    loaded: Sequence[Chunk]
     rows: int  # in the partitions that they were taken from
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
-        return iter(self.held)
+        return iter(self.loaded)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def chunk_rows(schema: pa.Schema) -> int:
     return int(min(max(CHUNK_VALUES // width, min(16384, LARGEST_CHUNK // width), 1024), 131_072)) // 64 * 64
 
 
-def even(rows: int, most: int) -> int:
+def even_size(rows: int, most: int) -> int:
     """The size of the fewest equal parts of at `most` rows."""
     return -(-rows // -(-rows // most))
 
@@ -132,7 +132,7 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(
         pa.concat_batches([chunk.batch for chunk in chunks]),
         np.concatenate([chunk.ids for chunk in chunks]),
-        tuple(span for chunk in chunks for span in chunk.spans),
+        tuple(span for chunk in chunks for span in chunk.ranges),
     )
 
 

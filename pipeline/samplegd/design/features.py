@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.schema import as_numbers
-from samplegd.data.source import Chunk, even
+from samplegd.data.source import Chunk, even_size
 from samplegd.data.values import Value, as_levels, identity, is_text, value_of
 from samplegd.errors import InputError
 from samplegd.glm.products import look_up, mark_missing, shift_into
@@ -138,7 +138,7 @@ class Features:
 
 def _block_rows(rows: int, height: int) -> int:
     """An odd multiple of 16, so that the columns are aligned, and do not all compete for the same lines of cache."""
-    return even(max(rows, 1), max(min(BLOCK_VALUES // height, MOST_BLOCK), LEAST_BLOCK)) // 32 * 32 + 48
+    return even_size(max(rows, 1), max(min(BLOCK_VALUES // height, MOST_BLOCK), LEAST_BLOCK)) // 32 * 32 + 48
 
 
 def is_missing(array: pa.Array) -> np.ndarray:

@@ -9,11 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from samplegd.data.conditions import Filter, Junction, TextTest
-from samplegd.data.footers import RowGroup
+from samplegd.data.filters import Filter, Junction, TextTest
 from samplegd.data.listing import File, Listing
-from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS
-from samplegd.data.reader import FilePartition, Piece
+from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS, FilePartition, Piece, RowGroup
 from samplegd.data.source import Source, text_hash
 from samplegd.state.codec import digest
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from samplegd.data.outputs.failures import reported
+from samplegd.data.failures import reported
 from samplegd.data.outputs.folder import Folder, StorageOptions
 from samplegd.errors import InputError, RunError
 from samplegd.state import codec

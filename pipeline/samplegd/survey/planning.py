@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.schema import Column, as_levels, as_numbers
-from samplegd.data.source import Held, Source, join
+from samplegd.data.source import LoadedPartition, Source, join
 from samplegd.design.basis import Basis
 from samplegd.design.encoding import Encoding
 from samplegd.design.ordering import is_positive, ordered_classes
@@ -101,10 +101,10 @@ def _check_numeric(column: Column, options: Options) -> None:
         raise InputError(f"The {options.family} family has no classes, so --positive and --categorical cannot apply.")
 
 
-def make_plan(request: Request, peek: Held, total: float, whole: bool) -> Plan:
+def make_plan(request: Request, peek: LoadedPartition, total: float, whole: bool) -> Plan:
     """`total` is the number of rows to expect, and the peek may be the `whole` of them."""
-    peek = Held([join(peek.held)], peek.rows)
-    raw = peek.held[0].batch
+    peek = LoadedPartition([join(peek.loaded)], peek.rows)
+    raw = peek.loaded[0].batch
     roles = request.roles.without(ruled_out(request.roles, raw, request.source))
     plan = _first_plan(request, roles, peek)
     plan, moments = _conditioned(plan, peek, INFLATION_WHOLE if whole else INFLATION_PEEK, whole)
@@ -122,9 +122,9 @@ def make_plan(request: Request, peek: Held, total: float, whole: bool) -> Plan:
     return replace(plan, pilot=_pilot(plan, peek, moments)) if request.pilot and not whole else plan
 
 
-def _first_plan(request: Request, roles: Roles, peek: Held) -> Plan:
+def _first_plan(request: Request, roles: Roles, peek: LoadedPartition) -> Plan:
     options, rows, labelled = request.options, request.rows, request.labelled
-    batch = join([rows.select(chunk, roles.features, Counter()) for chunk in peek.held]).batch
+    batch = join([rows.select(chunk, roles.features, Counter()) for chunk in peek.loaded]).batch
     labels: list[str] = []
     if options.target and labelled is not False:
         column = batch.column(options.target)
@@ -158,7 +158,7 @@ def better_basis(plan: Plan, moments: Moments, limit: float) -> Basis | None:
     return refined(moments, plan.encoding.basis, limit, with_target=bool(family and family.least_squares))
 
 
-def _conditioned(plan: Plan, peek: Held, limit: float, whole: bool) -> tuple[Plan, Moments]:
+def _conditioned(plan: Plan, peek: LoadedPartition, limit: float, whole: bool) -> tuple[Plan, Moments]:
     for left in reversed(range(REFINEMENTS)):
         moments = survey(plan, peek).moments
         assert moments is not None  # what could surprise it has been ruled out on these same rows
@@ -206,7 +206,7 @@ def _events(family: Family, moments: Moments) -> float:
     return float(counts.sum() - counts.max() if family.classifies else counts[len(counts) > 1 :].sum())
 
 
-def _pilot(plan: Plan, peek: Held, moments: Moments) -> Pilot | None:
+def _pilot(plan: Plan, peek: LoadedPartition, moments: Moments) -> Pilot | None:
     encoding, options = plan.encoding, plan.encoding.rows.options
     if moments.rows < 10 * moments.width or (encoding.family and encoding.family.least_squares):
         return None

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from samplegd.data.footers import OddFileError
 from samplegd.data.listing import Listing, is_path, list_files, paths_in
 from samplegd.data.opening import open_source
 from samplegd.data.outputs import refuse_inside
+from samplegd.data.parquet import OddFileError
 from samplegd.data.source import Source
 from samplegd.design.encoding import Encoding
 from samplegd.design.ordering import sorted_keys

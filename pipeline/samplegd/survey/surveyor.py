@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.source import Chunk, Held, Partition, Source
+from samplegd.data.source import Chunk, LoadedPartition, Partition, Source
 from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
@@ -123,22 +123,22 @@ def _moments(found: Survey) -> Moments:
     return found.moments
 
 
-def _head(schema: pa.Schema, rows: int | None, partition: Partition) -> Held:
-    return Held(list(partition.chunks(schema, rows)), partition.rows)
+def _head(schema: pa.Schema, rows: int | None, partition: Partition) -> LoadedPartition:
+    return LoadedPartition(list(partition.chunks(schema, rows)), partition.rows)
 
 
-def _joined(parts: Sequence[Held]) -> Held:
-    return Held([chunk for part in parts for chunk in part.held], sum(part.rows for part in parts))
+def _joined(parts: Sequence[LoadedPartition]) -> LoadedPartition:
+    return LoadedPartition([chunk for part in parts for chunk in part.loaded], sum(part.rows for part in parts))
 
 
-def _plan(request: Request, peek: Held, total: int | None, stride: float) -> tuple[Plan, float, int]:
+def _plan(request: Request, peek: LoadedPartition, total: int | None, stride: float) -> tuple[Plan, float, int]:
     """The plan, the share of the rows that the peek has seen, and their total.
 
     Without footers to tell the `total`, the partitions that were visited stand for the others.
     """
-    seen = sum(map(len, peek.held))
+    seen = sum(map(len, peek.loaded))
     if not seen:
-        peek = Held([Chunk.empty(request.schema(request.roles))], 0)
+        peek = LoadedPartition([Chunk.empty(request.schema(request.roles))], 0)
     whole = seen == total or (stride == 1 and seen == peek.rows)
     total = total or max(int(peek.rows * stride), seen + (not whole), 1)
     return planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total

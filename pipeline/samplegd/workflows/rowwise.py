@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.outputs import PartWriter
-from samplegd.data.reader import FilePartition
+from samplegd.data.parquet import FilePartition
 from samplegd.data.schema import LEVELS
 from samplegd.data.source import Chunk, Source, coalesce
 from samplegd.engine.runner import Runner
@@ -60,7 +60,7 @@ def _write(
         for chunk in partition.chunks(reads):
             chunk, arrays = make(chunk)
             spans, rows = chunk.origins()
-            names, codes = np.unique([span.file for span in chunk.spans], return_inverse=True)
+            names, codes = np.unique([span.file for span in chunk.ranges], return_inverse=True)
             files = pa.DictionaryArray.from_arrays(codes.astype(np.int32)[spans], names.tolist(), safe=False)
             sizes.append(len(chunk))
             yield Chunk(pa.RecordBatch.from_arrays([*arrays, files, pa.array(rows)], schema=schema), chunk.ids)

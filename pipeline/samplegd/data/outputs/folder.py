@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
-from samplegd.data.outputs.failures import reported
+from samplegd.data.failures import reported
 from samplegd.errors import InputError
 
 RECORD, ROWS_RECORD = "result.json", "_result.json"

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from samplegd.data.outputs.failures import reported
+from samplegd.data.failures import reported
 from samplegd.data.outputs.folder import Folder, stays_inside
 from samplegd.errors import RunError
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
+from samplegd.data.failures import reported
 from samplegd.data.outputs.disk import Disk, on_disk
-from samplegd.data.outputs.failures import reported
 from samplegd.data.outputs.folder import (
     RECORD,
     ROWS_RECORD,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from glob import has_magic
 
-from samplegd.data.outputs.failures import reason
+from samplegd.data.failures import reason
 from samplegd.data.outputs.folder import PENDING, Folder, to_json
 from samplegd.data.outputs.parts import part_suffix
 from samplegd.errors import RunError

@@ -7,8 +7,9 @@ import pandas as pd
 from sklearn import datasets
 from sklearn.preprocessing import minmax_scale
 
+from samplegd.data.failures import reported
 from samplegd.data.outputs import redact
-from samplegd.data.outputs.folder import StorageOptions, reported
+from samplegd.data.outputs.folder import StorageOptions
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.examples.gd_regressor import fixed_steps, plain_least_squares

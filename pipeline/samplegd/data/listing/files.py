@@ -15,11 +15,11 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from samplegd.data.commits import uncommitted
-from samplegd.data.outputs import redact
-from samplegd.data.outputs.failures import reported
-from samplegd.data.versions import Version
-from samplegd.data.walking import HIDDEN, SIDE_FILE, WILDCARD, Info, Walk
+from samplegd.common.redaction import redact
+from samplegd.data.failures import reported
+from samplegd.data.listing.commits import uncommitted
+from samplegd.data.listing.versions import Version
+from samplegd.data.listing.walking import HIDDEN, SIDE_FILE, WILDCARD, Info, Walk
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")

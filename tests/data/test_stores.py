@@ -15,10 +15,10 @@ from fsspec import AbstractFileSystem
 from fits import fit, table
 from samplegd import SampleGDRegressor
 from samplegd.data.listing import list_files
+from samplegd.data.listing.versions import Version
 from samplegd.data.opening import open_source
 from samplegd.data.outputs import PartWriter, publish, read_record
 from samplegd.data.outputs.folder import Folder
-from samplegd.data.versions import Version
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options

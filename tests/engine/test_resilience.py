@@ -16,8 +16,8 @@ import pytest
 from distributed import Client
 
 from fits import fit, table, write
-from samplegd.data import parquet
 from samplegd.data.outputs import publish, read_record
+from samplegd.data.parquet import planning
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.model import load_model
 from samplegd.workflows.predict import predict
@@ -63,7 +63,7 @@ def own_cluster(tmp_path_factory):
 @pytest.fixture
 def cluster(own_cluster, monkeypatch):
     """Two live workers, and a partition for each file."""
-    monkeypatch.setattr(parquet, "PARTITION_BYTES", (1, 1 << 30))
+    monkeypatch.setattr(planning, "PARTITION_BYTES", (1, 1 << 30))
     processes, client = own_cluster
     for _ in range(2 - sum(worker.poll() is None for worker in processes.workers)):
         processes.add_worker()

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
-from samplegd.data import decoding, parquet
 from samplegd.data.opening import open_source
+from samplegd.data.parquet import decoding, planning
 from samplegd.design import features
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
@@ -33,7 +33,7 @@ def mixed(rows, family="gaussian"):
 def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, limit):
     for name, value in WAYS[way].items():
         monkeypatch.setattr(decoding, name, value)
-    monkeypatch.setattr("samplegd.data.reader.chunk_rows", lambda schema: 600)
+    monkeypatch.setattr("samplegd.data.parquet.partition.chunk_rows", lambda schema: 600)
     frame = mixed(5000)
     source = open_source(write(frame, tmp_path, files=2, row_group_size=1000), Options(), LocalRunner())
     (partition,), names = source.partitions, ["g", "x1", "a.b", "x0"]
@@ -59,7 +59,7 @@ def test_blocks_of_any_size_give_the_same_fit(monkeypatch):
 
 @pytest.mark.parametrize("sweep", ["survey", "blocks"])
 def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
-    monkeypatch.setattr(parquet, "PARTITION_BYTES", (1 << 30, 1 << 30))
+    monkeypatch.setattr(planning, "PARTITION_BYTES", (1 << 30, 1 << 30))
     rows, columns = 60_000, 20
     folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
     studied = study_for(folder, Options(target="y", method="full"), LocalRunner())
@@ -79,13 +79,13 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
 def lake(tmp_path, monkeypatch):
     """Enough small files for only the footers of the first, the middle and the last to be read beforehand."""
     for name, value in {"MANY_FILES": 10, "MANY_ROWS": 1000, "WITNESSES": 3}.items():
-        monkeypatch.setattr(parquet, name, value)
+        monkeypatch.setattr(planning, name, value)
     return write(mixed(60_000, "binomial"), tmp_path, files=30, row_group_size=700)
 
 
 def test_many_small_files_are_opened_once_in_a_pass(lake, monkeypatch):
-    read, footer = [], parquet.read_footer
-    monkeypatch.setattr(parquet, "read_footer", lambda *arguments: read.append(1) or footer(*arguments))
+    read, footer = [], planning.read_footer
+    monkeypatch.setattr(planning, "read_footer", lambda *arguments: read.append(1) or footer(*arguments))
     pd.DataFrame({"other": ["type"]})[:0].to_parquet(lake / "part-0007.parquet")
     pd.read_parquet(lake / "part-0008.parquet")[:3].to_parquet(lake / "part-0008.parquet", index=False)
     frame = pd.concat([pd.read_parquet(file) for file in sorted(lake.iterdir()) if "0007" not in file.name])
@@ -100,7 +100,7 @@ def test_one_odd_file_among_many_counts_as_if_every_footer_had_been_read(lake, m
     rows = pd.read_parquet(lake / odd)
     rows.assign(new=np.cos(rows.index), x0=rows.x0.astype("float32")).to_parquet(lake / odd, index=False)
     record = fit(lake, **options).record
-    monkeypatch.setattr(parquet, "MANY_FILES", 100)
+    monkeypatch.setattr(planning, "MANY_FILES", 100)
     assert "new" in record["coefficients"]
     assert_same_model(record, fit(lake, **options).record, within=1e-6)
 

@@ -13,8 +13,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
-from samplegd.data.outputs import redact
-from samplegd.data.outputs.failures import is_missing, reported
+from samplegd.common.redaction import redact
+from samplegd.data.failures import is_missing, reported
 from samplegd.errors import InputError
 
 T = TypeVar("T")

@@ -15,14 +15,14 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from samplegd.data.decoding import Reading
-from samplegd.data.footers import UNREAD, OddFileError, RowGroup, Signature, row_groups
+from samplegd.common.redaction import redact
+from samplegd.data.failures import is_missing, is_outage, raise_unchained, reason, reported
 from samplegd.data.listing import File
-from samplegd.data.outputs import redact
-from samplegd.data.outputs.failures import is_missing, is_outage, raise_unchained, reason, reported
+from samplegd.data.listing.versions import Version
+from samplegd.data.parquet.decoding import Reading
+from samplegd.data.parquet.footers import UNREAD, OddFileError, RowGroup, Signature, row_groups
 from samplegd.data.schema import LEVELS, conform
-from samplegd.data.source import Chunk, Span, chunk_rows, coalesce
-from samplegd.data.versions import Version
+from samplegd.data.source import Chunk, RowRange, chunk_rows, coalesce
 from samplegd.engine.runner import Readable
 from samplegd.errors import InputError, RunError
 
@@ -100,7 +100,7 @@ def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chu
         for group in groups:
             first = group.first
             for batch in reading.batches(reader, group.index, group.rows, names, at_hand, release):
-                chunk = Chunk.of(_conformed(batch, schema, file), Span(file.name, first, batch.num_rows))
+                chunk = Chunk.of(_conformed(batch, schema, file), RowRange(file.name, first, batch.num_rows))
                 first += batch.num_rows
                 yield chunk
                 del batch, chunk  # they may be views of the whole row group, and the next is about to be decoded

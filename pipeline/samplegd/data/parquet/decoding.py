@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from samplegd.data.footers import ColumnChunks, OddFileError, Signature, signature
 from samplegd.data.intervals import as_text, brackets_of
-from samplegd.data.source import even
+from samplegd.data.parquet.footers import ColumnChunks, OddFileError, Signature, signature
+from samplegd.data.source import even_size
 from samplegd.data.values import LEVELS
 
 # Streaming holds each column's page and dictionary, so up to these decoded sizes it would save next to no memory.
@@ -78,11 +78,12 @@ class Reading:
         """The group's first `rows`. A file that is `at_hand` costs nothing more for being read in many places."""
         if at_hand and rows <= self.most_rows and not self._delta:
             yield from map(
-                self._spelled, self._by_column(reader, group, rows, names, release).to_batches(even(rows, self.size))
+                self._spelled,
+                self._by_column(reader, group, rows, names, release).to_batches(even_size(rows, self.size)),
             )
             return
         size = min(self.size // 2, DELTA_ROWS) if self._delta else self.size // 2
-        for batch in _streamed(reader, group, rows, names, even(rows, size)):
+        for batch in _streamed(reader, group, rows, names, even_size(rows, size)):
             release()
             yield self._spelled(batch)
 

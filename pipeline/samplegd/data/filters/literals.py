@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samplegd.data.conditions import ORDERINGS, Filter, Junction, Test, TextTest, readings
+from samplegd.data.filters.conditions import ORDERINGS, Filter, Junction, Test, TextTest, readings
 from samplegd.data.schema import Column
 from samplegd.data.values import Moment, Spelling, is_uuid, moment_of, spelling_of, value_of
 from samplegd.errors import listed

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
-from samplegd.data import extents, filters
-from samplegd.data.conditions import Filter, Junction
-from samplegd.data.footers import UNREAD, ColumnChunks, Footer, RowGroup, Signature, read_footer, spread
+from samplegd.data import extents
+from samplegd.data.filters import Filter, parse_filters
 from samplegd.data.listing import File, Listing
-from samplegd.data.reader import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
+from samplegd.data.parquet.footers import UNREAD, ColumnChunks, Footer, RowGroup, Signature, read_footer, spread
+from samplegd.data.parquet.partition import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
 from samplegd.data.schema import Column, columns_of, one_order, unify
 from samplegd.data.source import Source
 from samplegd.data.values import spelling_of
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
-from samplegd.options import Options
+from samplegd.options import SourceOptions
 
 NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip to the workers takes
 LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
@@ -34,7 +34,7 @@ PARTITION_BYTES = (4 << 20, 512 << 20)
 DATE = re.compile(r"(19|20)\d\d[-_/]?(0\d|1[0-2])[-_/]?([0-2]\d|3[01])([T _-].*)?|\d{4}-(0\d|1[0-2])")
 
 
-def open_parquet(listing: Listing, options: Options, runner: Runner, presume: bool = False) -> Source:
+def open_parquet(listing: Listing, options: SourceOptions, runner: Runner, presume: bool = False) -> Source:
     """A caller that lets it `presume` that many small files are alike must be ready for an `OddFileError`."""
     listing = _without_nan_keys(listing)
     presumed = _presumed(listing, runner) if presume and not (options.filter or options.holdout_filter) else None
@@ -95,18 +95,6 @@ def _completed(column: Column, footers: Sequence[Footer]) -> Column:
         parts = [extent for footer in footers for extent in footer.extents.get(column.name, ())]
         return replace(column, extent=extents.joined(parts))
     return column
-
-
-def parse_filters(
-    options: Options, columns: Mapping[str, Column], keys: Mapping[str, list[str]]
-) -> tuple[Filter | None, Filter | None]:
-    """The rows to keep, and the rows to hold out."""
-    parts = tuple(filters.parse(text, columns, "--filter", keys) for text in options.filter)
-    held = options.holdout_filter
-    return (
-        Junction(True, parts) if parts else None,
-        None if held is None else filters.parse(held, columns, "--holdout-filter", keys),
-    )
 
 
 def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from urllib.parse import unquote
 
-from samplegd.data.outputs import redact
-from samplegd.data.outputs.failures import reported
-from samplegd.data.walking import Walk
+from samplegd.common.redaction import redact
+from samplegd.data.failures import reported
+from samplegd.data.listing.walking import Walk
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")

@@ -10,10 +10,11 @@ import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from samplegd.data.conditions import ORDERINGS, Filter, Junction
-from samplegd.data.literals import KeyType, Literal, key_test, stored_test
+from samplegd.data.filters.conditions import ORDERINGS, Filter, Junction
+from samplegd.data.filters.literals import KeyType, Literal, key_test, stored_test
 from samplegd.data.schema import Column, find
 from samplegd.errors import InputError
+from samplegd.options import SourceOptions
 
 TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`)"""
@@ -22,6 +23,18 @@ TOKEN = re.compile(
 SPELLINGS = {"=": "==", "<>": "!=", "&": "and", "|": "or", "[": "(", "]": ")"}
 DEEPEST = 50
 MOST_QUOTED = 200  # characters of a filter, in a message
+
+
+def parse_filters(
+    options: SourceOptions, columns: Mapping[str, Column], keys: Mapping[str, list[str]]
+) -> tuple[Filter | None, Filter | None]:
+    """The rows to keep, and the rows to hold out."""
+    parts = tuple(parse(text, columns, "--filter", keys) for text in options.filter)
+    held = options.holdout_filter
+    return (
+        Junction(True, parts) if parts else None,
+        None if held is None else parse(held, columns, "--holdout-filter", keys),
+    )
 
 
 def parse(text: str, columns: Mapping[str, Column], option: str, keys: Mapping[str, list[str]]) -> Filter:
