@@ -179,7 +179,7 @@ def plain():
     frame = pd.DataFrame(random.standard_normal((50, 2)), columns=["a", "b"]).eval("y = 2 * a - b * b")
     options = Options(target="y")
     study = study_for(frame, options, LocalRunner())
-    (block,) = study.encoding.blocks(study.source.partitions[0], keep=True)
+    (block,) = study.encoding.blocks(study.source.partitions[0], persist=True)
     return (
         Objective.over(parametrise(study.layout, study.family, options).problem, InMemory([block])),
         block.dense[:3].T,

@@ -17,8 +17,8 @@ from samplegd.data.outputs import read_file, redact, to_json
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.data.values import from_levels
 from samplegd.design.encoding import offsets
-from samplegd.design.features import Levels
-from samplegd.design.linear import Linear
+from samplegd.design.levels import Levels
+from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.glm.families import DISTRIBUTIONS, Family
 from samplegd.options import Options
@@ -31,7 +31,7 @@ class Predictor(Protocol):
     """What can be applied to new rows: a model, or a PCA."""
 
     @property
-    def linear(self) -> Linear: ...
+    def predictor(self) -> LinearPredictor: ...
 
     def schema(self, source: Source, plain: list[str]) -> pa.Schema: ...
 
@@ -41,7 +41,7 @@ class Predictor(Protocol):
 @dataclass(frozen=True, eq=False)
 class Model:
     family: Family
-    linear: Linear
+    predictor: LinearPredictor
     target: str
     classes: tuple[str, ...]  # as text; the binomial's positive class is the last
     label_type: str  # one of `LABEL_TYPES`, or Arrow's name for the type
@@ -55,11 +55,11 @@ class Model:
         return from_levels(self.classes, _arrow_type(self.label_type))
 
     def schema(self, source: Source, plain: list[str]) -> pa.Schema:
-        return self.linear.schema(source, [name for name in (self.offset, self.exposure) if name], plain)
+        return self.predictor.schema(source, [name for name in (self.offset, self.exposure) if name], plain)
 
     def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
         """The linear predictors, as (outputs, n)."""
-        eta, offset = self.linear.apply(chunk, levels, unseen), offsets(chunk, self.offset, self.exposure)
+        eta, offset = self.predictor.apply(chunk, levels, unseen), offsets(chunk, self.offset, self.exposure)
         return eta if offset is None else eta + offset
 
     def decision_function(self, data: Any) -> np.ndarray:
@@ -87,7 +87,7 @@ class Model:
                 "label_type": self.label_type,
                 "offset": self.offset,
                 "exposure": self.exposure,
-                **self.linear.to_json(),
+                **self.predictor.to_json(),
                 "fit": self.fit,
             }
         )
@@ -100,16 +100,16 @@ class Model:
                 raise ValueError(f"its format is {stored['format']!r}")
             if stored["version"] > VERSION:
                 raise ValueError(f"its version is {stored['version']}, and this samplegd reads {VERSION}; upgrade it")
-            linear = Linear.from_json(stored)
+            predictor = LinearPredictor.from_json(stored)
             if stored["link"] not in DISTRIBUTIONS[stored["family"]].links:
                 raise ValueError("its link is unknown")
             _arrow_type(stored["label_type"])
-            if not np.isfinite(linear.theta).all():
+            if not np.isfinite(predictor.theta).all():
                 raise ValueError("a coefficient is not a number")
             rates = stored["family"] == "binomial" and not stored["classes"]
-            family = Family(stored["family"], stored["link"], float(stored["shape"]), len(linear.intercept), rates)
+            family = Family(stored["family"], stored["link"], float(stored["shape"]), len(predictor.intercept), rates)
             rest = (stored[key] for key in ("label_type", "offset", "exposure", "fit"))
-            return cls(family, linear, stored["target"], tuple(stored["classes"]), *rest)
+            return cls(family, predictor, stored["target"], tuple(stored["classes"]), *rest)
         except (KeyError, TypeError, ValueError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
@@ -126,7 +126,7 @@ def _arrow_type(name: str) -> pa.DataType:
 
 def etas(predictor: Predictor, schema: pa.Schema, partition: Partition, unseen: Counter[str]) -> np.ndarray:
     """A partition's linear predictors, as (outputs, n). `unseen` counts each column's rows with a new level."""
-    levels, nothing = predictor.linear.levels(), np.empty((len(predictor.linear.intercept), 0))
+    levels, nothing = predictor.predictor.levels(), np.empty((len(predictor.predictor.intercept), 0))
     return np.hstack([nothing, *(predictor.eta(chunk, levels, unseen) for chunk in partition.chunks(schema))])
 
 

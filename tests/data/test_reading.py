@@ -11,7 +11,7 @@ import pytest
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
 from samplegd.data.opening import open_source
 from samplegd.data.parquet import decoding, planning
-from samplegd.design import features
+from samplegd.design import design
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
@@ -46,8 +46,8 @@ def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, l
 def test_blocks_of_any_size_give_the_same_fit(monkeypatch):
     frame = mixed(30_000, "poisson").assign(w=lambda f: 1.0 + f.index % 3, t=lambda f: 1.0 + f.index % 2)
     usual = fit(frame, family="poisson", weight="w", exposure="t")
-    monkeypatch.setattr(features, "BLOCK_VALUES", 0)
-    monkeypatch.setattr(features, "LEAST_BLOCK", 700)
+    monkeypatch.setattr(design, "BLOCK_VALUES", 0)
+    monkeypatch.setattr(design, "LEAST_BLOCK", 700)
     fitted = fit(frame, family="poisson", weight="w", exposure="t")
     reference = oracle(frame, fitted.record, var_weights=frame.w, exposure=frame.t)
     assert_same_model(fitted.record, usual.record)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from samplegd.design.features import Key
+from samplegd.design.levels import Key
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import ROUNDING, inverse_rows, replacing
 

@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from samplegd.data.source import Chunk, Partition
 from samplegd.design.basis import Basis
-from samplegd.design.features import Features, Key, Levels, floats, refuse
+from samplegd.design.columns import floats, refuse
+from samplegd.design.design import Design
+from samplegd.design.levels import Key, Levels
 from samplegd.design.rows import Rows
 from samplegd.glm.block import Block, cut
 from samplegd.glm.families import Family
@@ -21,26 +23,27 @@ class Encoding:
 
     schema: pa.Schema
     rows: Rows
-    features: Features
+    design: Design
     basis: Basis
     keys: tuple[Key, ...] = ()
     family: Family | None = None  # of a numeric target; None for labels, and where there is no target
     classes: tuple[str, ...] = ()
     base_class: str | None = None  # for labels, the target as a number says whether a row's is another
+    folds: int = 1  # above 1, each row is given its fold for cross-validation
 
     @property
     def dense(self) -> int:
-        return len(self.features.numeric) + 1
+        return len(self.design.dense) + 1
 
     @property
     def labelled(self) -> bool:
-        return self.family is None and self.rows.options.target is not None
+        return self.family is None and self.rows.columns.target is not None
 
-    def blocks(self, partition: Partition, keep: bool = False) -> Iterator[Block]:
+    def blocks(self, partition: Partition, persist: bool = False) -> Iterator[Block]:
         encoder = Encoder(self, grow=False)
         for chunk in partition.chunks(self.schema):
-            if len(chunk := self.rows.select(chunk, self.features, Counter())):
-                yield from encoder.encode(chunk, keep)
+            if len(chunk := self.rows.select(chunk, self.design, Counter())):
+                yield from encoder.encode(chunk, persist)
             del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
 
 
@@ -48,7 +51,7 @@ class Encoder:
     """One task's encoder. If it may `grow`, it takes in the levels and classes that it meets."""
 
     def __init__(self, encoding: Encoding, grow: bool) -> None:
-        self.encoding, self.target = encoding, encoding.rows.options.target
+        self.encoding, self.target = encoding, encoding.rows.columns.target
         known = dict.fromkeys(encoding.keys + encoding.basis.keys) if grow else encoding.keys
         self.levels, self.basis = Levels(known, grow), encoding.basis.over(list(known))
         self.labels = Levels(((str(self.target), label) for label in encoding.classes), grow)
@@ -57,14 +60,14 @@ class Encoder:
     def classes(self) -> tuple[str, ...]:
         return tuple(str(label) for _, label in self.labels.index)
 
-    def encode(self, chunk: Chunk, keep: bool = False, whole: bool = False) -> Iterator[Block]:
-        """Blocks in turn, or one of the `whole` chunk. Unless they are to `keep`, they live in scratch memory."""
-        encoding, options = self.encoding, self.encoding.rows.options
+    def encode(self, chunk: Chunk, persist: bool = False, split: bool = True) -> Iterator[Block]:
+        """Yield the chunk as blocks, or without `split` as one. Each overwrites the last, unless they `persist`."""
+        encoding, options = self.encoding, self.encoding.rows.columns
         offset = offsets(chunk, options.offset, options.exposure)
         y = targets(chunk, self.target, encoding.family, self.labels)
         weight = floats(chunk, options.weight) if options.weight else None
-        fold = (encoding.rows.draw(chunk, "fold") * options.folds).astype(np.int8) if options.alpha == "cv" else None
-        runs = encoding.features.encode(chunk, self.basis.shift, self.levels, encoding.dense, keep, whole)
+        fold = (encoding.rows.draw(chunk, "fold") * encoding.folds).astype(np.int8) if encoding.folds > 1 else None
+        runs = encoding.design.encode(chunk, self.basis.shift, self.levels, persist, split)
         for rows, dense, codes in runs:
             if len(self.levels.index) > len(self.basis.keys):
                 self.basis = self.basis.over(list(self.levels.index))

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Source
 from samplegd.data.values import as_levels, is_uuid
-from samplegd.design.features import Features
+from samplegd.design.design import Design
+from samplegd.design.terms import Category, Term, column_term, parse_term
 from samplegd.errors import InputError
-from samplegd.options import Options, flag
+from samplegd.options import ColumnOptions, flag
 
 MOST_LEVELS = 1000
 OUTPUTS = ("prediction", "sample_weight", "source_file", "source_row")
@@ -32,60 +33,63 @@ KINDS_LEFT_OUT = {
 
 @dataclass(frozen=True)
 class Roles:
-    order: tuple[str, ...]  # the features, as the user or the files list them
-    features: Features
+    """The terms that a job uses, and the reason for each column that it leaves out."""
+
+    design: Design
     optional: frozenset[str]  # features that nobody asked for, and that the data may yet rule out
     left_out: Mapping[str, str]
 
     def without(self, reasons: Mapping[str, str]) -> "Roles":
-        def kept(names: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(name for name in names if name not in reasons)
-
-        features = Features(kept(self.features.numeric), kept(self.features.categorical))
-        roles = replace(self, order=kept(self.order), features=features, left_out={**self.left_out, **reasons})
-        if not roles.order:
+        """Return these roles with more features left out. If none remains, that is an error."""
+        design = Design(tuple(term for term in self.design.terms if term.name not in reasons))
+        roles = replace(self, design=design, left_out={**self.left_out, **reasons})
+        if not design.terms:
             why = "; ".join(f"{name!r} is {reason}" for name, reason in list(roles.left_out.items())[:8])
             raise InputError(f"No column is usable as a feature{why and ': '}{why}. Name some with --features.")
         return roles
 
 
-def choose(source: Source, options: Options) -> Roles:
+def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Roles:
     """The features, as far as the schema tells."""
     columns = source.columns
-    taken = _check_roles(columns, options)
+    taken = _check_roles(columns, options, holdout_by)
     for name in options.exclude:
         if name not in columns:
             find(columns, name, "--exclude")
-    named = {n: find(columns, n, flag(o)) for o in ("features", "categorical") for n in getattr(options, o)}
+    derived = {name: term for name in options.features if name not in columns and (term := parse_term(name))}
+    for option in ("features", "categorical"):
+        for name in getattr(options, option):
+            for column in derived[name].inputs() if name in derived else [name]:
+                find(columns, column, flag(option))
+    named = {*options.features, *options.categorical}
     for name in options.features:
         if name in options.exclude or name == options.target:
             raise InputError(f"Column {name!r} is in --features, but is also the target or in --exclude.")
-    chosen, left_out = [], {}
+    chosen: dict[str, Term] = {}
+    left_out = {}
     for name in options.features or [name for name in columns if name not in options.exclude]:
         if (name not in named and name in taken) or name == options.target:
             continue
         reason = None if name in named else _reason(columns[name], source.curated, columns)
         if reason:
             left_out[name] = reason
+        elif name in derived:
+            chosen[name] = derived[name]
         elif find(columns, name, "--features").kind == "other":
             raise InputError(f"Column {name!r} is {columns[name].type}, which cannot be a feature.")
         else:
-            chosen.append(name)
+            chosen[name] = column_term(columns[name], name in options.categorical)
     for name in options.categorical:
         if name not in chosen and name != options.target:
             raise InputError(f"Column {name!r} is in --categorical, but is not among the features.")
-    coded = {
-        n for n in chosen if n in options.categorical or columns[n].categorical or columns[n].kind in ("text", "binary")
-    }
-    features = Features(tuple(n for n in chosen if n not in coded), tuple(n for n in chosen if n in coded))
-    optional = frozenset(() if source.curated else set(chosen) - set(named))
-    return Roles(tuple(chosen), features, optional, left_out).without({})
+    optional = frozenset(() if source.curated else set(chosen) - named)
+    return Roles(Design(tuple(chosen.values())), optional, left_out).without({})
 
 
-def _check_roles(columns: Mapping[str, Column], options: Options) -> set[str]:
+def _check_roles(columns: Mapping[str, Column], options: ColumnOptions, holdout_by: str | None) -> set[str]:
     taken = set()
-    for option in ("target", "weight", "offset", "exposure", "holdout_by"):
-        name = getattr(options, option)
+    given = {option: getattr(options, option) for option in ("target", "weight", "offset", "exposure")}
+    for option, name in (given | {"holdout_by": holdout_by}).items():
         if name is not None:
             column = find(columns, name, flag(option))
             numeric = column.kind in ("number", "boolean") or column.hive
@@ -113,14 +117,14 @@ def ruled_out(roles: Roles, batch: pa.RecordBatch, source: Source) -> dict[str, 
     """The optional features that some rows already show to be of no use."""
     kept = None if source.filter is None else source.filter.mask(batch)
     reasons = {}
-    for name in roles.order:
-        array = batch.column(name)
-        if name not in roles.optional:
+    for term in roles.design.terms:
+        if (name := term.name) not in roles.optional:
             continue
-        if name in roles.features.categorical:
+        array = batch.column(name)
+        if isinstance(term, Category):
             if reason := too_many_levels(_levels_at_least(array, source.columns[name], kept), None):
                 reasons[name] = reason
-        elif len(roles.order) > 1 and _numbers_the_rows(array, source.columns[name]):
+        elif len(roles.design.terms) > 1 and _numbers_the_rows(array, source.columns[name]):
             reasons[name] = "a row counter or id, unique and rising"
     return reasons
 

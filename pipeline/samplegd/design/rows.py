@@ -8,39 +8,40 @@ import numpy as np
 from samplegd.data.filters import Filter
 from samplegd.data.hashing import uniform, value_ids
 from samplegd.data.schema import as_numbers, kind_of
-from samplegd.data.source import Chunk, Source
-from samplegd.design.features import Features, floats, is_missing, refuse
-from samplegd.options import Options
+from samplegd.data.source import Chunk
+from samplegd.design.columns import floats, is_missing, refuse
+from samplegd.design.design import Design
+from samplegd.options import ColumnOptions, SplitOptions
 
 HELD_OUT = "held out"
 
 
 @dataclass(frozen=True)
 class Rows:
-    options: Options
-    filter: Filter | None
-    holdout_filter: Filter | None
+    """The rule that sorts rows into those to train on, those held out, and those dropped."""
 
-    @classmethod
-    def of(cls, source: Source, options: Options) -> "Rows":
-        return cls(options, source.filter, source.holdout_filter)
+    columns: ColumnOptions
+    split: SplitOptions
+    positive: str | None = None  # the class that counts as an event, if the user named one
+    filter: Filter | None = None
+    holdout_filter: Filter | None = None
 
     @property
-    def columns(self) -> list[str]:
-        """The columns that have a role other than that of a feature."""
-        o = self.options
+    def inputs(self) -> list[str]:
+        """The columns to read beside the design's: the target, weights, offsets, groups, and what filters test."""
+        o = self.columns
         tested = [test.column for f in (self.filter, self.holdout_filter) if f is not None for test in f.tests()]
-        return [name for name in (o.target, o.weight, o.offset, o.exposure, o.holdout_by) if name] + tested
+        return [name for name in (o.target, o.weight, o.offset, o.exposure, self.split.holdout_by) if name] + tested
 
     @property
     def holds_out(self) -> bool:
-        return bool(self.options.holdout or self.holdout_filter)
+        return bool(self.split.holdout or self.holdout_filter)
 
-    def select(self, chunk: Chunk, features: Features, dropped: Counter[str], holdout: bool = False) -> Chunk:
+    def select(self, chunk: Chunk, design: Design, dropped: Counter[str], holdout: bool = False) -> Chunk:
         """The training rows, or the `holdout` ones. `dropped` counts the others, by reason."""
         if self.filter is not None:
             chunk = _without(chunk, {"filtered": ~self.filter.mask(chunk.batch)}, dropped)
-        o, batch = self.options, chunk.batch
+        o, batch = self.columns, chunk.batch
         reasons = {"no target": is_missing(batch.column(o.target))} if o.target else {}
         for name in (o.weight, o.offset, o.exposure):
             if name:
@@ -58,27 +59,27 @@ class Rows:
                 counted = self._has_event(chunk) & ~np.logical_or.reduce(list(reasons.values())[:-1])
                 refuse(chunk, o.exposure, idle & counted, f"must be above 0 wherever {o.target!r} is")
         if o.missing != "fill":
-            reasons["missing feature"] = features.incomplete(chunk, o.missing == "error")
+            reasons["missing feature"] = design.incomplete(chunk, o.missing == "error")
         if self.holds_out:
             reasons[HELD_OUT] = self._held(chunk) ^ holdout
         return _without(chunk, reasons, dropped)
 
     def draw(self, chunk: Chunk, purpose: str) -> np.ndarray:
         """A random number for each row, shared by the rows of a --holdout-by group."""
-        by = self.options.holdout_by
-        return uniform(value_ids(chunk.batch.column(by)) if by else chunk.ids, self.options.seed, purpose)
+        by = self.split.holdout_by
+        return uniform(value_ids(chunk.batch.column(by)) if by else chunk.ids, self.split.seed, purpose)
 
     def _has_event(self, chunk: Chunk) -> np.ndarray:
         """Return the rows whose target is not known to be a count of 0."""
-        target = chunk.batch.column(self.options.target)
-        if kind_of(target.type) in ("number", "boolean") and self.options.positive is None:
+        target = chunk.batch.column(self.columns.target)
+        if kind_of(target.type) in ("number", "boolean") and self.positive is None:
             return as_numbers(target) != 0
         return np.ones(len(chunk), bool)
 
     def _held(self, chunk: Chunk) -> np.ndarray:
         if self.holdout_filter is not None:
             return self.holdout_filter.mask(chunk.batch)
-        return self.draw(chunk, "holdout") < (self.options.holdout or 0)
+        return self.draw(chunk, "holdout") < (self.split.holdout or 0)
 
 
 def _without(chunk: Chunk, reasons: dict[str, np.ndarray], dropped: Counter[str]) -> Chunk:

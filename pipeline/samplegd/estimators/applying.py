@@ -57,7 +57,7 @@ def _lazily(predictor: Predictor, frame: Frame, finish: Finish) -> Any:
     import dask.array as da
     from dask.delayed import delayed
 
-    nothing = finish(np.empty((len(predictor.linear.intercept), 0)))
+    nothing = finish(np.empty((len(predictor.predictor.intercept), 0)))
     partitions = lazy_partitions(frame, optimise=False)
     lengths = known_lengths(frame.features) or [np.nan] * len(partitions)
     shared = delayed(partial(_one, predictor, finish, nothing))

@@ -21,7 +21,8 @@ from sklearn.utils import check_array
 
 from samplegd.data.intervals import BRACKETS
 from samplegd.data.values import Interval, Moment, value_of
-from samplegd.design.linear import Linear
+from samplegd.design.predictor import LinearPredictor
+from samplegd.design.terms import Date
 from samplegd.errors import InputError
 from samplegd.estimators.inputs import Expected
 from samplegd.glm.families import CURVES, Family
@@ -46,26 +47,32 @@ class Part(NamedTuple):
 
 def exported(model: Model, expected: Expected, classes: np.ndarray | None, order: np.ndarray | None) -> Any:
     """`classes` are a classifier's sorted labels, and `order` their places among the model's."""
-    linear = model.linear
+    predictor = model.predictor
+    if derived := predictor.design.derived:
+        raise InputError(f"scikit-learn cannot compute the term {derived[0]!r}, so the model cannot be exported.")
     for role in ("offset", "exposure"):
         if getattr(model, role) not in (None, *expected.needed):
             raise InputError(
                 f"scikit-learn's predict takes no {role}. To export the model, fit it with the {role} as a column of "
                 f"the data, named by the option `{role}`."
             )
-    plain = not (linear.keys or linear.dates or model.offset or model.exposure)
-    if plain and linear.features.numeric == expected.columns:
-        steps = _final(model.family, linear.coefficients, linear.intercept, classes, order)
+    plain = not (predictor.keys or _dates(predictor) or model.offset or model.exposure)
+    if plain and predictor.design.dense == expected.columns:
+        steps = _final(model.family, predictor.coefficients, predictor.intercept, classes, order)
         if len(steps) == 1:
             return _with_names(steps[0], expected)
     # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
-    unseen = linear.theta[:, 1 + linear.coefficients.shape[1] :]
-    parts = [*_numbers(linear), *_offsets(model)]
-    parts += [_category(linear, name, unseen[:, [c]]) for c, name in enumerate(linear.features.categorical)]
+    unseen = predictor.theta[:, 1 + predictor.coefficients.shape[1] :]
+    parts = [*_numbers(predictor), *_offsets(model)]
+    parts += [_category(predictor, name, unseen[:, [c]]) for c, name in enumerate(predictor.design.coded)]
     coefficients = np.hstack([part.coefficients for part in parts])
-    steps = _final(model.family, coefficients, linear.intercept + unseen.sum(axis=1), classes, order)
+    steps = _final(model.family, coefficients, predictor.intercept + unseen.sum(axis=1), classes, order)
     links = [(f"link{i}", step) for i, step in enumerate(steps[:-1])]
     return Pipeline([("encode", _encoder(parts, expected)), *links, ("model", steps[-1])])
+
+
+def _dates(predictor: LinearPredictor) -> set[str]:
+    return {term.name for term in predictor.design.terms if isinstance(term, Date)}
 
 
 def _with_names(estimator: Any, expected: Expected) -> Any:
@@ -90,14 +97,14 @@ def _encoder(parts: list[Part], expected: Expected) -> ColumnTransformer:
     return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if expected.named else examples.to_numpy())
 
 
-def _numbers(linear: Linear) -> list[Part]:
-    numeric, count = linear.features.numeric, len(linear.features.numeric)
-    flags = {name: count + k for k, (name, _) in enumerate(linear.keys)}
-    parts = []
-    groups = [[j] for j in range(count) if numeric[j] in linear.dates]
-    for places in filter(None, [[j for j in range(count) if numeric[j] not in linear.dates], *groups]):
-        names, means = [numeric[j] for j in places], linear.means[places]
-        if names[0] in linear.dates:
+def _numbers(predictor: LinearPredictor) -> list[Part]:
+    numeric, count = predictor.design.dense, len(predictor.design.dense)
+    flags = {name: count + k for k, (name, _) in enumerate(predictor.keys)}
+    parts, dates = [], _dates(predictor)
+    groups = [[j] for j in range(count) if numeric[j] in dates]
+    for places in filter(None, [[j for j in range(count) if numeric[j] not in dates], *groups]):
+        names, means = [numeric[j] for j in places], predictor.means[places]
+        if names[0] in dates:
             steps = [_call(methodcaller("squeeze", axis=1)), _call(np.asarray, dtype=EPOCH.dtype)]
             steps += [_call(methodcaller(*call)) for call in (("__sub__", EPOCH), ("__truediv__", DAY))]
             steps.append(_call(methodcaller("reshape", -1, 1)))
@@ -105,10 +112,10 @@ def _numbers(linear: Linear) -> list[Part]:
         else:
             steps = [_call(check_array, dtype=np.float64, ensure_all_finite="allow-nan")]
             row, gap = list(means), np.nan
-        steps += [SimpleImputer(add_indicator=True)] if linear.missing == "fill" else []
+        steps += [SimpleImputer(add_indicator=True)] if predictor.missing == "fill" else []
         gaps = [gap if name in flags else value for name, value in zip(names, row, strict=True)]
         encoded = [*places, *(flags[name] for name in names if name in flags)]
-        parts.append(Part(names, steps, [row, gaps], linear.coefficients[:, encoded]))
+        parts.append(Part(names, steps, [row, gaps], predictor.coefficients[:, encoded]))
     return parts
 
 
@@ -120,12 +127,12 @@ def _offsets(model: Model) -> list[Part]:
     ]
 
 
-def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
+def _category(predictor: LinearPredictor, name: str, unseen: np.ndarray) -> Part:
     """Each value is looked up in a dict, so Python's equality makes 1, 1.0 and True one level, as `Levels` does."""
-    own = {level: code for code, (column, level) in enumerate(linear.keys) if column == name}
-    texts, levels = [level for level in own if level is not None], linear.levels()
+    own = {level: code for code, (column, level) in enumerate(predictor.keys) if column == name}
+    texts, levels = [level for level in own if level is not None], predictor.levels()
     moments = [value for value in map(value_of, texts) if isinstance(value, Moment)]
-    timed = name in linear.typed and 0 < len(moments) == len(texts)
+    timed = name in predictor.typed and 0 < len(moments) == len(texts)
     table = {
         value: code
         for text in texts
@@ -135,11 +142,11 @@ def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
     table |= {value.bytes: code for value, code in table.items() if isinstance(value, UUID)}
     table |= {text.encode(): own[text] for text in texts} | ({MISSING: own[None]} if None in own else {})
     bands = all(text[:1] + text[-1:] in BRACKETS.values() for text in texts)
-    reading: list[Any] = [str] if bands and name not in linear.typed else []  # intervals of times
+    reading: list[Any] = [str] if bands and name not in predictor.typed else []  # intervals of times
     if timed:  # equal times must first be of one class, and have a zone only if the levels do
         reading = [str, pd.Timestamp, *([] if moments[0].zoned else [methodcaller("tz_localize", None)])]
         table |= {pd.NaT: own[None]} if None in own else {}
-    filled, codes = linear.missing == "fill", list(own.values())
+    filled, codes = predictor.missing == "fill", list(own.values())
     fill = ("NaT" if timed else MISSING) if filled else np.nan
     steps = [
         _call(pd.DataFrame),
@@ -154,9 +161,9 @@ def _category(linear: Linear, name: str, unseen: np.ndarray) -> Part:
         _call(np.transpose),
         OneHotEncoder(categories=[np.array(codes, float)], handle_unknown="ignore", sparse_output=False),
     ]
-    first = len(linear.features.numeric)
+    first = len(predictor.design.dense)
     example = texts[0] if texts else "NaT"
-    return Part([name], steps, [[example]] * 2, linear.coefficients[:, [first + code for code in codes]] - unseen)
+    return Part([name], steps, [[example]] * 2, predictor.coefficients[:, [first + code for code in codes]] - unseen)
 
 
 def _python_values(level: str) -> list[Any]:

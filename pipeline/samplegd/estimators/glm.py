@@ -21,7 +21,7 @@ from samplegd.data.listing import is_path
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Source
 from samplegd.data.values import from_levels
-from samplegd.design.features import Levels
+from samplegd.design.levels import Levels
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, applied, gathered
 from samplegd.estimators.base import Estimator
@@ -83,7 +83,7 @@ class _GLM(Estimator):
             by_output = [by_output[0][label] for label in model.classes]
         self.coef_names_ = np.array(list(by_output[0]), object)
         self.coef_ = np.array([list(each.values()) for each in by_output], float)
-        self.intercept_: Any = model.linear.intercept.copy()
+        self.intercept_: Any = model.predictor.intercept.copy()
         self.n_iter_ = record.get("epochs")
         return self
 

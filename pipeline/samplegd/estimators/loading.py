@@ -47,7 +47,7 @@ def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[s
         "power": family.shape if family.name == "tweedie" else None,
         "theta": family.shape if family.name == "negative_binomial" else None,
         "positive": record["positive"],
-        "missing": model.linear.missing,
+        "missing": model.predictor.missing,
         **{name: record[name] for name in ("alpha", "l1_ratio", "robust")},
     }
     values |= {"family": family.name, "offset": model.offset, "exposure": model.exposure}

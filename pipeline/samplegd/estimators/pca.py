@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from samplegd.data.frames import Frame
 from samplegd.data.source import Chunk, Source
-from samplegd.design.features import Levels
-from samplegd.design.linear import Linear
+from samplegd.design.levels import Levels
+from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.estimators.applying import applied
 from samplegd.estimators.base import Estimator
@@ -23,13 +23,13 @@ from samplegd.workflows.pca import project
 
 @dataclass(frozen=True, eq=False)
 class _Scores:
-    linear: Linear
+    predictor: LinearPredictor
 
     def schema(self, source: Source, plain: list[str]) -> pa.Schema:
-        return self.linear.schema(source, [], plain)
+        return self.predictor.schema(source, [], plain)
 
     def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
-        return self.linear.apply(chunk, levels, unseen)
+        return self.predictor.apply(chunk, levels, unseen)
 
 
 @takes([*COLUMNS, "variance", "scale"])
@@ -43,7 +43,7 @@ class SamplePCA(TransformerMixin, Estimator):
             found = project(task.data, task.options, task.runner)
         record, kept = task.completed("pca", found.record), found.record["n_components"]
         self._remember(record)
-        self._scores = _Scores(found.linear)
+        self._scores = _Scores(found.predictor)
         self.n_components_ = kept
         self.component_columns_ = np.array(record["columns"], object)
         self.components_ = np.array(record["components"]).reshape(kept, len(record["columns"]))

@@ -63,9 +63,9 @@ def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisat
     """
     d, width, absent = layout.moments.dense, layout.moments.width, _absent(layout, family)
     lacking = np.r_[np.zeros(d), np.count_nonzero(absent, axis=0)]
-    references = [min(layout.by_column[name], key=lambda j: lacking[j]) for name in layout.features.categorical]
+    references = [min(own, key=lambda j: lacking[j]) for own in layout.categories]
     # As in R, a category's levels take the place of a missing intercept. That is the same model, written otherwise.
-    sharing = layout.by_column[layout.features.categorical[0]] if references and not intercept else []
+    sharing = layout.categories[0] if references and not intercept else []
     levels = np.setdiff1d(np.arange(d, width), references)
     features = np.r_[0, levels[lacking[levels] > 0], levels[lacking[levels] == 0], layout.numbers].astype(np.intp)
     basis = sparse.eye_array(width, format="csc")[:, features]
@@ -93,9 +93,9 @@ def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisat
 
 def _sums(layout: Layout) -> np.ndarray:
     """Return, for each category, the users' coefficients that say that its levels add up to the intercept."""
-    null = np.zeros((layout.moments.width, len(layout.features.categorical)))
-    for column, name in zip(null.T, layout.features.categorical, strict=True):
-        column[0], column[layout.by_column[name]] = -1, 1
+    null = np.zeros((layout.moments.width, len(layout.categories)))
+    for column, own in zip(null.T, layout.categories, strict=True):
+        column[0], column[own] = -1, 1
     return null
 
 
@@ -166,14 +166,13 @@ def _factor(layout: Layout, basis: sparse.csc_array) -> np.ndarray:
 def _dependencies(layout: Layout, aliased: np.ndarray, null: np.ndarray) -> dict[int, tuple[str, ...]]:
     """Return the input columns that determine each aliased feature. `null` has combinations of features that are 0."""
     shares = np.abs(null) * layout.spreads[:, None]
-    for name in layout.features.categorical:  # adding a constant to all of a category's levels says nothing of it
-        own = layout.by_column[name]
+    for own in layout.categories:  # adding a constant to all of a category's levels says nothing of it
         shares[own] = np.abs(null[own] - layout.means[own] @ null[own]) * layout.spreads[own, None]
     found = {}
     for j, share in zip(aliased.tolist(), shares.T, strict=True):
         involved = (share > 1e-7 * share[j]) & (layout.spreads[j] > 0)
         involved[j] = False
-        found[j] = tuple(name for name, own in layout.by_column.items() if involved[own].any())
+        found[j] = tuple(name for name, own in layout.by_term.items() if involved[own].any())
         if found[j] and 0 < j < layout.moments.dense and layout.noise[j] > 0.1 * layout.basis.resolution[j - 1]:
             raise InputError(
                 f"Column {layout.names[j]!r} has values so large that its usual ones are lost in their rounding, given "

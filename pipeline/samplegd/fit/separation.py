@@ -146,8 +146,7 @@ def _most_even(layout: Layout, model: Parametrisation, v: np.ndarray, directions
     """Return the move along `directions` that minimises the summed variances of each input column's effect."""
     moves = (model.to_user @ np.c_[directions.T, v]).reshape(len(model.free), layout.moments.width, -1)
     spreads = layout.spreads.copy()
-    for name in layout.features.categorical:
-        own = layout.by_column[name]
+    for own in layout.categories:
         moves[:, own] -= np.einsum("j,kjq->kq", layout.means[own], moves[:, own])[:, None]
         spreads[own] = np.sqrt(layout.means[own])
     moves = (moves * spreads[:, None]).reshape(-1, len(directions) + 1)

@@ -35,7 +35,7 @@ class Sample:
 
 def encoded(candidates: Candidates, encoding: Encoding) -> Block:
     batch = pa.concat_batches(candidates.table.to_batches())
-    return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), keep=True, whole=True))
+    return next(Encoder(encoding, grow=False).encode(Chunk(batch, candidates.ids), persist=True, split=False))
 
 
 def pick(found: Survey, encoding: Encoding, layout: Layout, components: Components, size: int, tol: float) -> Sample:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from samplegd.design.basis import Basis
-from samplegd.design.features import Features
+from samplegd.design.design import Design
 from samplegd.glm.linalg import ROUNDING
 from samplegd.scan import conditioning
 from samplegd.scan.moments import Moments
@@ -21,8 +21,7 @@ from samplegd.scan.moments import Moments
 class Layout:
     moments: Moments
     basis: Basis  # over the levels of `moments`
-    features: Features
-    order: tuple[str, ...]
+    design: Design
 
     @cached_property
     def _noise(self) -> np.ndarray:
@@ -55,21 +54,32 @@ class Layout:
         return np.arange(1, self.moments.dense)
 
     @cached_property
-    def by_column(self) -> dict[str, list[int]]:
-        """The features that come from each input column."""
-        columns: dict[str, list[int]] = {name: [] for name in self.order}
-        for j, name in enumerate(self.features.numeric, 1):
-            columns[name].append(j)
-        for j, (name, _) in enumerate(self.moments.keys, self.moments.dense):
+    def _by_column(self) -> dict[str, list[int]]:
+        """The features of each of the design's columns: a number and its missing-value indicator, or the levels."""
+        columns: dict[str, list[int]] = {name: [] for name in self.design.term_of}
+        for j, name in enumerate([*self.design.dense, *(name for name, _ in self.moments.keys)], 1):
             columns[name].append(j)
         return columns
+
+    @cached_property
+    def by_term(self) -> dict[str, list[int]]:
+        """The features that come from each term."""
+        terms: dict[str, list[int]] = {name: [] for name in self.design.names}
+        for column, term in self.design.term_of.items():
+            terms[term] += self._by_column[column]
+        return terms
+
+    @property
+    def categories(self) -> list[list[int]]:
+        """The features that are the levels of each coded column. Each such group adds up to the intercept."""
+        return [self._by_column[name] for name in self.design.coded]
 
     @cached_property
     def names(self) -> dict[int, str]:
         """Each feature's name, in the order to show them."""
         names: dict[int, str] = {}
-        taken, dense = set(self.features.numeric), self.moments.dense
-        for column, own in self.by_column.items():
+        taken, dense = set(self.design.dense), self.moments.dense
+        for column, own in self._by_column.items():
             for j in own:
                 name = column
                 if j >= dense:
@@ -84,7 +94,7 @@ class Layout:
     @cached_property
     def _indicators(self) -> dict[int, int]:
         """The missing-value indicator of each number that has one."""
-        return {own[0]: own[1] for own in self.by_column.values() if own[0] < self.moments.dense and own[1:]}
+        return {own[0]: own[1] for own in self._by_column.values() if own[0] < self.moments.dense and own[1:]}
 
     @cached_property
     def _drift(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from samplegd.design.features import Key
+from samplegd.design.levels import Key
 from samplegd.glm.linalg import spread
 from samplegd.glm.sums import Sums
 

@@ -11,7 +11,7 @@ from samplegd.data.hashing import uniform
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk
 from samplegd.data.values import as_levels
-from samplegd.design.features import is_missing
+from samplegd.design.columns import is_missing
 from samplegd.design.roles import MOST_LEVELS
 from samplegd.glm.scratch import scratch
 

@@ -38,7 +38,7 @@ class IncrementalReader(Reader):
         shelf = Shelf.open(str(options.state), name, options.storage_options)
         self.shelf, self.options, self.choice = shelf, options, index.choice_of(listing, options)
         self.selection, self.rows = Selection(listing, source), source.rows or 0
-        stored: Index | None = shelf.read("index", index.CLASSES)
+        stored: Index | None = shelf.read("index", index.classes())
         self.stored = stored if stored and stored.choice == self.choice else None  # until a survey finds it wanting
         settled: Settled | None = shelf.read("features", [Settled])
         self.settled = settled if settled and settled.choice == self.choice else None
@@ -54,7 +54,7 @@ class IncrementalReader(Reader):
         if self.stored and self.stored.moments and self.unchanged:
             moments = self.stored.moments  # the same to the last digit, in whatever order this run merged
         if self.settled is None:
-            self.shelf.write("features", Settled(self.choice, plan.roles.order, dict(plan.roles.left_out)))
+            self.shelf.write("features", Settled(self.choice, plan.roles.design.names, dict(plan.roles.left_out)))
         self._write_index(plan, [entry.cover for entry in self.entries], replace(moments, anchor=None))
         self.shelf.sweep({cover.name(self.plan_id) for cover in [*(entry.cover for entry in self.entries), *self.idle]})
         self.files_read = len(self.read)

@@ -11,12 +11,13 @@ from samplegd.data.schema import Column
 from samplegd.data.source import Source
 from samplegd.design import roles
 from samplegd.design.basis import Basis
+from samplegd.design.design import Design
 from samplegd.design.encoding import Encoding
-from samplegd.design.features import Features
 from samplegd.design.roles import Roles
+from samplegd.design.terms import KINDS, parse_term
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
-from samplegd.options import Options
+from samplegd.options import ColumnOptions, Options
 from samplegd.sampling.candidates import Net
 from samplegd.scan.moments import Moments
 from samplegd.state.codec import digest
@@ -55,7 +56,9 @@ class Index:
     moments: Moments | None = None  # of those, once their survey is complete
 
 
-CLASSES = (Index, Roles, Features, Plan, Encoding, Basis, Family, Net, Cover, Moments)
+def classes() -> list[type]:
+    """Return the classes that an index may hold."""
+    return [Index, Roles, Design, Plan, Encoding, Basis, Family, Net, Cover, Moments, *KINDS.values()]
 
 
 def choice_of(listing: Listing, options: Options) -> str:
@@ -83,37 +86,37 @@ def types_of(request: Request, plan: Plan) -> dict[str, str]:
 def id_of(request: Request, plan: Plan) -> str:
     """Summaries under plans of one id can be merged."""
     encoding = plan.encoding
-    return digest(shape_of(request), encoding.features, encoding.basis, encoding.family, encoding.base_class)
+    return digest(shape_of(request), encoding.design, encoding.basis, encoding.family, encoding.base_class)
 
 
 def stripped(plan: Plan) -> Plan:
     """Without what each run brings along, which includes the options and so the credentials."""
     gone: Any = None
-    return replace(plan, encoding=replace(plan.encoding, schema=gone, rows=gone), budget=gone, pilot=None)
+    return replace(plan, encoding=replace(plan.encoding, schema=gone, rows=gone), budget=gone, options=gone, pilot=None)
 
 
 def restored(index: Index, request: Request, settled: bool) -> Plan | None:
     """The stored plan, if it suits this run."""
     plan = index.plan
     own = request.roles if settled else plan.roles
-    if index.shape != shape_of(request) or own.features != plan.encoding.features:
+    if index.shape != shape_of(request) or own.design != plan.encoding.design:
         return None
-    if any(name not in request.roles.order for name in own.order):
+    if not set(own.design.names) <= set(request.roles.design.names):
         return None
     encoding = replace(plan.encoding, schema=request.schema(own), rows=request.rows)
-    plan = replace(plan, roles=own, encoding=encoding, budget=request.budget)
+    plan = replace(plan, roles=own, encoding=encoding, budget=request.budget, options=request.options)
     return plan if all(index.types.get(name, kind) == kind for name, kind in types_of(request, plan).items()) else None
 
 
 def same_features(settled: Settled, source: Source, options: Options) -> Roles:
     """The stored features, as if the user had named them. Columns that have appeared since are left out."""
     for name in settled.order:
-        if name not in source.columns:
+        if name not in source.columns and not parse_term(name):
             raise InputError(
                 f"Column {name!r} is a feature in --state, but {source.location} no longer has it. "
                 "Choose the features anew with --features or --exclude."
             )
-    kept = roles.choose(source, replace(options, features=settled.order))
-    known = {*kept.order, *options.exclude, *(getattr(options, name) for name in CHOOSING)}
+    kept = roles.choose(source, replace(options.part(ColumnOptions), features=settled.order), options.holdout_by)
+    known = {*kept.design.inputs, *options.exclude, *(getattr(options, name) for name in CHOOSING)}
     others = [] if options.features else [name for name in source.columns if name not in known]
     return replace(kept, left_out={name: settled.left_out.get(name, NEW_COLUMN) for name in others})

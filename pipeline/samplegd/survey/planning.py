@@ -11,7 +11,7 @@ from samplegd.data.schema import Column, as_levels, as_numbers
 from samplegd.data.source import LoadedPartition, Source, join
 from samplegd.design.basis import Basis
 from samplegd.design.encoding import Encoding
-from samplegd.design.ordering import is_positive, ordered_classes
+from samplegd.design.levels import is_positive, ordered_classes
 from samplegd.design.roles import Roles, ruled_out, too_many_levels
 from samplegd.design.rows import Rows
 from samplegd.errors import InputError, RunError, listed
@@ -22,7 +22,7 @@ from samplegd.glm.families import Family
 from samplegd.glm.linalg import ROUNDING
 from samplegd.glm.objective import Objective
 from samplegd.glm.penalties import ElasticNet
-from samplegd.options import Options
+from samplegd.options import ColumnOptions, Options, SplitOptions
 from samplegd.sampling.candidates import Net
 from samplegd.scan.conditioning import refined
 from samplegd.scan.layout import Layout
@@ -54,14 +54,14 @@ class Request:
 
     @property
     def rows(self) -> Rows:
-        return Rows.of(self.source, self.options)
+        return rows_of(self.source, self.options)
 
     def schema(self, roles: Roles) -> pa.Schema:
-        others = [*self.rows.columns, *self.carry]
+        others = [*self.rows.inputs, *self.carry]
         options = self.options
-        numeric = {options.weight, options.offset, options.exposure, *roles.features.numeric}
+        numeric = {options.weight, options.offset, options.exposure, *roles.design.numeric_inputs}
         numeric |= {options.target} if self.labels_are_numbers else set()
-        return self.source.schema([*roles.order, *others], {*roles.order, *self.rows.columns} - numeric)
+        return self.source.schema([*roles.design.inputs, *others], {*roles.design.inputs, *self.rows.inputs} - numeric)
 
     def ordered(self, classes: tuple[str, ...]) -> tuple[str, ...]:
         """The target's classes in their final order."""
@@ -94,6 +94,12 @@ class Request:
         return False if self.numeric_target else None
 
 
+def rows_of(source: Source, options: Options) -> Rows:
+    """Return the rule that selects the training and holdout rows of `source`."""
+    columns, split = options.part(ColumnOptions), options.part(SplitOptions)
+    return Rows(columns, split, options.positive, source.filter, source.holdout_filter)
+
+
 def _check_numeric(column: Column, options: Options) -> None:
     if column.kind in ("text", "binary") and not column.hive:
         raise InputError(f"Column {column.name!r} is text, but the {options.family} family needs numbers.")
@@ -124,7 +130,8 @@ def make_plan(request: Request, peek: LoadedPartition, total: float, whole: bool
 
 def _first_plan(request: Request, roles: Roles, peek: LoadedPartition) -> Plan:
     options, rows, labelled = request.options, request.rows, request.labelled
-    batch = join([rows.select(chunk, roles.features, Counter()) for chunk in peek.loaded]).batch
+    selected = join([rows.select(chunk, roles.design, Counter()) for chunk in peek.loaded])
+    batch = selected.batch
     labels: list[str] = []
     if options.target and labelled is not False:
         column = batch.column(options.target)
@@ -132,12 +139,12 @@ def _first_plan(request: Request, roles: Roles, peek: LoadedPartition) -> Plan:
         if looks_like_labels(numbers, options.family):
             labelled, labels = True, as_levels(column[:1]).to_pylist()
     family = Family.of(options.family or "gaussian", options) if options.target and not labelled else None
-    located = np.array([_located(as_numbers(batch.column(name))) for name in roles.features.numeric]).reshape(-1, 2)
+    located = np.array([_located(values) for values in roles.design.numbers(selected)]).reshape(-1, 2)
     numeric_target = family and options.target and not request.labels_are_numbers
     target_shift = _located(as_numbers(batch.column(options.target)))[0] if numeric_target else 0.0
     basis, base = Basis.shifted(located[:, 0], located[:, 1], target_shift), labels[0] if labels else None
-    encoding = Encoding(request.schema(roles), rows, roles.features, basis, (), family, (), base)
-    return Plan(roles, encoding, request.budget, bool(labelled) and request.labelled is None)
+    encoding = Encoding(request.schema(roles), rows, roles.design, basis, (), family, (), base, request.budget.folds)
+    return Plan(roles, encoding, request.budget, options, bool(labelled) and request.labelled is None)
 
 
 def _located(values: np.ndarray) -> tuple[float, float]:
@@ -175,8 +182,8 @@ def _conditioned(plan: Plan, peek: LoadedPartition, limit: float, whole: bool) -
 def check_finite(moments: Moments, plan: Plan) -> None:
     sizes = moments.squares[: moments.dense + 1]
     if not np.isfinite(sizes).all():
-        options = plan.encoding.rows.options
-        name = [options.weight, *plan.encoding.features.numeric, options.target][int(np.argmin(np.isfinite(sizes)))]
+        options = plan.options
+        name = [options.weight, *plan.encoding.design.dense, options.target][int(np.argmin(np.isfinite(sizes)))]
         raise InputError(f"Column {name!r} has values too large to square, above about 1e150. Rescale it.")
 
 
@@ -185,10 +192,9 @@ def nearly_unique(roles: Roles, moments: Moments) -> Mapping[str, str]:
     return {name: why for name, count in counts.items() if (why := too_many_levels(count, moments.rows))}
 
 
-def family_of(encoding: Encoding, classes: tuple[str, ...]) -> Family:
+def family_of(encoding: Encoding, classes: tuple[str, ...], options: Options) -> Family:
     if encoding.family:
         return encoding.family
-    options = encoding.rows.options
     if len(classes) < 2:
         raise InputError(
             f"Column {options.target!r} has only one class, the value {listed(classes)}, so there is nothing to learn."
@@ -207,12 +213,12 @@ def _events(family: Family, moments: Moments) -> float:
 
 
 def _pilot(plan: Plan, peek: LoadedPartition, moments: Moments) -> Pilot | None:
-    encoding, options = plan.encoding, plan.encoding.rows.options
+    encoding, options = plan.encoding, plan.options
     if moments.rows < 10 * moments.width or (encoding.family and encoding.family.least_squares):
         return None
-    layout = Layout(moments, encoding.basis.over(moments.keys), encoding.features, plan.roles.order)
+    layout = Layout(moments, encoding.basis.over(moments.keys), encoding.design)
     try:
-        family = family_of(encoding, moments.classes)
+        family = family_of(encoding, moments.classes, options)
         if _events(family, moments) < moments.dense:
             return None
         if options.penalised and options.alpha != "cv":
@@ -221,7 +227,7 @@ def _pilot(plan: Plan, peek: LoadedPartition, moments: Moments) -> Pilot | None:
             problem = unpenalised(layout, family, options.intercept).problem
             levels = abs(problem.space.matrix) @ np.tile(np.arange(moments.width) >= moments.dense, family.outputs)
             problem = replace(problem, penalty=ElasticNet(0 * levels, PILOT_RIDGE * (levels > 0)))
-        rows = InMemory(list(encoding.blocks(peek, keep=True)))
+        rows = InMemory(list(encoding.blocks(peek, persist=True)))
         descent = descend(Objective.over(problem, rows), Settings("lbfgs", epochs=60, tol=0.5))
     except (InputError, RunError):  # these few rows may hold one class only; the survey will judge all of them
         return None

@@ -12,7 +12,7 @@ from samplegd.data.outputs import refuse_inside
 from samplegd.data.parquet import OddFileError
 from samplegd.data.source import Source
 from samplegd.design.encoding import Encoding
-from samplegd.design.ordering import sorted_keys
+from samplegd.design.levels import sorted_keys
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
@@ -39,6 +39,7 @@ class Study:
 
     source: Source
     runner: Runner
+    options: Options
     plan: Plan
     encoding: Encoding  # with every level and class, in their final order
     layout: Layout
@@ -50,12 +51,8 @@ class Study:
     memo: Memo | None = None  # with --state
 
     @property
-    def options(self) -> Options:
-        return self.encoding.rows.options
-
-    @property
     def family(self) -> Family:
-        return planning.family_of(self.encoding, self.encoding.classes)
+        return planning.family_of(self.encoding, self.encoding.classes, self.options)
 
     @property
     def sample_size(self) -> int:
@@ -83,7 +80,7 @@ class Study:
         moments, source = self.layout.moments, self.source
         return {
             "rows": moments.rows,
-            "features": list(self.plan.roles.order),
+            "features": list(self.encoding.design.inputs),
             "left_out": dict(self.plan.roles.left_out),
             "dropped": dict(moments.dropped),
             "inputs": {"data": source.location, "files": source.files, "partitions": len(source.partitions)},
@@ -108,7 +105,7 @@ def study(data: Any, options: Options, runner: Runner, sample: bool, pilot: bool
         plan, handle, moments = reader.settle(request := _request(reader, options, sample, pilot, carry))
     encoding, layout, anchor = _final(request, plan, moments.seen())
     cost = reader.passes, reader.files_read, time.perf_counter() - began
-    return Study(reader.source, runner, plan, encoding, layout, handle, anchor, *cost, reader.memo())
+    return Study(reader.source, runner, options, plan, encoding, layout, handle, anchor, *cost, reader.memo())
 
 
 def _request(reader: Reader, options: Options, sample: bool, pilot: bool, carry: bool) -> Request:
@@ -132,11 +129,11 @@ def _reader(data: Any, options: Options, runner: Runner, job: str, presume: bool
 
 def _final(request: Request, plan: Plan, moments: Moments) -> tuple[Encoding, Layout, tuple[np.ndarray, Sums] | None]:
     encoding, pilot = plan.encoding, plan.pilot
-    keys = sorted_keys(moments.keys, [request.source.columns[name] for name in plan.roles.order])
+    keys = sorted_keys(moments.keys, list(encoding.design.term_of), request.source.columns)
     classes = request.ordered(moments.classes)
     places, moments = moments.places(keys), moments.arranged(keys, classes)
     anchor = None
     if pilot and moments.anchor and np.isfinite(moments.anchor.squares["hessian"]).all():
         anchor = spread(pilot.theta, places[: pilot.theta.shape[1]], moments.width, 1), moments.anchor
-    layout = Layout(replace(moments, anchor=None), encoding.basis.over(keys), encoding.features, plan.roles.order)
+    layout = Layout(replace(moments, anchor=None), encoding.basis.over(keys), encoding.design)
     return replace(encoding, keys=keys, classes=classes), layout, anchor

@@ -11,7 +11,7 @@ from samplegd.data.source import Chunk, LoadedPartition, Partition, Source
 from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
-from samplegd.options import Options
+from samplegd.options import ColumnOptions, Options
 from samplegd.sampling.candidates import Net
 from samplegd.scan.moments import Moments
 from samplegd.state.memo import Memo
@@ -33,14 +33,14 @@ class Reader:
         self.files_read = source.files
 
     def roles(self, options: Options) -> Roles:
-        return choose(self.source, options)
+        return choose(self.source, options.part(ColumnOptions), options.holdout_by)
 
     def memo(self) -> Memo | None:
         return None
 
     def settle(self, request: Request) -> tuple[Plan, Handle, Moments]:
         plan, handle = self.plan(request)
-        for left in reversed(range(2 * planning.REFINEMENTS + len(request.roles.order))):
+        for left in reversed(range(2 * planning.REFINEMENTS + len(request.roles.design.terms))):
             handle = self.survey(plan) if handle is None else handle
             found, candidates = self.runner.fetch(self.runner.submit(Survey.summary, handle))
             surprises = dict(found.surprises or planning.nearly_unique(plan.roles, _moments(found)))
@@ -50,7 +50,7 @@ class Reader:
                 plan, handle = self.plan(request)
                 continue
             moments = self._checked(plan, _moments(found))
-            better = self.mended(plan, moments, candidates) if left > len(request.roles.order) else None
+            better = self.mended(plan, moments, candidates) if left > len(request.roles.design.terms) else None
             if better is None:
                 break
             plan, handle = better, None
@@ -64,7 +64,7 @@ class Reader:
 
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
         """The plan, and the survey too if the peek was the whole data."""
-        numbers, total = len(request.roles.features.numeric), self.source.rows
+        numbers, total = len(request.roles.design.dense), self.source.rows
         size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 1, numbers + 1, 1)
         request.budget.check(numbers + 1, numbers + 1, 1, min(size, total or size) if request.sample else 0)
         glance = max(min(GLANCE_ROWS, GLANCE_VALUES // (numbers + 1), (total or np.inf) / 50), 1000, 4 * numbers)

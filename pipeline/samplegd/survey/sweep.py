@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from samplegd.common.jit import compiled
 from samplegd.data.hashing import uniform
-from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk, Partition
 from samplegd.design.encoding import Encoder, Encoding
-from samplegd.design.features import Key
+from samplegd.design.levels import Key
 from samplegd.design.roles import Roles, too_many_levels
 from samplegd.errors import InputError, listed
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import mirrored, padded
 from samplegd.glm.sums import DerivativeRequest, Tally
+from samplegd.options import Options
 from samplegd.sampling import candidates, scores
 from samplegd.sampling.candidates import Candidates, Net
 from samplegd.scan import moments
@@ -45,6 +45,7 @@ class Plan:
     roles: Roles
     encoding: Encoding
     budget: Budget
+    options: Options
     numbers_as_labels: bool = False  # a numeric target is read as labels, for as long as its values allow
     net: Net | None = None  # None if no sample is wanted
     squares: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the totals to expect, for scoring rows
@@ -55,12 +56,12 @@ class Plan:
     def float32(self) -> bool:
         """Whether the cross-products may be in single precision: if they only steer a fit that later passes verify,
         and no column is near enough to the others for rounding to decide whether it is aliased."""
-        options = self.encoding.rows.options
+        options = self.options
         return bool(self.pilot and self.pilot.float32) and not (self.encoding.keys or options.project or options.state)
 
     def surprises(self, keys: Sequence[Key], classes: Sequence[str]) -> dict[str, str]:
         """The columns that are not what the plan took them for. What no new plan could mend is an error."""
-        options, dense = self.encoding.rows.options, self.encoding.dense
+        options, dense = self.options, self.encoding.dense
         counts = Counter(name for name, level in keys if level is not None)
         found = {n: why for n in counts if n in self.roles.optional and (why := too_many_levels(counts[n], None))}
         if self.numbers_as_labels and _are_numbers_after_all(classes, options.family):
@@ -140,7 +141,7 @@ class _Running:
     """One task's sums. They grow as new levels and classes turn up."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.encoding, self.options = plan, plan.encoding, plan.encoding.rows.options
+        self.plan, self.encoding, self.options = plan, plan.encoding, plan.options
         self.encoder = Encoder(plan.encoding, grow=True)
         self.dropped: Counter[str] = Counter()
         self.grams, self.outcomes = np.zeros((plan.budget.folds, 0, 0)), np.zeros((0, 0))
@@ -158,7 +159,7 @@ class _Running:
 
     def add(self, chunk: Chunk) -> dict[str, str]:
         encoding = self.encoding
-        chunk = encoding.rows.select(chunk, encoding.features, self.dropped)
+        chunk = encoding.rows.select(chunk, encoding.design, self.dropped)
         if not len(chunk):
             return {}
         u = uniform(chunk.ids, self.options.seed, "sample") if self.net else np.ones(len(chunk))
@@ -217,7 +218,7 @@ class _Running:
 
     def _add_ranges(self, chunk: Chunk) -> None:
         if self.ranges is not None:
-            values = [as_numbers(chunk.batch.column(name)) for name in self.encoding.features.numeric]
+            values = self.encoding.design.numbers(chunk)
             ends = [[float(np.fmin.reduce(v)) for v in values], [-float(np.fmax.reduce(v)) for v in values]]
             self.ranges = np.fmin(self.ranges, ends)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from samplegd.data.opening import open_source
 from samplegd.data.schema import find
-from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, NotPublished, listed
 from samplegd.model import Model
 from samplegd.options import Options
+from samplegd.survey.planning import rows_of
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Fit
 from samplegd.workflows.train import train
@@ -79,7 +79,7 @@ def _score_both(
         source = open_source(data, replace(own, filter=options.filter + filters), runner)
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
-        both = [Rows.of(source, own), Rows(other, None, None)]
+        both = [rows_of(source, own), replace(rows_of(source, other), filter=None)]
         scores = holdout.metrics_on(source, both, runner, [fit.model, published])
     except InputError as error:
         raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None

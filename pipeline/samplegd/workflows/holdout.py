@@ -8,8 +8,9 @@ from functools import partial
 import pyarrow as pa
 
 from samplegd.data.source import Partition, Source
+from samplegd.design.columns import floats
 from samplegd.design.encoding import offsets, targets
-from samplegd.design.features import Levels, floats
+from samplegd.design.levels import Levels
 from samplegd.design.rows import HELD_OUT, Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
@@ -46,13 +47,11 @@ def score(study: Study, models: Sequence[Model]) -> list[Metrics | None]:
     if not rows.holds_out:
         return [None] * len(models)
     if not study.layout.moments.dropped[HELD_OUT]:
-        option = (
-            "--holdout-filter" if rows.holdout_filter else "--holdout-by" if rows.options.holdout_by else "--holdout"
-        )
+        option = "--holdout-filter" if rows.holdout_filter else "--holdout-by" if rows.split.holdout_by else "--holdout"
         raise InputError(f"{option} holds out no rows of {study.source.location}.")
     if memo is None:
         return list(metrics_on(study.source, [rows], study.runner, models))
-    key, scored = memo.key(study.options), digest([model.linear for model in models])
+    key, scored = memo.key(study.options), digest([model.predictor for model in models])
     known = memo.recall("holdout", key) or {}
     if scored not in known:
         known, memo.scored = {scored: metrics_on(study.source, [rows], study.runner, models)}, True
@@ -62,31 +61,39 @@ def score(study: Study, models: Sequence[Model]) -> list[Metrics | None]:
 
 def metrics_on(source: Source, holdouts: Sequence[Rows], runner: Runner, models: Sequence[Model]) -> list[Metrics]:
     """Each model's metrics on the rows that all of `holdouts` hold out. The first also names the weights."""
-    plain = [name for rows in holdouts for name in rows.columns]
+    plain = [name for rows in holdouts for name in rows.inputs]
     fields = {field.name: field for model in models for field in model.schema(source, plain)}
     task = partial(_score, pa.schema(fields.values()), holdouts, list(models))
     return [each.metrics() for each in runner.fetch(runner.fold(task, source.partitions, _merge, "holdout"))]
 
 
 def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], partition: Partition) -> list[Score]:
-    weight = holdouts[0].options.weight
-    scores = [Score.empty(model.family, model.linear.centre, len(models)) for model in models]
+    weight = holdouts[0].columns.weight
+    scores = [Score.empty(model.family, model.predictor.centre, len(models)) for model in models]
     groups: dict[object, list[int]] = {}  # models that encode rows alike share the work
     for i, m in enumerate(models):
-        key = m.linear.features, m.linear.keys, m.linear.means.tobytes(), m.classes, m.family, m.offset, m.exposure
+        key = (
+            m.predictor.design,
+            m.predictor.keys,
+            m.predictor.means.tobytes(),
+            m.classes,
+            m.family,
+            m.offset,
+            m.exposure,
+        )
         groups.setdefault(key, []).append(i)
-    coders = [(group, models[group[0]], models[group[0]].linear.levels()) for group in groups.values()]
+    coders = [(group, models[group[0]], models[group[0]].predictor.levels()) for group in groups.values()]
     for chunk in partition.chunks(schema):
         for rows in holdouts:
-            chunk = rows.select(chunk, models[0].linear.features, Counter(), holdout=True)
+            chunk = rows.select(chunk, models[0].predictor.design, Counter(), holdout=True)
         for group, first, levels in coders if len(chunk) else ():
             labels = Levels(((first.target, label) for label in first.classes), grow=False)
             y = targets(chunk, first.target, first.family, labels)
             weights, offset = floats(chunk, weight) if weight else None, offsets(chunk, first.offset, first.exposure)
-            for run, block in first.linear.blocks(chunk, levels, Counter()):
+            for run, block in first.predictor.blocks(chunk, levels, Counter()):
                 block = Block(block.dense, block.codes, block.width, y[run], *cut(run, weights, offset))
                 for i in group:
-                    scores[i].add(block.y, block.eta(models[i].linear.theta), block.weights)
+                    scores[i].add(block.y, block.eta(models[i].predictor.theta), block.weights)
     return scores
 
 

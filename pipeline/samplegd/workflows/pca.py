@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from samplegd.data.outputs import PartWriter
 from samplegd.data.source import Chunk
-from samplegd.design.linear import Linear
+from samplegd.design.predictor import LinearPredictor
 from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.options import Options
@@ -24,7 +24,7 @@ from samplegd.workflows.rowwise import Maker, write_rows
 @dataclass(frozen=True)
 class Projection:
     study: Study
-    linear: Linear  # from a row to its scores on the kept components
+    predictor: LinearPredictor  # from a row to its scores on the kept components
     record: dict[str, Any]
 
 
@@ -57,17 +57,17 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
         return found.record
     source, encoding = found.study.source, found.study.encoding
     writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(found.record["n_components"])])
-    start = partial(_start, found.linear, encoding.rows)
+    start = partial(_start, found.predictor, encoding.rows)
     written = write_rows(source, runner, parts, encoding.schema, writes, start, "scores")
     more = {"parts": written.parts, "passes": found.record["passes"] + 1, "seconds": time.perf_counter() - began}
     return found.record | more | {"files_read": source.files}
 
 
-def _start(linear: Linear, rows: Rows, counts: Counter[str]) -> Maker:
-    levels = linear.levels()
+def _start(predictor: LinearPredictor, rows: Rows, counts: Counter[str]) -> Maker:
+    levels = predictor.levels()
 
     def make(chunk: Chunk) -> tuple[Chunk, list[pa.Array]]:
-        chunk = rows.select(chunk, linear.features, Counter())
-        return chunk, [pa.array(scores) for scores in linear.apply(chunk, levels, counts)]
+        chunk = rows.select(chunk, predictor.design, Counter())
+        return chunk, [pa.array(scores) for scores in predictor.apply(chunk, levels, counts)]
 
     return make

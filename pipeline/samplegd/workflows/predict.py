@@ -61,7 +61,7 @@ def _kept(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
 
 
 def _start(model: Model, kept: list[str], counts: Counter[str]) -> Maker:
-    levels, labels = model.linear.levels(), model.labels
+    levels, labels = model.predictor.levels(), model.labels
 
     def make(chunk: Chunk) -> tuple[Chunk, list[pa.Array]]:
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from samplegd.design.linear import Linear, typed_categories
+from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import RunError
 from samplegd.fit.fitting import Outcome
 from samplegd.fit.parametrisation import Parametrisation
@@ -38,19 +38,11 @@ class FitFailed(RunError):
         self.fit = fit
 
 
-def linear_of(study: Study, coefficients: np.ndarray) -> Linear:
+def linear_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
     """`coefficients` is (outputs, width), in users' units."""
     layout, columns = study.layout, study.source.columns
-    features = np.r_[layout.numbers, layout.moments.dense : layout.moments.width].astype(np.intp)
-    return Linear(
-        layout.features,
-        frozenset(name for name in layout.features.numeric if columns[name].kind == "time"),
-        layout.moments.keys,
-        layout.means[features],
-        coefficients[:, 0].copy(),
-        coefficients[:, features],
-        study.options.missing,
-        typed_categories(layout.moments.keys, [columns[name] for name in layout.features.categorical]),
+    return LinearPredictor.fitted(
+        layout.design, layout.moments.keys, layout.means, coefficients, columns, study.options.missing
     )
 
 

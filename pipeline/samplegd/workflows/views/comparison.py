@@ -27,6 +27,7 @@ class _Scene:
     paths: dict[str, list[np.ndarray]]  # of the runs on a sample, by name
     full_path: list[np.ndarray]
     final: np.ndarray
+    intercept: bool
 
 
 def compare_views(runs: dict[str, Run], raced: list[str], options: Options) -> Record:
@@ -45,7 +46,9 @@ def compare_views(runs: dict[str, Run], raced: list[str], options: Options) -> R
     optimum = Optimum(users(reference, point.v), point, reference.posed, reference.study.layout, separated)
     paths = {name: path(name) for name in raced if runs[name].outcome.sample}
     final = users(first, first.outcome.solution.point.v)
-    scene = _Scene(study.encoding, study.layout, study.family, components, optimum, paths, path(raced[1]), final)
+    scene = _Scene(
+        study.encoding, study.layout, study.family, components, optimum, paths, path(raced[1]), final, options.intercept
+    )
     # The same seed picks the same rows again, so no timed run has to keep them.
     sample = study.sample(
         components, min(options.sample_size or study.sample_size, study.sample_size), MATCH_BEFORE_CORRECTION
@@ -67,7 +70,7 @@ def _look(scene: _Scene, found: Survey, sample: Sample) -> tuple[Record, dict[st
         seen = {
             "sample": views.in_components(data, sample.block, layout, scene.components),
             "fit": views.fit(data, layout, family, [*descent, scene.final]),
-            "landscape": landscape([full, own], [scene.full_path, descent], encoding.rows.options.intercept, suffix),
+            "landscape": landscape([full, own], [scene.full_path, descent], scene.intercept, suffix),
         }
         return seen, {name: [full(b) - least for b in path] for name, path in scene.paths.items()}
 

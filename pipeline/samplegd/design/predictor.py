@@ -12,21 +12,43 @@ import pyarrow as pa
 from samplegd.data.schema import Column
 from samplegd.data.source import Chunk, Source
 from samplegd.data.values import is_text, spelling_of
-from samplegd.design.features import Features, Key, Levels
+from samplegd.design.design import Design
+from samplegd.design.levels import Key, Levels
+from samplegd.design.terms import Category, Date, Number
 from samplegd.errors import InputError, nearest
 from samplegd.glm.block import Block
 
+# The kinds of column that can serve as each type of input. Messages name the first.
+ACCEPTED = {
+    "number": ("number", "boolean"),
+    "date": ("time",),
+    "category": ("text", "binary", "number", "boolean", "time"),
+}
+
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    features: Features
-    dates: frozenset[str]  # the numbers that are dates or timestamps
+class LinearPredictor:
+    design: Design
     keys: tuple[Key, ...]
     means: np.ndarray  # in training, of the numbers and then of the levels
     intercept: np.ndarray  # (outputs,)
     coefficients: np.ndarray  # (outputs, numbers + levels)
     missing: str
     typed: frozenset[str] = frozenset()  # the categories whose levels are matched by value, and not as text
+
+    @classmethod
+    def fitted(
+        cls, design: Design, keys: tuple[Key, ...], means: np.ndarray, coefficients: np.ndarray,
+        columns: Mapping[str, Column], missing: str,
+    ) -> "LinearPredictor":  # fmt: skip
+        """Build it from a fit on data with these `columns`.
+
+        `means` is (width,) and `coefficients` (outputs, width), in the data's own units. Both start with the intercept.
+        """
+        typed = typed_categories(keys, [columns[name] for name in design.coded if name in columns])
+        return cls(
+            design, keys, means[1:].copy(), coefficients[:, 0].copy(), coefficients[:, 1:].copy(), missing, typed
+        )
 
     @property
     def centre(self) -> np.ndarray:
@@ -36,43 +58,41 @@ class Linear:
     @cached_property
     def theta(self) -> np.ndarray:
         """For `blocks`: the coefficients of ones, the centred numbers, the levels, and unseen levels."""
-        p = len(self.features.numeric)
+        p = len(self.design.dense)
         columns = np.array([name for name, _ in self.keys], object)
         effects = self.coefficients[:, p:] * self.means[p:]
-        average = [effects[:, columns == name].sum(axis=1) for name in self.features.categorical]
+        average = [effects[:, columns == name].sum(axis=1) for name in self.design.coded]
         return np.column_stack(
             [self.intercept + self.coefficients[:, :p] @ self.means[:p], self.coefficients, *average]
         )
 
     def schema(self, source: Source, others: list[str], plain: list[str]) -> pa.Schema:
         """How to read the features, `others` that are needed too, and `plain` columns to pass on or test."""
-        for name in [*self.features.names, *others]:
+        needs = [(name, type_) for term in self.design.terms for name, type_ in term.inputs().items()]
+        needs.sort(key=lambda need: need[1] == "category")
+        for name, type_ in [*needs, *((name, None) for name in others)]:
             if name not in source.columns:
                 raise InputError(
                     f"The model needs column {name!r}, which {source.location} lacks. {nearest(name, source.columns)}"
                 )
-            self._check(source.columns[name])
-        return source.schema([*self.features.names, *others, *plain], self.features.categorical)
-
-    def _check(self, column: Column) -> None:
-        if column.conflict:
-            raise InputError(column.conflict)
-        wanted: tuple[str, ...] = ("time",) if column.name in self.dates else ("number", "boolean")
-        if column.name in self.features.categorical:
-            wanted = ("text", "binary", "number", "boolean", "time")
-        if column.name in self.features.names and column.kind not in (*wanted, "null") and not column.hive:
-            raise InputError(
-                f"Column {column.name!r} is {column.type}, but the model was fitted on {wanted[0]} values."
-            )
+            column = source.columns[name]
+            if column.conflict:
+                raise InputError(column.conflict)
+            if type_ and column.kind not in (*ACCEPTED[type_], "null") and not column.hive:
+                raise InputError(
+                    f"Column {name!r} is {column.type}, but the model was fitted on {ACCEPTED[type_][0]} values."
+                )
+        inputs = self.design.inputs
+        return source.schema([*inputs, *others, *plain], set(inputs) - self.design.numeric_inputs)
 
     def levels(self) -> Levels:
         return Levels(self.keys, grow=False, typed=self.typed)
 
     def blocks(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Iterator[tuple[slice, Block]]:
         """An unseen level gets the training average of its column's effect, and is counted."""
-        features, p = self.features, len(self.features.numeric)
-        for rows, dense, codes in features.encode(chunk, self.means[:p], levels, p + 1):
-            for c, name in enumerate(features.categorical):
+        p = len(self.design.dense)
+        for rows, dense, codes in self.design.encode(chunk, self.means[:p], levels):
+            for c, name in enumerate(self.design.coded):
                 if count := np.count_nonzero(new := codes[c] < 0):
                     unseen[name] += int(count)
                     codes[c, new] = len(self.keys) + c
@@ -84,21 +104,23 @@ class Linear:
         for rows, block in self.blocks(chunk, levels, unseen):
             values[:, rows] = block.dot(self.theta)
         if self.missing != "fill":
-            values[:, self.features.incomplete(chunk, self.missing == "error")] = np.nan
+            values[:, self.design.incomplete(chunk, self.missing == "error")] = np.nan
         return values
 
     def to_json(self) -> dict[str, object]:
-        p = len(self.features.numeric)
+        p = len(self.design.dense)
         entries = [
             {"mean": m, "coefficient": c}
             for m, c in zip(self.means.tolist(), self.coefficients.T.tolist(), strict=True)
         ]
-        numbers = zip(self.features.numeric, entries, strict=False)
+        numbers = zip(self.design.dense, entries, strict=False)
+        dates = {term.name for term in self.design.terms if isinstance(term, Date)}
         return {
+            **({"terms": self.design.to_json()} if self.design.derived else {}),
             "missing": self.missing,
             "intercept": self.intercept.tolist(),
-            "numbers": [{"column": name, "date": name in self.dates, **entry} for name, entry in numbers],
-            "categories": list(self.features.categorical),
+            "numbers": [{"column": name, "date": name in dates, **entry} for name, entry in numbers],
+            "categories": list(self.design.coded),
             "typed_categories": sorted(self.typed),
             "levels": [
                 {"column": c, "level": v, **entry} for (c, v), entry in zip(self.keys, entries[p:], strict=True)
@@ -106,7 +128,7 @@ class Linear:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Linear":
+    def from_json(cls, stored: Mapping[str, Any]) -> "LinearPredictor":
         numbers, levels = stored["numbers"], stored["levels"]
         intercept = np.array(stored["intercept"], float)
         coefficients = np.array([entry["coefficient"] for entry in numbers + levels], float)
@@ -114,9 +136,11 @@ class Linear:
         typed = stored.get("typed_categories")
         if typed is None:  # earlier releases did not record it, and took whatever spells a number for one
             typed = [name for name in stored["categories"] if spelling_of(_levels(keys, name)) != "text"]
+        plain = [(Date if entry["date"] else Number)(entry["column"]) for entry in numbers]
         return cls(
-            Features(tuple(entry["column"] for entry in numbers), tuple(stored["categories"])),
-            frozenset(entry["column"] for entry in numbers if entry["date"]),
+            Design.from_json(stored["terms"])
+            if "terms" in stored
+            else Design((*plain, *map(Category, stored["categories"]))),
             keys,
             np.array([entry["mean"] for entry in numbers + levels], float),
             intercept,

@@ -1,0 +1,35 @@
+"""Read one column of a chunk, and refuse its bad values with a message that names the file."""
+
+import numpy as np
+import pyarrow as pa
+
+from samplegd.data.schema import as_numbers
+from samplegd.data.source import Chunk
+from samplegd.errors import InputError
+
+
+def is_missing(array: pa.Array) -> np.ndarray:
+    """Return which values are null or NaN."""
+    if not array.null_count:
+        return np.isnan(array.to_numpy()) if pa.types.is_floating(array.type) else np.zeros(len(array), bool)
+    return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def floats(chunk: Chunk, name: str) -> np.ndarray:
+    """Return a copy of a column as doubles, with NaN for missing values. Text and infinities are refused."""
+    try:
+        values = np.array(as_numbers(chunk.batch.column(name)), np.float64)
+    except pa.ArrowInvalid:
+        raise InputError(f"Column {name!r} must hold numbers, but is text in {chunk.file_of(0)}.") from None
+    refuse(chunk, name, np.isinf(values), "must be finite")
+    return values
+
+
+def refuse(chunk: Chunk, name: str, bad: np.ndarray, need: str, computed: np.ndarray | None = None) -> None:
+    """Raise an InputError if any row is `bad`. `computed` has the values of a column that the chunk itself lacks."""
+    if bad.any():
+        rows = np.flatnonzero(bad)
+        column = chunk.batch.column(name) if name in chunk.batch.schema.names else pa.array(computed)
+        shown = dict.fromkeys(map(str, column.take(rows[:50]).to_pylist()))
+        values = ", ".join("null" if value == "None" else value for value in list(shown)[:5])
+        raise InputError(f"Column {name!r} {need}, but has {values} in {chunk.file_of(rows[0])}.")
