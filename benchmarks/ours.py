@@ -66,7 +66,7 @@ def _predict(data: Data, scratch: Path) -> Call:
     from samplegd.workflows.predict import predict
 
     model = _fit(data).model
-    return lambda: _published(scratch, lambda parts: predict(model, data.path, current_runner(), parts))
+    return lambda: _published(scratch, lambda parts: predict(model, data.path, current_runner(), parts).record)
 
 
 def _in_memory(data: Data, scratch: Path) -> Call:

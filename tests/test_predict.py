@@ -28,7 +28,7 @@ def model(frame):
 
 def predicted(model, data, out, keep=()):
     with publish(out, [], rows=True) as stage:
-        record = stage.commit(predict(model, data, LocalRunner(), stage.parts, keep))
+        record = stage.commit(predict(model, data, LocalRunner(), stage.parts, keep).record)
     return record, pd.read_parquet(out)
 
 

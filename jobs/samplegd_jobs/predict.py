@@ -17,7 +17,7 @@ def run(request: Request) -> Record:
     with session(request, rows=True) as (data, runner, output):
         from samplegd.workflows.predict import predict
 
-        return output.finish(predict(model, data, runner, output.parts, tuple(request["keep"])), data)
+        return output.finish(predict(model, data, runner, output.parts, tuple(request["keep"])).record, data)
 
 
 def summary(record: Record) -> Iterator[Any]:

@@ -135,7 +135,7 @@ def test_a_worker_dies_in_a_short_pass_with_a_large_function(losing):
 def test_a_worker_dies_while_writing_predictions(frame, data, losing, tmp_path):
     model = fit(frame).model
     with publish(tmp_path / "out", rows=True) as stage:
-        stage.commit(predict(model, data, losing("predict", 6), stage.parts))
+        stage.commit(predict(model, data, losing("predict", 6), stage.parts).record)
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "out")["prediction"], model.predict(frame), rtol=1e-12)
 
 

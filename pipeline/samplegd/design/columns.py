@@ -25,6 +25,17 @@ def floats(chunk: Chunk, name: str) -> np.ndarray:
     return values
 
 
+def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
+    """Return the offset plus the log of the exposure. With no exposure that is minus infinity, and the mean is 0."""
+    total = floats(chunk, offset) if offset else None
+    if exposure:
+        values = floats(chunk, exposure)
+        refuse(chunk, exposure, values < 0, "is the exposure, so it cannot be negative")
+        with np.errstate(divide="ignore"):
+            total = np.log(values) if total is None else total + np.log(values)
+    return total
+
+
 def refuse(chunk: Chunk, name: str, bad: np.ndarray, need: str, computed: np.ndarray | None = None) -> None:
     """Raise an InputError if any row is `bad`. `computed` has the values of a column that the chunk itself lacks."""
     if bad.any():

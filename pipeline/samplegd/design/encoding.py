@@ -1,7 +1,7 @@
 """Chunks in, blocks out: the target, weights and offsets beside the features."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from samplegd.data.source import Chunk, Partition
 from samplegd.design.basis import Basis
-from samplegd.design.columns import floats, refuse
+from samplegd.design.columns import floats, offsets, refuse
 from samplegd.design.design import Design
 from samplegd.design.levels import Key, Levels
 from samplegd.design.rows import Rows
@@ -54,7 +54,7 @@ class Encoder:
         self.encoding, self.target = encoding, encoding.rows.columns.target
         known = dict.fromkeys(encoding.keys + encoding.basis.keys) if grow else encoding.keys
         self.levels, self.basis = Levels(known, grow), encoding.basis.over(list(known))
-        self.labels = Levels(((str(self.target), label) for label in encoding.classes), grow)
+        self.labels = class_codes(str(self.target), encoding.classes, grow)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -85,6 +85,11 @@ class Encoder:
         return self.basis.residual(block, target)
 
 
+def class_codes(target: str, classes: Iterable[str], grow: bool = False) -> Levels:
+    """Return the coder that gives each of a target's `classes` its position."""
+    return Levels(((target, label) for label in classes), grow)
+
+
 def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Levels) -> np.ndarray:
     """The target as numbers. Labels, which need no `family`, become their codes."""
     if name is None:
@@ -95,14 +100,3 @@ def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Level
     outside, need = family.outside(y)
     refuse(chunk, name, outside, f"must be {need} for the {family.name} family")
     return y
-
-
-def offsets(chunk: Chunk, offset: str | None, exposure: str | None) -> np.ndarray | None:
-    """Return the offset plus the log of the exposure. With no exposure that is minus infinity, and the mean is 0."""
-    total = floats(chunk, offset) if offset else None
-    if exposure:
-        values = floats(chunk, exposure)
-        refuse(chunk, exposure, values < 0, "is the exposure, so it cannot be negative")
-        with np.errstate(divide="ignore"):
-            total = np.log(values) if total is None else total + np.log(values)
-    return total

@@ -82,6 +82,20 @@ class Levels:
         return codes
 
 
+def levels_of(name: str, keys: Iterable[Key]) -> list[str]:
+    """Return one column's levels, without the missing one."""
+    return [level for column, level in keys if column == name and level is not None]
+
+
+def has_typed_levels(column: Column, keys: Iterable[Key]) -> bool:
+    """Return whether a category's levels are values, such as numbers or dates, and not mere text.
+
+    Hive keys count if they spell times, booleans or UUIDs. Digits do not, as they may be codes such as 007 or 1.10.
+    """
+    spelling = spelling_of(levels_of(column.name, keys))
+    return not is_text(column.type) or spelling == "interval" or (column.hive and spelling not in ("text", "number"))
+
+
 def in_order(labels: Iterable[str], column: Column | None) -> list[str]:
     """The levels of `column`: in its own order if it has one, by value if all spell one kind of it, else as text."""
     values: dict[str, Any] = {label: value_of(label) for label in sorted(labels)}

@@ -1,22 +1,20 @@
-"""Linear functions of the encoded features, as applied to new rows: a model's predictors, or a PCA's scores."""
+"""The linear predictor on new rows. This is the one path to predictions, holdout scores and a PCA's scores."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from samplegd.data.schema import Column
-from samplegd.data.source import Chunk, Source
-from samplegd.data.values import is_text, spelling_of
+from samplegd.data.source import Chunk, Partition, Source
+from samplegd.design.columns import offsets
 from samplegd.design.design import Design
-from samplegd.design.levels import Key, Levels
-from samplegd.design.terms import Category, Date, Number
+from samplegd.design.levels import Key, Levels, has_typed_levels
 from samplegd.errors import InputError, nearest
-from samplegd.glm.block import Block
+from samplegd.glm.block import Block, cut
 
 # The kinds of column that can serve as each type of input. Messages name the first.
 ACCEPTED = {
@@ -28,13 +26,20 @@ ACCEPTED = {
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictor:
+    """η = intercept + Xβ + offset + log(exposure), with all that it takes to build X from raw columns.
+
+    A missing number gets its training mean, and an unseen level the training average of its column's effect.
+    """
+
     design: Design
     keys: tuple[Key, ...]
-    means: np.ndarray  # in training, of the numbers and then of the levels
+    means: np.ndarray  # in training, of the dense columns and then of the keys' indicators
     intercept: np.ndarray  # (outputs,)
-    coefficients: np.ndarray  # (outputs, numbers + levels)
-    missing: str
-    typed: frozenset[str] = frozenset()  # the categories whose levels are matched by value, and not as text
+    coefficients: np.ndarray  # (outputs, dense + keys)
+    missing: str  # the option: fill, drop or error
+    typed: frozenset[str] = frozenset()  # the coded columns whose levels are matched by value, and not as text
+    offset: str | None = None
+    exposure: str | None = None
 
     @classmethod
     def fitted(
@@ -45,125 +50,79 @@ class LinearPredictor:
 
         `means` is (width,) and `coefficients` (outputs, width), in the data's own units. Both start with the intercept.
         """
-        typed = typed_categories(keys, [columns[name] for name in design.coded if name in columns])
-        return cls(
-            design, keys, means[1:].copy(), coefficients[:, 0].copy(), coefficients[:, 1:].copy(), missing, typed
-        )
+        typed = frozenset(name for name in design.coded if name in columns and has_typed_levels(columns[name], keys))
+        return cls(design, keys, means[1:], coefficients[:, 0].copy(), coefficients[:, 1:].copy(), missing, typed)
 
     @property
     def centre(self) -> np.ndarray:
-        """The outputs' means in training."""
+        """The mean of each output in training, without the offsets."""
         return self.intercept + self.coefficients @ self.means
 
     @cached_property
     def theta(self) -> np.ndarray:
-        """For `blocks`: the coefficients of ones, the centred numbers, the levels, and unseen levels."""
+        """The coefficients of an `Evaluator`'s blocks: ones, centred numbers, keys, and each column's unseen level."""
         p = len(self.design.dense)
         columns = np.array([name for name, _ in self.keys], object)
         effects = self.coefficients[:, p:] * self.means[p:]
-        average = [effects[:, columns == name].sum(axis=1) for name in self.design.coded]
-        return np.column_stack(
-            [self.intercept + self.coefficients[:, :p] @ self.means[:p], self.coefficients, *average]
-        )
+        unseen = [effects[:, columns == name].sum(axis=1) for name in self.design.coded]
+        return np.column_stack([self.intercept + self.coefficients[:, :p] @ self.means[:p], self.coefficients, *unseen])
 
-    def schema(self, source: Source, others: list[str], plain: list[str]) -> pa.Schema:
-        """How to read the features, `others` that are needed too, and `plain` columns to pass on or test."""
-        needs = [(name, type_) for term in self.design.terms for name, type_ in term.inputs().items()]
-        needs.sort(key=lambda need: need[1] == "category")
-        for name, type_ in [*needs, *((name, None) for name in others)]:
-            if name not in source.columns:
-                raise InputError(
-                    f"The model needs column {name!r}, which {source.location} lacks. {nearest(name, source.columns)}"
-                )
-            column = source.columns[name]
-            if column.conflict:
-                raise InputError(column.conflict)
-            if type_ and column.kind not in (*ACCEPTED[type_], "null") and not column.hive:
-                raise InputError(
-                    f"Column {name!r} is {column.type}, but the model was fitted on {ACCEPTED[type_][0]} values."
-                )
+    def schema(self, source: Source, extra: Sequence[str] = (), as_levels: Iterable[str] = ()) -> pa.Schema:
+        """Check that `source` has the inputs, and return the schema that reads them and the `extra` columns.
+
+        Text in categories, and in the extra columns named in `as_levels`, is read as dictionaries.
+        """
+        offsets = [name for name in (self.offset, self.exposure) if name]
+        needs = [need for term in self.design.terms for need in term.inputs().items()]
+        for name, type_ in sorted(needs, key=lambda need: need[1] == "category"):
+            column, accepted = _needed(source, name), ACCEPTED[type_]
+            if column.kind not in (*accepted, "null") and not column.hive:
+                raise InputError(f"Column {name!r} is {column.type}, but the model was fitted on {accepted[0]} values.")
+        for name in offsets:
+            _needed(source, name)
         inputs = self.design.inputs
-        return source.schema([*inputs, *others, *plain], set(inputs) - self.design.numeric_inputs)
+        return source.schema([*inputs, *offsets, *extra], {*inputs, *as_levels} - self.design.numeric_inputs)
 
-    def levels(self) -> Levels:
-        return Levels(self.keys, grow=False, typed=self.typed)
 
-    def blocks(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> Iterator[tuple[slice, Block]]:
-        """An unseen level gets the training average of its column's effect, and is counted."""
-        p = len(self.design.dense)
-        for rows, dense, codes in self.design.encode(chunk, self.means[:p], levels):
-            for c, name in enumerate(self.design.coded):
+def _needed(source: Source, name: str) -> Column:
+    if not (column := source.columns.get(name)):
+        hint = nearest(name, source.columns)
+        raise InputError(f"The model needs column {name!r}, which {source.location} lacks. {hint}")
+    if column.conflict:
+        raise InputError(column.conflict)
+    return column
+
+
+class Evaluator:
+    """Applies a predictor to one task's rows. `unseen` counts, for each column, the rows with a new level."""
+
+    def __init__(self, predictor: LinearPredictor) -> None:
+        self.predictor = predictor
+        self.levels = Levels(predictor.keys, grow=False, typed=predictor.typed)
+        self.unseen: Counter[str] = Counter()
+
+    def blocks(self, chunk: Chunk) -> Iterator[tuple[slice, Block]]:
+        """Yield runs of rows, each with a block whose `eta(predictor.theta)` is their linear predictor."""
+        predictor, design = self.predictor, self.predictor.design
+        offset = offsets(chunk, predictor.offset, predictor.exposure)
+        for rows, dense, codes in design.encode(chunk, predictor.means[: len(design.dense)], self.levels):
+            for c, name in enumerate(design.coded):
                 if count := np.count_nonzero(new := codes[c] < 0):
-                    unseen[name] += int(count)
-                    codes[c, new] = len(self.keys) + c
-            yield rows, Block(dense, codes, self.theta.shape[1], dense[0])
+                    self.unseen[name] += int(count)
+                    codes[c, new] = len(predictor.keys) + c
+            yield rows, Block(dense, codes, predictor.theta.shape[1], dense[0], *cut(rows, None, offset))
 
-    def apply(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
-        """The outputs, as (outputs, n). They are NaN for a row that --missing drop would have dropped."""
-        values = np.empty((len(self.theta), len(chunk)))
-        for rows, block in self.blocks(chunk, levels, unseen):
-            values[:, rows] = block.dot(self.theta)
-        if self.missing != "fill":
-            values[:, self.design.incomplete(chunk, self.missing == "error")] = np.nan
-        return values
+    def eta(self, chunk: Chunk) -> np.ndarray:
+        """Return the linear predictor as (outputs, n). It is NaN for a row that --missing drop would have dropped."""
+        predictor = self.predictor
+        eta = np.empty((len(predictor.theta), len(chunk)))
+        for rows, block in self.blocks(chunk):
+            eta[:, rows] = block.eta(predictor.theta)
+        if predictor.missing != "fill":
+            eta[:, predictor.design.incomplete(chunk, predictor.missing == "error")] = np.nan
+        return eta
 
-    def to_json(self) -> dict[str, object]:
-        p = len(self.design.dense)
-        entries = [
-            {"mean": m, "coefficient": c}
-            for m, c in zip(self.means.tolist(), self.coefficients.T.tolist(), strict=True)
-        ]
-        numbers = zip(self.design.dense, entries, strict=False)
-        dates = {term.name for term in self.design.terms if isinstance(term, Date)}
-        return {
-            **({"terms": self.design.to_json()} if self.design.derived else {}),
-            "missing": self.missing,
-            "intercept": self.intercept.tolist(),
-            "numbers": [{"column": name, "date": name in dates, **entry} for name, entry in numbers],
-            "categories": list(self.design.coded),
-            "typed_categories": sorted(self.typed),
-            "levels": [
-                {"column": c, "level": v, **entry} for (c, v), entry in zip(self.keys, entries[p:], strict=True)
-            ],
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "LinearPredictor":
-        numbers, levels = stored["numbers"], stored["levels"]
-        intercept = np.array(stored["intercept"], float)
-        coefficients = np.array([entry["coefficient"] for entry in numbers + levels], float)
-        keys = tuple((entry["column"], entry["level"]) for entry in levels)
-        typed = stored.get("typed_categories")
-        if typed is None:  # earlier releases did not record it, and took whatever spells a number for one
-            typed = [name for name in stored["categories"] if spelling_of(_levels(keys, name)) != "text"]
-        plain = [(Date if entry["date"] else Number)(entry["column"]) for entry in numbers]
-        return cls(
-            Design.from_json(stored["terms"])
-            if "terms" in stored
-            else Design((*plain, *map(Category, stored["categories"]))),
-            keys,
-            np.array([entry["mean"] for entry in numbers + levels], float),
-            intercept,
-            coefficients.reshape(len(numbers + levels), len(intercept)).T,
-            stored["missing"],
-            frozenset(typed),
-        )
-
-
-def typed_categories(keys: tuple[Key, ...], columns: Iterable[Column]) -> frozenset[str]:
-    """The categories whose levels are values and not mere text.
-
-    Hive keys count if they spell times, booleans or UUIDs. Digits do not, as they may be codes such as 007 or 1.10.
-    """
-
-    def typed(column: Column) -> bool:
-        spelling = spelling_of(_levels(keys, column.name))
-        return (
-            not is_text(column.type) or spelling == "interval" or (column.hive and spelling not in ("text", "number"))
-        )
-
-    return frozenset(column.name for column in columns if typed(column))
-
-
-def _levels(keys: Iterable[Key], name: str) -> list[str]:
-    return [level for column, level in keys if column == name and level is not None]
+    def eta_of(self, partitions: Iterable[Partition], schema: pa.Schema) -> np.ndarray:
+        """Return `eta` for all the rows of some partitions."""
+        etas = (self.eta(chunk) for partition in partitions for chunk in partition.chunks(schema))
+        return np.hstack([np.empty((len(self.predictor.theta), 0)), *etas])

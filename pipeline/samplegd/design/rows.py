@@ -34,6 +34,11 @@ class Rows:
         return [name for name in (o.target, o.weight, o.offset, o.exposure, self.split.holdout_by) if name] + tested
 
     @property
+    def numeric_inputs(self) -> set[str]:
+        """The weights, offsets and exposures."""
+        return {name for name in (self.columns.weight, self.columns.offset, self.columns.exposure) if name}
+
+    @property
     def holds_out(self) -> bool:
         return bool(self.split.holdout or self.holdout_filter)
 

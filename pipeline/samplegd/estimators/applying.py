@@ -12,9 +12,10 @@ from samplegd.data.frames import Frame, FramePartition, is_dask, known_lengths, 
 from samplegd.data.opening import open_source
 from samplegd.data.schema import find
 from samplegd.data.source import Partition
+from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.engine.runner import Runner
 from samplegd.estimators.inputs import runner_for
-from samplegd.model import Predictor, etas, warn_of_unseen
+from samplegd.model import warn_of_unseen
 from samplegd.options import Options
 
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -23,7 +24,7 @@ Part = tuple[np.ndarray, pa.Table, Counter[str]]
 """Some rows' results, their extra columns, and the counts of their unseen levels."""
 
 
-def applied(predictor: Predictor, data: Any, finish: Finish, options: Options) -> Any:
+def applied(predictor: LinearPredictor, data: Any, finish: Finish, options: Options) -> Any:
     """`data` is a path or a `Frame`."""
     if isinstance(data, Frame) and is_dask(data.features):
         return _lazily(predictor, data, finish)
@@ -31,21 +32,26 @@ def applied(predictor: Predictor, data: Any, finish: Finish, options: Options) -
 
 
 def gathered(
-    predictor: Predictor, data: Any, finish: Finish, options: Options, extras: Mapping[str, str]
+    predictor: LinearPredictor, data: Any, finish: Finish, options: Options, extras: Mapping[str, str]
 ) -> tuple[np.ndarray, pa.Table]:
     """Each row's result, and its `extras`: columns, by the argument that named them. All come to this process."""
     runner: Runner = runner_for(data.features if isinstance(data, Frame) else data)
     source = open_source(data, options, runner)
     names = list(dict.fromkeys(find(source.columns, name, argument).name for argument, name in extras.items()))
-    task = partial(_gather, predictor, predictor.schema(source, []), source.schema(names), finish)
+    task = partial(_gather, predictor, predictor.schema(source), source.schema(names), finish)
     results, table, unseen = runner.fetch(runner.fold(task, source.partitions, _joined, "predict"))
     warn_of_unseen(unseen)
     return results, table
 
 
-def _gather(predictor: Predictor, reads: pa.Schema, extras: pa.Schema, finish: Finish, partition: Partition) -> Part:
-    batches, unseen = [chunk.batch for chunk in partition.chunks(extras)] if len(extras) else [], Counter[str]()
-    return finish(etas(predictor, reads, partition, unseen)), pa.Table.from_batches(batches, extras), unseen
+def _gather(
+    predictor: LinearPredictor, reads: pa.Schema, extras: pa.Schema, finish: Finish, partition: Partition
+) -> Part:
+    batches, evaluator = (
+        [chunk.batch for chunk in partition.chunks(extras)] if len(extras) else [],
+        Evaluator(predictor),
+    )
+    return finish(evaluator.eta_of([partition], reads)), pa.Table.from_batches(batches, extras), evaluator.unseen
 
 
 def _joined(parts: list[Part]) -> Part:
@@ -53,11 +59,11 @@ def _joined(parts: list[Part]) -> Part:
     return np.concatenate(results), pa.concat_tables(tables), sum(unseen, Counter())
 
 
-def _lazily(predictor: Predictor, frame: Frame, finish: Finish) -> Any:
+def _lazily(predictor: LinearPredictor, frame: Frame, finish: Finish) -> Any:
     import dask.array as da
     from dask.delayed import delayed
 
-    nothing = finish(np.empty((len(predictor.predictor.intercept), 0)))
+    nothing = finish(np.empty((len(predictor.intercept), 0)))
     partitions = lazy_partitions(frame, optimise=False)
     lengths = known_lengths(frame.features) or [np.nan] * len(partitions)
     shared = delayed(partial(_one, predictor, finish, nothing))
@@ -68,10 +74,10 @@ def _lazily(predictor: Predictor, frame: Frame, finish: Finish) -> Any:
     return da.concatenate(blocks)
 
 
-def _one(predictor: Predictor, finish: Finish, nothing: np.ndarray, partition: FramePartition) -> np.ndarray:
+def _one(predictor: LinearPredictor, finish: Finish, nothing: np.ndarray, partition: FramePartition) -> np.ndarray:
     if not partition.rows:  # the types of an empty partition mean nothing
         return nothing
-    unseen = Counter[str]()
-    values = etas(predictor, predictor.schema(partition.source(), []), partition, unseen)
-    warn_of_unseen(unseen)
-    return finish(values)
+    evaluator = Evaluator(predictor)
+    eta = evaluator.eta_of([partition], predictor.schema(partition.source()))
+    warn_of_unseen(evaluator.unseen)
+    return finish(eta)

@@ -21,7 +21,7 @@ from sklearn.utils import check_array
 
 from samplegd.data.intervals import BRACKETS
 from samplegd.data.values import Interval, Moment, value_of
-from samplegd.design.predictor import LinearPredictor
+from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Date
 from samplegd.errors import InputError
 from samplegd.estimators.inputs import Expected
@@ -51,19 +51,19 @@ def exported(model: Model, expected: Expected, classes: np.ndarray | None, order
     if derived := predictor.design.derived:
         raise InputError(f"scikit-learn cannot compute the term {derived[0]!r}, so the model cannot be exported.")
     for role in ("offset", "exposure"):
-        if getattr(model, role) not in (None, *expected.needed):
+        if getattr(predictor, role) not in (None, *expected.needed):
             raise InputError(
                 f"scikit-learn's predict takes no {role}. To export the model, fit it with the {role} as a column of "
                 f"the data, named by the option `{role}`."
             )
-    plain = not (predictor.keys or _dates(predictor) or model.offset or model.exposure)
+    plain = not (predictor.keys or _dates(predictor) or predictor.offset or predictor.exposure)
     if plain and predictor.design.dense == expected.columns:
         steps = _final(model.family, predictor.coefficients, predictor.intercept, classes, order)
         if len(steps) == 1:
             return _with_names(steps[0], expected)
     # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
     unseen = predictor.theta[:, 1 + predictor.coefficients.shape[1] :]
-    parts = [*_numbers(predictor), *_offsets(model)]
+    parts = [*_numbers(predictor), *_offsets(predictor)]
     parts += [_category(predictor, name, unseen[:, [c]]) for c, name in enumerate(predictor.design.coded)]
     coefficients = np.hstack([part.coefficients for part in parts])
     steps = _final(model.family, coefficients, predictor.intercept + unseen.sum(axis=1), classes, order)
@@ -119,10 +119,10 @@ def _numbers(predictor: LinearPredictor) -> list[Part]:
     return parts
 
 
-def _offsets(model: Model) -> list[Part]:
+def _offsets(predictor: LinearPredictor) -> list[Part]:
     return [
         Part([name], [_call(check_array, dtype=np.float64), *steps], [[1.0], [1.0]], np.ones((1, 1)))
-        for name, steps in ((model.offset, []), (model.exposure, [_call(np.log)]))
+        for name, steps in ((predictor.offset, []), (predictor.exposure, [_call(np.log)]))
         if name
     ]
 
@@ -130,7 +130,7 @@ def _offsets(model: Model) -> list[Part]:
 def _category(predictor: LinearPredictor, name: str, unseen: np.ndarray) -> Part:
     """Each value is looked up in a dict, so Python's equality makes 1, 1.0 and True one level, as `Levels` does."""
     own = {level: code for code, (column, level) in enumerate(predictor.keys) if column == name}
-    texts, levels = [level for level in own if level is not None], predictor.levels()
+    texts, levels = [level for level in own if level is not None], Evaluator(predictor).levels
     moments = [value for value in map(value_of, texts) if isinstance(value, Moment)]
     timed = name in predictor.typed and 0 < len(moments) == len(texts)
     table = {

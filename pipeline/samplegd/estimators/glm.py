@@ -21,7 +21,8 @@ from samplegd.data.listing import is_path
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Source
 from samplegd.data.values import from_levels
-from samplegd.design.levels import Levels
+from samplegd.design.encoding import class_codes
+from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, applied, gathered
 from samplegd.estimators.base import Estimator
@@ -77,7 +78,7 @@ class _GLM(Estimator):
     def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
         """Take on a fit. `target` is the type of the target, where more is known of it than the model holds."""
         self._model = model
-        self._remember(record, [name for name in (model.offset, model.exposure) if name])
+        self._remember(record, [name for name in (model.predictor.offset, model.predictor.exposure) if name])
         by_output = [model.fit["coefficients"]]
         if model.family.outputs > 1:
             by_output = [by_output[0][label] for label in model.classes]
@@ -90,13 +91,13 @@ class _GLM(Estimator):
     def _files(self) -> dict[str, str]:
         return {FILE: self._model.to_json()}
 
-    def _rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, Model, dict[str, str]]:
+    def _rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, LinearPredictor, dict[str, str]]:
         """New rows as a path or a `Frame`, the model to apply to them, and the column of each role in `given`."""
         check_is_fitted(self)
         given = {role: value for role, value in given.items() if value is not None}
-        model, expected = self._model, self._expected
+        predictor, expected = self._model.predictor, self._expected
         for role in ("offset", "exposure"):
-            name = getattr(model, role)
+            name = getattr(predictor, role)
             if role in given and name is None:
                 raise InputError(f"The model was fitted without an {role}, so it cannot take one.")
             if role in given:
@@ -110,20 +111,20 @@ class _GLM(Estimator):
             X, columns, own = expected.match(X)
             roles, beside = placed(given, columns)
             data = Frame(X, beside, None if own else columns)
-        offset, exposure = roles.pop("offset", model.offset), roles.pop("exposure", model.exposure)
-        return data, replace(model, offset=offset, exposure=exposure, fit={}), roles
+        offset, exposure = roles.pop("offset", predictor.offset), roles.pop("exposure", predictor.exposure)
+        return data, replace(predictor, offset=offset, exposure=exposure), roles
 
     def _apply(self, finish: Finish, X: Any, offset: Any, exposure: Any) -> Any:
         with python_wording():
-            data, model, _ = self._rows(X, {"offset": offset, "exposure": exposure})
-            return applied(model, data, finish, self._reading())
+            data, predictor, _ = self._rows(X, {"offset": offset, "exposure": exposure})
+            return applied(predictor, data, finish, self._reading())
 
     def _judged(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
         """The targets, results and weights of the rows that have both a target and a prediction."""
         with python_wording():
-            data, model, roles = self._rows(X, given)
+            data, predictor, roles = self._rows(X, given)
             extras = {ARGUMENTS[role]: name for role, name in roles.items()}
-            results, table = gathered(model, data, finish, self._reading(), extras)
+            results, table = gathered(predictor, data, finish, self._reading(), extras)
         kept = pc.is_null(table[roles["target"]], nan_is_null=True).to_numpy() == 0
         kept &= ~np.isnan(results).reshape(len(results), -1).any(axis=1)
         if not kept.any():
@@ -183,7 +184,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
         truth, scores, weights = self._judged(self._scores(), X, given)
         model = self._model
-        classes = Levels(((model.target, model.classes[k]) for k in self._order), grow=False)
+        classes = class_codes(model.target, [model.classes[k] for k in self._order])
         return float(accuracy_score(classes.codes(model.target, truth), _best(scores), sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:

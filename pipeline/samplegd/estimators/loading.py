@@ -50,7 +50,7 @@ def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[s
         "missing": model.predictor.missing,
         **{name: record[name] for name in ("alpha", "l1_ratio", "robust")},
     }
-    values |= {"family": family.name, "offset": model.offset, "exposure": model.exposure}
+    values |= {"family": family.name, "offset": model.predictor.offset, "exposure": model.predictor.exposure}
     values["categorical"] = [name for name in values.get("categorical", ()) if name != model.target]
     beside = record.get("inputs", {}).get("beside", ())
     values |= {role: None for role in ("weight", "offset", "exposure") if values.get(role) in beside}

@@ -1,35 +1,18 @@
 """Principal components as a scikit-learn transformer."""
 
-from collections import Counter
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from samplegd.data.frames import Frame
-from samplegd.data.source import Chunk, Source
-from samplegd.design.levels import Levels
-from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.estimators.applying import applied
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import is_path, training
 from samplegd.estimators.parameters import COLUMNS, python_wording, takes
 from samplegd.workflows.pca import project
-
-
-@dataclass(frozen=True, eq=False)
-class _Scores:
-    predictor: LinearPredictor
-
-    def schema(self, source: Source, plain: list[str]) -> pa.Schema:
-        return self.predictor.schema(source, [], plain)
-
-    def eta(self, chunk: Chunk, levels: Levels, unseen: Counter[str]) -> np.ndarray:
-        return self.predictor.apply(chunk, levels, unseen)
 
 
 @takes([*COLUMNS, "variance", "scale"])
@@ -43,7 +26,7 @@ class SamplePCA(TransformerMixin, Estimator):
             found = project(task.data, task.options, task.runner)
         record, kept = task.completed("pca", found.record), found.record["n_components"]
         self._remember(record)
-        self._scores = _Scores(found.predictor)
+        self._predictor = found.predictor
         self.n_components_ = kept
         self.component_columns_ = np.array(record["columns"], object)
         self.components_ = np.array(record["components"]).reshape(kept, len(record["columns"]))
@@ -59,7 +42,7 @@ class SamplePCA(TransformerMixin, Estimator):
             if not is_path(X):
                 X, columns, own = self._expected.match(X)
                 X = Frame(X, {}, None if own else columns)
-            return applied(self._scores, X, np.transpose, self._reading())
+            return applied(self._predictor, X, np.transpose, self._reading())
 
     def inverse_transform(self, X: Any) -> Any:
         """The `component_columns_` that these scores stand for."""

@@ -14,6 +14,7 @@ from samplegd.options import Options
 from samplegd.survey.planning import rows_of
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Fit
+from samplegd.workflows.scoring import Metrics, metrics_on
 from samplegd.workflows.train import train
 
 FLAG = "--max-loss-increase"
@@ -71,7 +72,7 @@ def _same_function(a: Model, b: Model) -> bool:
 
 def _score_both(
     data: Any, options: Options, earlier: Options, runner: Runner, published: Model, fit: Fit
-) -> list[holdout.Metrics]:
+) -> list[Metrics]:
     """On the rows that both held out. A holdout filter becomes a plain one, which skips the files that it rules out."""
     filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
     own, other = (replace(each, holdout_filter=None) for each in (options, earlier))
@@ -80,7 +81,7 @@ def _score_both(
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
         both = [rows_of(source, own), replace(rows_of(source, other), filter=None)]
-        scores = holdout.metrics_on(source, both, runner, [fit.model, published])
+        scores = metrics_on(source, both, runner, [fit.model, published])
     except InputError as error:
         raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None
     if not scores[0]["rows"]:

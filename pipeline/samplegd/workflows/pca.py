@@ -1,24 +1,19 @@
 """The principal components of a dataset, and each row's scores on them."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from samplegd.data.outputs import PartWriter
-from samplegd.data.source import Chunk
 from samplegd.design.predictor import LinearPredictor
-from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.options import Options
 from samplegd.survey.study import Study, study
 from samplegd.workflows import views
 from samplegd.workflows.results import linear_of
-from samplegd.workflows.rowwise import Maker, write_rows
+from samplegd.workflows.rowwise import write_scores
 
 
 @dataclass(frozen=True)
@@ -56,18 +51,6 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
     if parts is None:
         return found.record
     source, encoding = found.study.source, found.study.encoding
-    writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(found.record["n_components"])])
-    start = partial(_start, found.predictor, encoding.rows)
-    written = write_rows(source, runner, parts, encoding.schema, writes, start, "scores")
+    written = write_scores(source, runner, parts, found.predictor, encoding)
     more = {"parts": written.parts, "passes": found.record["passes"] + 1, "seconds": time.perf_counter() - began}
     return found.record | more | {"files_read": source.files}
-
-
-def _start(predictor: LinearPredictor, rows: Rows, counts: Counter[str]) -> Maker:
-    levels = predictor.levels()
-
-    def make(chunk: Chunk) -> tuple[Chunk, list[pa.Array]]:
-        chunk = rows.select(chunk, predictor.design, Counter())
-        return chunk, [pa.array(scores) for scores in predictor.apply(chunk, levels, counts)]
-
-    return make

@@ -1,8 +1,8 @@
 """Apply a model to Parquet."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,32 +15,48 @@ from samplegd.data.schema import find
 from samplegd.data.source import Chunk, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
+from samplegd.glm.families import Family
 from samplegd.model import Model
 from samplegd.options import Options
-from samplegd.workflows.rowwise import ORIGIN, Maker, write_rows
+from samplegd.result import Result
+from samplegd.workflows.rowwise import ORIGIN, RowOutput, write_rows
 
-UNPREDICTED = ""  # counted beside the columns' unseen levels; no feature is named so in a message
+
+@dataclass(frozen=True)
+class Predictions(Result):
+    """What `predict` wrote."""
+
+    rows: int
+    columns: list[str]
+    family: str
+    positive: str | None  # the class whose probability is the prediction, for a binomial
+    unseen_levels: dict[str, int]  # by column, the rows that got its average effect
+    without_prediction: int  # rows whose missing values leave them with none
+    files_read: int
+    seconds: float
+    parts: list[str]
 
 
-def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Sequence[str] = ()) -> dict[str, Any]:
+def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Sequence[str] = ()) -> Predictions:
+    """Write each row's prediction to `parts`, after a copy of the input columns named in `keep`."""
     began = time.perf_counter()
     source = open_source(data, Options(), runner)
     outputs = _outputs(model)
-    kept = _kept(source, keep, {*outputs.names, *ORIGIN.names})
-    reads, writes = model.schema(source, kept), pa.schema([*source.schema(kept), *outputs])
-    written = write_rows(source, runner, parts, reads, writes, partial(_start, model, kept), "predict")
-    unpredicted = written.counts.pop(UNPREDICTED, 0)
-    return {
-        "rows": written.rows,
-        "columns": [*writes.names, *ORIGIN.names],
-        "family": model.family.name,
-        "positive": model.classes[-1] if model.classes and model.family.outputs == 1 else None,
-        "unseen_levels": dict(written.counts),
-        "without_prediction": unpredicted,
-        "files_read": source.files,
-        "seconds": time.perf_counter() - began,
-        "parts": written.parts,
-    }
+    copied = _copied(source, keep, {*outputs.names, *ORIGIN.names})
+    reads, writes = model.predictor.schema(source, copied), pa.schema([*source.schema(copied), *outputs])
+    output = RowOutput(model.predictor, reads, writes, partial(_columns, model.family, model.labels, copied))
+    written = write_rows(source, runner, parts, output, "predict")
+    return Predictions(
+        rows=written.rows,
+        columns=[*writes.names, *ORIGIN.names],
+        family=model.family.name,
+        positive=model.classes[-1] if model.classes and model.family.outputs == 1 else None,
+        unseen_levels=dict(written.unseen),
+        without_prediction=written.nulls["prediction"],
+        files_read=source.files,
+        seconds=time.perf_counter() - began,
+        parts=written.parts,
+    )
 
 
 def _outputs(model: Model) -> pa.Schema:
@@ -50,7 +66,7 @@ def _outputs(model: Model) -> pa.Schema:
     return pa.schema(fields)
 
 
-def _kept(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
+def _copied(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
     """The columns to copy. The keys of hive folders come back with the folders."""
     for name in keep:
         find(source.columns, name, "--keep")
@@ -60,20 +76,14 @@ def _kept(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
     return [name for name in dict.fromkeys(keep) if name not in in_folders]
 
 
-def _start(model: Model, kept: list[str], counts: Counter[str]) -> Maker:
-    levels, labels = model.predictor.levels(), model.labels
-
-    def make(chunk: Chunk) -> tuple[Chunk, list[pa.Array]]:
-        with np.errstate(all="ignore"):
-            means = model.family.mean(model.eta(chunk, levels, counts))
-        unknown = np.isnan(means[0])
-        counts[UNPREDICTED] += int(np.count_nonzero(unknown))
-        mask = unknown if unknown.any() else None
-        arrays = [pa.array(means.max(axis=0), mask=mask)]
-        if model.classes:
-            best = means.argmax(axis=0) if len(means) > 1 else (means[0] > 0.5).view(np.int8)
-            arrays.append(labels.take(pa.array(best, mask=mask)))
-        arrays += [pa.array(row, mask=mask) for row in means] if len(means) > 1 else []
-        return chunk, [*(chunk.batch.column(name) for name in kept), *arrays]
-
-    return make
+def _columns(family: Family, labels: pa.Array, copied: list[str], chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
+    """Return the copied columns, and then those of `_outputs`. A multinomial's prediction is its top probability."""
+    means = family.mean(eta)
+    unknown = np.isnan(means[0])
+    mask = unknown if unknown.any() else None
+    arrays = [pa.array(means.max(axis=0), mask=mask)]
+    if len(labels):
+        best = means.argmax(axis=0) if len(means) > 1 else (means[0] > 0.5).view(np.int8)
+        arrays.append(labels.take(pa.array(best, mask=mask)))
+    arrays += [pa.array(row, mask=mask) for row in means] if len(means) > 1 else []
+    return [*(chunk.batch.column(name) for name in copied), *arrays]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import RunError
@@ -122,18 +121,8 @@ def result(study: Study, posed: Parametrisation, options: Options, outcome: Outc
         record |= _sample_and_correction(study, posed, options, outcome, namer)
     column = study.source.columns[str(options.target)]
     kept = {key: record[key] for key in IN_MODEL}
-    linear, label_type = linear_of(study, coefficients), _label_type(column.type, classes)
-    return Fit(Model(family, linear, column.name, classes, label_type, options.offset, options.exposure, kept), record)
-
-
-def _label_type(type_: pa.DataType, classes: tuple[str, ...]) -> str:
-    if pa.types.is_boolean(type_):
-        return "boolean"
-    if pa.types.is_integer(type_) and all(abs(int(label)) < 2**63 for label in classes):
-        return "integer"
-    if classes and (pa.types.is_integer(type_) or pa.types.is_decimal(type_) or pa.types.is_temporal(type_)):
-        return str(type_)
-    return "float" if pa.types.is_floating(type_) else "text"
+    predictor = linear_of(study, coefficients)
+    return Fit(Model.fitted(family, predictor, column, classes, options.offset, options.exposure, kept), record)
 
 
 def _history(

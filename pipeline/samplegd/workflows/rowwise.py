@@ -1,4 +1,4 @@
-"""Write some columns for each input row, in the input's order and hive folders."""
+"""Write columns that follow from each input row's linear predictor, in the input's order and hive folders."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,51 +14,80 @@ from samplegd.data.outputs import PartWriter
 from samplegd.data.parquet import FilePartition
 from samplegd.data.schema import LEVELS
 from samplegd.data.source import Chunk, Source, coalesce
+from samplegd.design.encoding import Encoding
+from samplegd.design.predictor import Evaluator, LinearPredictor
+from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 
 ORIGIN = pa.schema([("source_file", LEVELS), ("source_row", pa.int64())])
 GROUP_VALUES = 2_000_000  # in each row group that is written
 
-Maker = Callable[[Chunk], tuple[Chunk, list[pa.Array]]]
-"""The rows of a chunk to write, and their columns."""
+Columns = Callable[[Chunk, np.ndarray], list[pa.Array]]
+"""From a chunk and its linear predictor, of shape (outputs, n), to the columns to write."""
+
+
+@dataclass(frozen=True)
+class RowOutput:
+    """What to write for each row. `source_file` and `source_row` are added to it."""
+
+    predictor: LinearPredictor
+    reads: pa.Schema
+    writes: pa.Schema
+    columns: Columns
+    rows: Rows | None = None  # to write only the training rows
 
 
 @dataclass(frozen=True)
 class Written:
+    """The parts that were written, and counts of their rows."""
+
     parts: list[str]
-    counts: Counter[str]
     rows: int
+    unseen: Counter[str]  # by column, the rows with a level that training never saw
+    nulls: Counter[str]  # by written column
 
 
-def write_rows(
-    source: Source, runner: Runner, parts: PartWriter, reads: pa.Schema, writes: pa.Schema,
-    start: Callable[[Counter[str]], Maker], what: str,
-) -> Written:  # fmt: skip
-    """`start(counts)` gives a task its own `Maker`, which may count things."""
+def write_rows(source: Source, runner: Runner, parts: PartWriter, output: RowOutput, what: str) -> Written:
+    """Write one part for each partition and hive folder. `what` names the pass in the progress display."""
     tasks, index = [], 0
     for partition in source.partitions:
         runs = groupby(partition.pieces, lambda piece: piece.file.hive_folder)
         folders = [(folder, replace(partition, pieces=tuple(pieces))) for folder, pieces in runs]
         tasks.append(_Task(index, folders))
         index += len(folders)
-    return runner.fetch(runner.fold(partial(_write, parts, reads, writes, start), tasks, _merge, what))
+    return runner.fetch(runner.fold(partial(_write, parts, output), tasks, _merge, what))
+
+
+def write_scores(
+    source: Source, runner: Runner, parts: PartWriter, components: LinearPredictor, encoding: Encoding
+) -> Written:
+    """Write the scores on a PCA's `components`, as pc1, pc2 and so on, for the rows that `encoding` trains on."""
+    writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(len(components.intercept))])
+    output = RowOutput(components, encoding.schema, writes, _scores, encoding.rows)
+    return write_rows(source, runner, parts, output, "scores")
+
+
+def _scores(chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
+    return [pa.array(scores) for scores in eta]
 
 
 @dataclass(frozen=True)
 class _Task:
-    index: int
+    index: int  # of its first part
     folders: Sequence[tuple[str, FilePartition]]
 
 
-def _write(
-    parts: PartWriter, reads: pa.Schema, writes: pa.Schema, start: Callable[[Counter[str]], Maker], task: _Task
-) -> Written:
-    counts: Counter[str] = Counter()
-    make, schema, sizes = start(counts), pa.schema([*writes, *ORIGIN]), []
+def _write(parts: PartWriter, output: RowOutput, task: _Task) -> Written:
+    evaluator, schema = Evaluator(output.predictor), pa.schema([*output.writes, *ORIGIN])
+    sizes, nulls = [], Counter[str]()
 
     def made(partition: FilePartition) -> Iterator[Chunk]:
-        for chunk in partition.chunks(reads):
-            chunk, arrays = make(chunk)
+        for chunk in partition.chunks(output.reads):
+            if output.rows:
+                chunk = output.rows.select(chunk, output.predictor.design, Counter())
+            with np.errstate(all="ignore"):
+                arrays = output.columns(chunk, evaluator.eta(chunk))
+            nulls.update({name: array.null_count for name, array in zip(output.writes.names, arrays, strict=True)})
             spans, rows = chunk.origins()
             names, codes = np.unique([span.file for span in chunk.ranges], return_inverse=True)
             files = pa.DictionaryArray.from_arrays(codes.astype(np.int32)[spans], names.tolist(), safe=False)
@@ -73,9 +102,13 @@ def _write(
     for index, (folder, partition) in enumerate(task.folders, task.index):
         groups = (chunk.batch for chunk in coalesce(made(partition), GROUP_VALUES // len(schema)))
         names.append(parts.write(index, folder, schema, groups, **settings))
-    return Written(names, counts, sum(sizes))
+    return Written(names, sum(sizes), evaluator.unseen, nulls)
 
 
 def _merge(parts: list[Written]) -> Written:
-    names = [name for part in parts for name in part.parts]
-    return Written(names, sum((part.counts for part in parts), Counter()), sum(part.rows for part in parts))
+    return Written(
+        [name for part in parts for name in part.parts],
+        sum(part.rows for part in parts),
+        sum((part.unseen for part in parts), Counter()),
+        sum((part.nulls for part in parts), Counter()),
+    )

@@ -157,7 +157,8 @@ def _model(studied: Study, trial: _Trial, v: np.ndarray) -> Model:
     """All that scoring needs, without a coefficient table."""
     options, classes = trial.options, studied.encoding.classes
     linear = linear_of(studied, trial.posed.coefficients(v))
-    return Model(studied.family, linear, str(options.target), classes, "text", options.offset, options.exposure, {})
+    target = studied.source.columns[str(options.target)]
+    return Model.fitted(studied.family, linear, target, classes, options.offset, options.exposure, {})
 
 
 def _best(candidates: Sequence[dict[str, Any]]) -> int:
