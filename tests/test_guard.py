@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import outcome, table, write
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 def guarded(*flags, limit=0.01):

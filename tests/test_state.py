@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
 from samplegd.data.parquet import footers
 from samplegd.data.parquet import partition as reader
@@ -22,7 +23,6 @@ from samplegd.state import codec, grouping, incremental, index
 from samplegd.state.entries import Gatherer
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample_rows
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from samplegd.errors import InputError, RunError
 from samplegd.options import Options
 from samplegd.workflows.search import Search
 from samplegd.workflows.tune import tune
+from samplegd_jobs.catalog import TUNE
 from samplegd_jobs.execute import execute
-from samplegd_jobs.tune import JOB
 
 OPTIONS = Options(target="y")
 
@@ -141,7 +141,7 @@ def test_candidates_spread_over_the_workers_and_give_the_same_scores(folder):
 def test_the_command_saves_the_model_and_a_report(tmp_path, capsys):
     data, out = write(table(3000), tmp_path / "rows"), tmp_path / "tuned"
     lists = {"sample_size": ["100,1000"], "solver": ["batch,adam"], "learning_rate": ["auto,1e4"]}
-    assert execute(JOB, {"data": str(data), "target": "y", "out": str(out), **lists}, None) == 0
+    assert execute(TUNE, {"data": str(data), "target": "y", "out": str(out), **lists}, None) == 0
     printed = capsys.readouterr().out
     assert "8 candidates" in printed
     assert "Failed: --solver batch --sample-size 100" in printed

@@ -1,1 +1,1 @@
-"""The samplegd command line: one thin module per job."""
+"""The command line. `catalog` declares the jobs, `app` parses a command, and `execute` hands it to `runs`."""

@@ -1,7 +1,7 @@
 """Turn the jobs' declarations into a Typer application."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import typer
@@ -9,12 +9,8 @@ from typer.core import TyperCommand
 
 from samplegd import __version__
 from samplegd.options import flag
-from samplegd_jobs import compare, demo, describe, generate, pca, predict, report, reproduce, sample, train, tune
+from samplegd_jobs.catalog import JOBS
 from samplegd_jobs.job import JSON, LISTS, OUTPUT, Job, Setting
-
-JOBS = tuple(
-    module.JOB for module in (train, compare, tune, predict, pca, sample, describe, report, generate, reproduce, demo)
-)
 
 HELP = "Generalized linear models on Parquet that is larger than memory."
 EXAMPLES = ("demo", "train sales/ --target revenue --out model", "predict model new_sales/ --out scored")
@@ -50,7 +46,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_version_option)
     for job in JOBS:
-        examples = _examples(tuple(f"{job.name} {example}".strip() for example in job.examples))
+        examples = _examples(f"{job.name} {example}".strip() for example in job.examples)
         short = job.help.partition("\n")[0]
         app.command(job.name, cls=GroupedCommand, help=job.help, short_help=short, epilog=examples)(_command(job))
     return app
@@ -70,11 +66,13 @@ def _version_option(
     """The callback does the work. A default of False would make Typer import its validators for every `--help`."""
 
 
-def _examples(commands: tuple[str, ...]) -> str:
+def _examples(commands: Iterable[str]) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  samplegd {command}" for command in commands)  # \b stops rewrapping
 
 
 def _command(job: Job) -> Callable[..., None]:
+    """Return the job's Typer command: a function whose signature has one parameter for each setting."""
+
     def command(config: str | None, **flags: Any) -> None:
         from samplegd_jobs.execute import execute
 
@@ -90,7 +88,7 @@ def _command(job: Job) -> Callable[..., None]:
 
 
 def _annotation(setting: Setting) -> Any:
-    """Values stay text, and None when absent: the options check them, and a job file may supply them."""
+    """Return a setting's type for Typer. Values stay text, or None: the options check them, after the job file."""
     spec, name = setting.spec, flag(setting.name)
     shown: dict[str, Any] = {"help": _help(setting), "show_default": False}
     if setting.positional:

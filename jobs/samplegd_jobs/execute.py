@@ -9,12 +9,16 @@ from typing import Any
 
 from samplegd.data.outputs import redact, to_json
 from samplegd.errors import InputError, NotPublished, RunError
-from samplegd_jobs.display import print_summary
+from samplegd.report.parts import Record, Table
+from samplegd.report.summaries import SUMMARIES
+from samplegd.report.wording import shown
+from samplegd_jobs import runs
 from samplegd_jobs.job import Job, resolve
 from samplegd_jobs.progress import showing_progress
 
 STATUSES = {RunError: 1, InputError: 2, NotPublished: 3}
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+MOST_ROWS = 60  # of a printed table; the record has them all
 
 
 class Stopped(KeyboardInterrupt):
@@ -25,14 +29,14 @@ class Stopped(KeyboardInterrupt):
 
 
 def execute(job: Job, flags: Mapping[str, Any], config: str | None) -> int:
-    """The exit status."""
+    """Run a job with these flags and this job file, print its result, and return the exit status."""
     secrets = None
     handlers = {number: signal.signal(number, _stop) for number in STOP_SIGNALS}
     try:
         request = resolve(job, flags, config)
         secrets = request.values.get("storage_options")
         with showing_progress(secrets):
-            record = job.run(request)
+            record = getattr(runs, job.name)(request)
     except Stopped as stopped:
         print(f"Stopped by {stopped.signal.name}.", file=sys.stderr)
         return 128 + stopped.signal
@@ -44,8 +48,31 @@ def execute(job: Job, flags: Mapping[str, Any], config: str | None) -> int:
     if request["json"]:
         sys.stdout.write(to_json(record))
     else:
-        print_summary(job.summary(record), record.get("out"))
+        print_summary(record)
     return 0
+
+
+def print_summary(record: Record) -> None:
+    """Print the summary of a job's record. Names and values from the user's data are never read as markup."""
+    from rich import console, table
+
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # So wide that Rich never cuts a name or a number. A terminal wraps what is too long for it.
+    write = console.Console(markup=False, highlight=False, emoji=False, width=10_000).print
+    for piece in SUMMARIES[record["job"]](record):
+        if not isinstance(piece, Table):
+            write(piece)
+            continue
+        grid = table.Table(box=None, pad_edge=False)
+        for index, header in enumerate(piece.headers):
+            grid.add_column(shown(header), justify="left" if index < piece.left else "right")
+        for row in piece.rows[:MOST_ROWS]:
+            grid.add_row(*map(shown, row))
+        write(grid)
+        if len(piece.rows) > MOST_ROWS:
+            write(f"... and {len(piece.rows) - MOST_ROWS:,} more: see --json")
+    if record.get("out"):
+        write(f"\nWritten to {record['out']}")
 
 
 def _stop(number: int, frame: Any) -> None:
@@ -55,6 +82,7 @@ def _stop(number: int, frame: Any) -> None:
 
 
 def _fail(error: Exception, secrets: Mapping[str, Any] | None) -> int:
+    """Print the error without secrets, and return its exit status."""
     status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), None)
     message = str(error)
     if os.environ.get("SAMPLEGD_TRACEBACK"):

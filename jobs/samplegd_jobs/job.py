@@ -1,16 +1,16 @@
 """How a job declares its settings, and how flags and a job file become their values."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from samplegd.errors import InputError
-from samplegd.options import SPECS, STORAGE, Options, Spec, chosen, flag
+from samplegd.options import Options, Spec, chosen, flag
 
-Record = dict[str, Any]
-
-OUTPUT, CLUSTER = "Output", "Cluster"
+MODEL = "model.json"
+OUTPUT = "Output"  # the group of settings in the help
 LISTS = ("columns", "texts")
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -28,77 +28,48 @@ class Setting:
 
     @property
     def label(self) -> str:
-        return (self.metavar or self.name.upper()) if self.positional else flag(self.name)
+        return self.metavar if self.positional and self.metavar else flag(self.name)
+
+
+JSON = Setting("json", Spec("flag", OUTPUT, "Print the result record, alone, in place of the summary."), False)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A subcommand, as its help presents it."""
+
+    name: str
+    help: str
+    examples: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    writes: tuple[str, ...] = ()  # of `MODEL` and `REPORT`, those that it publishes beside its record
+
+    def request(self, values: Mapping[str, Any]) -> "Request":
+        """Return a request with those of `values` that the job takes, and its defaults for the rest."""
+        return Request(self, {each.name: values.get(each.name, each.default) for each in (*self.settings, JSON)})
 
 
 @dataclass(frozen=True)
 class Request:
-    """A job's name, and a value for each of its settings."""
+    """A job, and the values of its settings."""
 
-    job: str
+    job: Job
     values: Mapping[str, Any]
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
 
     def build(self, kind: type) -> Any:
-        """`Options` or a `Recipe`, which checks the values."""
+        """Return a dataclass of declared options, such as a `Recipe`, which checks its values."""
         return kind(**{field.name: self[field.name] for field in fields(kind) if field.name in self.values})
 
-
-@dataclass(frozen=True)
-class Job:
-    """To add a job, write a module that makes one of these, and list it in `app.JOBS`."""
-
-    name: str
-    help: str
-    examples: tuple[str, ...]
-    settings: tuple[Setting, ...]
-    run: Callable[[Request], Record]  # imports what it needs, so that `--help` stays quick
-    summary: Callable[[Record], Iterable[Any]]  # lines and Rich tables
-
-
-def declared(kind: type, names: Iterable[str], required: Iterable[str] = ()) -> tuple[Setting, ...]:
-    """Settings for these fields of `Options` or `Recipe`."""
-    names, required = set(names), set(required)
-    return tuple(
-        Setting(field.name, field.metadata["spec"], field.default, field.name in required)
-        for field in fields(kind)
-        if field.name in names
-    )
-
-
-def all_options_but(*names: str) -> list[str]:
-    return [name for name in SPECS if name not in names]
-
-
-def out(help: str, default: str | None = None, required: bool = True) -> Setting:
-    return Setting("out", Spec("text", OUTPUT, help), default, required and default is None, metavar="DIR")
-
-
-DATA = Setting(
-    "data", Spec("texts", STORAGE, "Parquet: one or more files, folders, globs or fsspec URLs."), None, True, True
-)
-COLUMNS = ("features", "exclude", "categorical", "filter")
-PLACES = (
-    *declared(Options, ["storage_options"]),
-    Setting("cluster", Spec("text", CLUSTER, "A cluster.yaml that describes where to run."), metavar="FILE"),
-    Setting(
-        "scheduler",
-        Spec("text", CLUSTER, "A running Dask scheduler. Default: the configured one, else this machine."),
-        metavar="ADDRESS",
-    ),
-)
-JSON = Setting("json", Spec("flag", OUTPUT, "Print the result record, alone, in place of the summary."), False)
-
-
-def request_for(job: Job, values: Mapping[str, Any]) -> Request:
-    """Those of `values` that the job takes, and its defaults for the rest."""
-    return Request(job.name, {each.name: values.get(each.name, each.default) for each in (*job.settings, JSON)})
+    @cached_property
+    def options(self) -> Options:
+        return self.build(Options)
 
 
 def resolve(job: Job, flags: Mapping[str, Any], config: str | None) -> Request:
-    """Flags override the job file, which overrides the defaults."""
+    """Return the request that a command makes. Flags override the job file `config`, which overrides the defaults."""
     settings = {setting.name: setting for setting in (*job.settings, JSON)}
     from_file = _read_job_file(config, settings) if config is not None else {}
     from_flags = {name: _parsed(settings[name], value) for name, value in flags.items() if value not in (None, [])}
@@ -112,7 +83,7 @@ def resolve(job: Job, flags: Mapping[str, Any], config: str | None) -> Request:
             raise InputError(f"{job.name} needs {setting.label}. See: samplegd {job.name} --help")
         if setting.spec.kind in LISTS and setting.spec.choices and name in values:
             values[name] = tuple(chosen(name, value, setting.spec.choices) for value in values[name])
-    return request_for(job, values)
+    return job.request(values)
 
 
 def _parsed(setting: Setting, value: Any) -> Any:
@@ -128,7 +99,7 @@ def _split(lists: Iterable[str]) -> tuple[str, ...]:
 
 
 def _pairs(text: str) -> dict[str, Any]:
-    """`key=value` or a JSON object. Messages never quote it, since it may be a secret."""
+    """Parse `key=value` or a JSON object. The error never quotes the text, since it may be a secret."""
     name, equals, value = text.partition("=")
     try:
         if text.lstrip().startswith("{"):
@@ -143,6 +114,7 @@ def _pairs(text: str) -> dict[str, Any]:
 
 
 def _read_job_file(path: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
+    """Return a job file's values, each in the shape that its flag would give."""
     from samplegd.common.yaml_file import read_settings
 
     textual = [name for name, each in settings.items() if each.spec.kind in ("text", "column", "choice", "int", *LISTS)]
@@ -160,6 +132,7 @@ def _read_job_file(path: str, settings: Mapping[str, Setting]) -> dict[str, Any]
 
 
 def _wrong_shape(kind: str, value: Any) -> str | None:
+    """Return what a value of this kind must be, or None if `value` is that."""
     if kind in LISTS:
         texts = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
         return None if texts else "a list of texts"

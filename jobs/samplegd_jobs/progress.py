@@ -18,6 +18,8 @@ logger = logging.getLogger("samplegd")
 
 
 class Lines(logging.Handler):
+    """Writes each log message as one line, without secrets."""
+
     def __init__(self, write: Callable[[str], None], secrets: Mapping[str, Any] | None) -> None:
         super().__init__()
         self.write, self.secrets = write, secrets
@@ -35,10 +37,12 @@ class Passes:
         self.last_line: dict[str, float] = {}
 
     def label(self, step: Progress) -> str:
+        """Return the pass's name, numbered if it is not the first of its kind. A report of no tasks starts a pass."""
         self.counts[step.what] += step.done == 0
         return step.what if self.counts[step.what] == 1 else f"{step.what} {self.counts[step.what]}"
 
     def log(self, step: Progress) -> None:
+        """Log the end of the first pass of each kind, and after that a line only now and then."""
         label, now = self.label(step), time.monotonic()
         first_end = step.done == step.total and self.counts[step.what] == 1
         overdue = now - self.last_line.setdefault(step.what, now) > QUIET_SECONDS
@@ -49,6 +53,7 @@ class Passes:
 
 @contextmanager
 def showing_progress(secrets: Mapping[str, Any] | None) -> Iterator[None]:
+    """Show the library's log messages and the progress of its passes while the block runs."""
     with ExitStack() as stack:
         write, listener = stack.enter_context(_bar()) if sys.stderr.isatty() else (_write_line, Passes().log)
         handler = Lines(write, secrets)
@@ -66,6 +71,7 @@ def _write_line(text: str) -> None:
 
 @contextmanager
 def _bar() -> Iterator[tuple[Callable[[str], None], Callable[[Progress], None]]]:
+    """Show a bar for each kind of pass. Yield a function that prints above them, and one that advances them."""
     from rich import progress
     from rich.console import Console
 

@@ -1,8 +1,8 @@
-"""What the jobs share: find the data, claim the output, choose where to run, and complete the record."""
+"""What the jobs share: find the data, claim the output, choose where to run, and publish the result."""
 
 import platform
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -15,10 +15,10 @@ from samplegd.data.outputs import PartWriter, Stage, publish, redact, refuse_ins
 from samplegd.data.outputs.folder import Folder, on_same_storage
 from samplegd.engine.runner import LocalRunner, Runner
 from samplegd.errors import InputError
-from samplegd.options import Options
-from samplegd_jobs.job import Record, Request
+from samplegd.report import REPORT, render
+from samplegd.result import Record
+from samplegd_jobs.job import MODEL, Request
 
-MODEL = "model.json"
 SMALL_BYTES = 2 * 10**6  # below this, the work takes less time than starting a cluster
 LIBRARIES = ("dask", "distributed", "dask-ml", "numba", "numpy", "pyarrow", "scipy")
 UNRECORDED = ("data", "model", "out", "json", "storage_options")
@@ -26,7 +26,7 @@ UNRECORDED = ("data", "model", "out", "json", "storage_options")
 
 @dataclass(frozen=True)
 class Output:
-    """The job's output folder, which it may lack."""
+    """A job's claim on its output folder. It has no `stage` if the job was given no folder."""
 
     request: Request
     stage: Stage | None
@@ -40,33 +40,43 @@ class Output:
     def holds_model(self) -> bool:
         return bool(self.stage and self.stage.previous and MODEL in self.stage.previous["output_files"])
 
-    def finish(
-        self, record: Record, data: Listing | None = None, files: Mapping[str, str | bytes] | None = None
-    ) -> Record:
-        """Say how the result was made, and publish it."""
-        whole = {"job": self.request.job, **record, **_provenance(self.request, data, record.get("inputs", {}))}
+    def finish(self, result: Any, data: Listing | None = None, **more: Any) -> Record:
+        """Publish a workflow's result with its model and report, and return its record with how it was made."""
+        job, out, files = self.request.job, self.request["out"], dict[str, str | bytes]()
+        record = {"job": job.name, **getattr(result, "record", result), **more}
+        if MODEL in job.writes:
+            files[MODEL] = result.model.to_json()
+        if REPORT in job.writes:
+            record["report"] = shown_path(out, REPORT)
+            files |= render(record | {"inputs": {"data": data.location}} if data else record)
+        record |= _provenance(self.request, data, record.get("inputs", {}))
         if self.stage is None:
-            return whole
-        for name, content in (files or {}).items():
+            return record
+        for name, content in files.items():
             self.stage.write(name, content)
-        return self.stage.commit({**whole, "out": redact(self.request["out"])})
+        return self.stage.commit(record | {"out": redact(out)})
+
+
+def shown_path(folder: str, name: str) -> str:
+    """Return the path of a file in a folder, without credentials."""
+    return f"{redact(folder).rstrip('/')}/{name}"
 
 
 @contextmanager
-def claim_output(request: Request, *, rows: bool = False, names: Sequence[str] = ()) -> Iterator[Output]:
-    """`rows` and `names` say what will be written, so that a wrong `--out` is refused before any work."""
+def claim_output(request: Request, rows: bool = False) -> Iterator[Output]:
+    """Claim `--out` before any work, so that a wrong one is refused early. `rows` says that Parquet will go there."""
     if request["out"] is None:
         yield Output(request, None)
         return
-    inputs = paths_in(request["data"]) if "data" in request.values else []
+    job = request.job
+    inputs = paths_in(request["data"]) if request.values.get("data") is not None else []
     if "model" in request.values:  # the file, since an output may lie below the model's folder
         inputs.append(f"{request['model'].removesuffix('/' + MODEL)}/{MODEL}")
-    with publish(request["out"], inputs, request["storage_options"], rows=rows, names=names) as stage:
+    with publish(request["out"], inputs, request["storage_options"], rows=rows, names=job.writes) as stage:
         output = Output(request, stage)
-        if output.holds_model and MODEL not in names:
-            raise InputError(
-                f"--out {request['out']} holds a model, which {request.job} would delete. Choose another folder."
-            )
+        if output.holds_model and MODEL not in job.writes:
+            refusal = f"--out {request['out']} holds a model, which {job.name} would delete. Choose another folder."
+            raise InputError(refusal)
         yield output
 
 
@@ -74,7 +84,7 @@ def claim_output(request: Request, *, rows: bool = False, names: Sequence[str] =
 def open_runner(
     request: Request, size: int, jobs: Sequence[str], pca: bool = False, paths: Sequence[str] = ()
 ) -> Iterator[Runner]:
-    """A runner for the workflows `jobs` on `size` bytes of data, whose workers must see the local `paths`."""
+    """Yield a runner for the workflows `jobs` on `size` bytes of data. Its workers must see the local `paths`."""
     import dask
 
     named = request["cluster"] is not None or request["scheduler"] is not None
@@ -95,20 +105,18 @@ def open_runner(
 
 
 @contextmanager
-def session(
-    request: Request, *, rows: bool = False, names: Sequence[str] = (), pca: bool = False
-) -> Iterator[tuple[Listing, Runner, Output]]:
-    """For a job that reads `data` through the workflow of its own name. The cheap checks come first."""
-    data = list_files(request["data"], request["storage_options"])
-    if (state := request.values.get("state")) is not None:
-        _check_state(state, request)
-    with ExitStack() as stack:
-        output = stack.enter_context(claim_output(request, rows=rows, names=names))
-        paths = [data.files[0].path] if data.local else []
-        yield data, stack.enter_context(open_runner(request, data.bytes, [request.job], pca, paths)), output
+def session(request: Request, *, rows: bool = False, pca: bool = False) -> Iterator[tuple[Listing, Runner, Output]]:
+    """Yield the data, runner and output for a job that has a workflow of its name. The cheap checks come first."""
+    data = list_files(request["data"], request.options.storage_options)
+    if request.options.state is not None:
+        _check_state(request.options.state, request)
+    paths = [data.files[0].path] if data.local else []
+    with claim_output(request, rows) as out, open_runner(request, data.bytes, [request.job.name], pca, paths) as runner:
+        yield data, runner, out
 
 
 def _check_state(state: str, request: Request) -> None:
+    """Refuse a state folder that lies inside the data or the output."""
     secrets = request["storage_options"]
     refuse_inside(state, paths_in(request["data"]), "--state", secrets)
     place = Folder.at(state, secrets)
@@ -118,20 +126,15 @@ def _check_state(state: str, request: Request) -> None:
 
 
 def _provenance(request: Request, data: Listing | None, inputs: Record) -> Record:
-    options = {name: value for name, value in request.values.items() if name not in UNRECORDED}
+    """Return the keys of a record that say how it was made: its options, inputs, versions and time."""
     made: Record = {}
     if data is not None:
-        checked = request.build(Options).record()
-        made["options"] = {name: _redacted(checked.get(name, value)) for name, value in options.items()}
+        checked = request.options.record()
+        options = {name: checked.get(name, value) for name, value in request.values.items() if name not in UNRECORDED}
+        made["options"] = {name: redact(value) if isinstance(value, str) else value for name, value in options.items()}
         made["inputs"] = {**inputs, "data": data.location, "files": len(data.files), "bytes": data.bytes}
         made["inputs"]["paths"] = list(map(redact, paths_in(request["data"])))
         if "model" in request.values:
             made["inputs"]["model"] = redact(request["model"])
-    versions = {"samplegd": __version__, "python": platform.python_version()}
-    made["versions"] = versions | {name: version(name) for name in LIBRARIES}
-    made["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
-    return made
-
-
-def _redacted(value: Any) -> Any:
-    return redact(value) if isinstance(value, str) else value
+    versions = {"samplegd": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}
+    return made | {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="seconds")}

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import table, write
 from samplegd import SampleGDRegressor, SamplePCA, compare, sample
 from samplegd.data.listing import list_files
 from samplegd.errors import InputError, RunError
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 class Tree:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from fsspec import AbstractFileSystem
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import fit, table
 from samplegd import SampleGDRegressor
 from samplegd.data.listing import list_files
@@ -23,7 +24,6 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
 from servers import http_server
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 NOON = datetime(2024, 7, 1, 12, tzinfo=UTC)
 SIGNED = "?X-Amz-Credential=id/2024/s3&X-Amz-Signature=hunter2"

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from distributed import Client
 
+from commands import COMMAND, samplegd
 from fits import fit, table, write
 from samplegd.data.outputs import publish, read_record
 from samplegd.data.parquet import planning
@@ -22,7 +23,6 @@ from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.model import load_model
 from samplegd.workflows.predict import predict
 from servers import dask_processes, wait_until
-from test_cli import COMMAND, samplegd
 
 SAMPLED, FULL = {"sample_size": 1500}, {"method": "full", "solver": "lbfgs"}
 

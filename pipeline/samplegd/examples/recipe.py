@@ -39,13 +39,17 @@ class Recipe:
     def __post_init__(self) -> None:
         validate(self, _clashes)
 
+    @property
+    def bytes(self) -> int:
+        """The data's size in memory, roughly."""
+        return 8 * self.rows * (self.columns + self.categories + 1)
+
 
 def _clashes(r: Recipe) -> list[tuple[Any, str]]:
+    """Return the settings that would have no effect, each with whether it was given."""
+    own_share = r.positive_share != Recipe.positive_share
     return [
         (r.levels != Recipe.levels and not r.categories, "--levels needs --categories."),
         (r.classes != Recipe.classes and r.family != "multinomial", "--classes needs --family multinomial."),
-        (
-            r.positive_share != Recipe.positive_share and r.family != "binomial",
-            "--positive-share needs --family binomial.",
-        ),
+        (own_share and r.family != "binomial", "--positive-share needs --family binomial."),
     ]

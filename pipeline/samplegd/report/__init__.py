@@ -1,4 +1,4 @@
-"""Figures and one self-contained page from a result record. Nothing here reads data or fits a model."""
+"""Summaries, figures and a self-contained page, from a job's record. Nothing here reads data or fits a model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ REPORT = "report.html"
 
 
 def render(record: Mapping[str, Any]) -> dict[str, bytes]:
-    """The page, as `report.html`, and each of its figures as `report-<name>.png`. `record["job"]` picks the page."""
+    """Return the page of `record["job"]` as `report.html`, and each of its figures as `report-<name>.png`."""
     from samplegd.report.document import files  # Matplotlib is slow to load
 
     return files(record)

@@ -56,12 +56,13 @@ def styled() -> Iterator[None]:
 
 
 def panels(count: int = 1, height: float = 3.7, wide: bool = False, **options: Any) -> tuple[Figure, list[Any]]:
-    """A figure with a row of axes. Several fill the page's width."""
+    """Return a figure and its row of `count` axes. Several fill the page's width."""
     figure = Figure((WIDE if wide or count > 1 else HALF, height), DPI, layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])
 
 
 def chart(figure: Figure, name: str, title: str, caption: str) -> Chart:
+    """Return the finished figure as a part of a page."""
     png = BytesIO()
     figure.savefig(png, format="png", pil_kwargs={"compress_level": 4})
     return Chart(name, title, caption, png.getvalue(), figure.get_figwidth() == WIDE)
@@ -72,18 +73,18 @@ def colour(index: int) -> str:
 
 
 def label(name: Any, most: int = 24) -> str:
-    """A user's name on one short line. Both ends stay, since related names differ at either."""
+    """Return a user's name on one short line. Both ends stay, since related names differ at either."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
 
 
 def floats(values: Any) -> np.ndarray:
-    """A record's null becomes NaN, which is not drawn."""
+    """Return a record's numbers as an array. Null becomes NaN, which is not drawn."""
     return np.array(values, float)
 
 
 def logarithmic(axes: Any, which: str) -> None:
-    """A log scale with plain labels, since the usual ones are mathematical text. Call it after drawing."""
+    """Give the axis `which` a log scale, with plain labels in place of mathematical text. Call it after drawing."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()

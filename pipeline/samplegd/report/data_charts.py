@@ -1,4 +1,4 @@
-"""What the data looks like: variance, correlations, and where the sample lies."""
+"""Charts of the data: variance, correlations, and where the sample lies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +8,15 @@ from matplotlib.ticker import PercentFormatter
 
 from samplegd.report import canvas
 from samplegd.report.canvas import BLUE, GREY, INK, ORANGE, PALE, chart, floats, label, panels
-from samplegd.report.parts import Chart
-from samplegd.report.words import Record, amount
+from samplegd.report.parts import Chart, Record
+from samplegd.report.wording import counted
 
 MOST_COLUMNS, MOST_ANNOTATED = 21, 10
 RINGS = (0.5, 0.9, 0.99)
 
 
 def variance(pca: Record | None) -> Chart | None:
+    """Draw the scree plot: each component's share of the variance, and where the kept ones end."""
     if not pca or not pca["n_components"]:
         return None
     shares, kept = floats(pca["explained_variance_ratio"]), pca["n_components"]
@@ -33,7 +34,7 @@ def variance(pca: Record | None) -> Chart | None:
     canvas.whole_numbers(axes.xaxis)
     axes.legend(loc="center right", frameon=True, edgecolor="none")
     caption = (
-        f"The cut keeps {kept:,} of {amount(len(shares), 'component')}, with {total[kept - 1]:.1%} of the variance."
+        f"The cut keeps {kept:,} of {counted(len(shares), 'component')}, with {total[kept - 1]:.1%} of the variance."
     )
     return chart(figure, "variance", "Explained variance", caption)
 
@@ -63,6 +64,7 @@ def loadings(record: Record) -> Chart | None:
 
 
 def _heat(axes: Any, matrix: np.ndarray, rows: Sequence[str], columns: Sequence[str], reach: float) -> None:
+    """Draw a heat map whose colours span ±`reach`. A small one shows its values, and a large one a colour bar."""
     image = axes.imshow(matrix, cmap=canvas.SIGNED, vmin=-reach, vmax=reach, aspect="auto")
     small = max(matrix.shape) <= MOST_ANNOTATED
     size = 8.5 if small else 7.5
@@ -81,6 +83,7 @@ def _heat(axes: Any, matrix: np.ndarray, rows: Sequence[str], columns: Sequence[
 
 
 def sample_over_data(view: Record | None) -> Chart | None:
+    """Draw the sample's density over the data's, on the first one or two components, without and with its weights."""
     if not view:
         return None
     figure, both = panels(2, 3.7, sharex=True, sharey=True)
@@ -106,7 +109,7 @@ def sample_over_data(view: Record | None) -> Chart | None:
 
 
 def spreads(columns: Record) -> Chart | None:
-    """`columns` are those of `describe`."""
+    """Draw a box plot of each numeric column in a record of `describe`, scaled to the column's range."""
     keys = ("min", "q1", "median", "q3", "max")
     fives = {name: [column.get(key) for key in keys] for name, column in columns.items()}
     fives = {name: five for name, five in fives.items() if all(isinstance(value, int | float) for value in five)}

@@ -1,4 +1,4 @@
-"""How the descents went: loss curves, and paths over the loss."""
+"""Charts of the descents: loss curves, and paths over the loss."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from samplegd.report import canvas
 from samplegd.report.canvas import BLUE, GREY, INK, ORANGE, chart, colour, floats, label, panels
-from samplegd.report.parts import Chart
-from samplegd.report.words import Record, seconds
+from samplegd.report.parts import Chart, Record
+from samplegd.report.wording import seconds
 
 MARKED_EPOCHS = 60  # on a longer path the marks would run together
 
@@ -18,6 +18,7 @@ def _marker(points: Sequence[Any]) -> str:
 
 
 def history(fit: Record) -> Chart | None:
+    """Draw the loss and the length of its gradient at each epoch."""
     epochs = fit["history"]
     if len(epochs) < 2:
         return None
@@ -34,7 +35,7 @@ def history(fit: Record) -> Chart | None:
 
 
 def race(view: Record) -> Chart:
-    """Each curve has the excess loss at each epoch, and an `end` if the run went on after its descent."""
+    """Draw each run's loss above the optimum. A curve has an `end` if its run went on after the descent."""
     figure, axes = panels(3, 3.5, sharey=True)
     floor = view["tolerance"] / 10
     for index, (name, curve) in enumerate(view["curves"].items()):
@@ -61,6 +62,7 @@ def race(view: Record) -> Chart:
 
 
 def costs(runs: Sequence[Record]) -> Chart:
+    """Draw each run's seconds, passes and distance from the optimum."""
     figure, (time, passes, gap) = panels(3, 0.9 + 0.3 * len(runs), sharey=True)
     places, colours = np.arange(len(runs)), [ORANGE if run["method"] == "full" else BLUE for run in runs]
     for axes, key, text in ((time, "seconds", seconds), (passes, "passes", "{:.1f}".format)):
@@ -78,7 +80,7 @@ def costs(runs: Sequence[Record]) -> Chart:
 
 
 def landscape(view: Record, caption: str) -> list[Chart]:
-    """Each panel has a title, the loss on the grid `x` by `y`, and paths of (x, y, loss) by name."""
+    """Draw contours and a surface. Each panel has the loss on the grid `x` by `y`, and named paths of (x, y, loss)."""
     flat, maps = panels(len(view["panels"]), 3.9, sharex=True, sharey=True)
     solid, surfaces = panels(len(view["panels"]), 3.9, subplot_kw={"projection": "3d", "computed_zorder": False})
     names = {"xlabel": label(view["x_label"], 44), "ylabel": label(view["y_label"], 44)}
@@ -118,7 +120,7 @@ def _dress_surface(axes: Any, title: str, names: dict[str, str]) -> None:
 
 
 def draw_lines(axes: Any, x: Sequence[float], lines: Sequence[Sequence[float]]) -> None:
-    """The fitted line, which is the last, and those on the way to it."""
+    """Draw the fitted line, which is the last of `lines`, and those on the way to it."""
     *earlier, last = floats(lines)
     for index, line in enumerate(earlier):
         alpha = 0.25 + 0.5 * index / len(earlier)

@@ -8,12 +8,11 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from samplegd.data.outputs import to_json
 from samplegd.errors import InputError
 from samplegd.report import REPORT, data_pages, fit_pages, reproduction_pages
 from samplegd.report.canvas import styled
-from samplegd.report.parts import Chart, Page
-from samplegd.report.words import Record, number
+from samplegd.report.parts import Chart, Page, Record
+from samplegd.report.wording import typeset
 
 PAGES: dict[str, Callable[[Record], Page]] = {
     "train": fit_pages.train,
@@ -29,7 +28,9 @@ PAGES: dict[str, Callable[[Record], Page]] = {
 
 
 def files(record: Mapping[str, Any]) -> dict[str, bytes]:
-    plain = json.loads(to_json(record))  # as it is stored: plain values, and null for NaN
+    """Return the page and its figures by file name. A fresh record is read as a stored one is, with null for NaN."""
+    text = json.dumps(dict(record), default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    plain = json.loads(text, parse_constant=lambda _: None)
     if plain.get("job") not in PAGES:
         raise InputError(f"There is no report for the job {plain.get('job')!r}.")
     with styled():
@@ -40,7 +41,7 @@ def files(record: Mapping[str, Any]) -> dict[str, bytes]:
 
 def _html(page: Page, record: Record) -> bytes:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "cell": number}
+    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "cell": typeset}
     environment.tests["chart"] = lambda item: isinstance(item, Chart)
     template = environment.from_string(package_files(__package__).joinpath("page.html").read_text("utf-8"))
     sections = [section for section in page.sections if any(section.items)]

@@ -1,7 +1,6 @@
-"""What was fitted: coefficients, the fit against the data, and the searches that chose it."""
+"""Charts of the model: coefficients, the fit against the data, and the searches that chose it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm
@@ -9,14 +8,14 @@ from matplotlib.colors import LogNorm
 from samplegd.report import canvas
 from samplegd.report.canvas import BLUE, GREY, INK, ORANGE, PALE, chart, colour, floats, label, panels
 from samplegd.report.descent_charts import draw_lines
-from samplegd.report.parts import Chart
-from samplegd.report.words import Record, by_class
+from samplegd.report.findings import by_class
+from samplegd.report.parts import Chart, Record
 
 MOST_FEATURES, MOST_CLASSES, NAMED_PATHS = 20, 6, 8
 
 
 def coefficients(fit: Record, spreads: Record | None) -> Chart | None:
-    """With the features' `spreads`, in units that can be compared."""
+    """Draw the largest coefficients. Given the features' standard deviations, `spreads`, they are standardised."""
     classes = {k: own for k, own in by_class(fit, fit["coefficients"]).items() if any(own.values())}
     classes = dict(list(classes.items())[:MOST_CLASSES])
     names = [name for name in next(iter(classes.values()), ()) if name not in fit.get("separated", ())]
@@ -47,7 +46,7 @@ def coefficients(fit: Record, spreads: Record | None) -> Chart | None:
 
 
 def fitted(view: Record | None, target: str) -> Chart | None:
-    """Against the one feature if there are `lines`, and otherwise against the prediction."""
+    """Draw the target against the only feature if the view has `lines`, and otherwise against the prediction."""
     if not view:
         return None
     figure, (axes,) = panels(height=4.2)
@@ -73,6 +72,7 @@ def fitted(view: Record | None, target: str) -> Chart | None:
 
 
 def cross_validation(cv: Record | None, spreads: Record | None) -> Chart | None:
+    """Draw the coefficient path and the cross-validated deviance, against the penalty's strength."""
     if not cv:
         return None
     figure, (path, curve) = panels(2, 3.8)
@@ -96,7 +96,7 @@ def cross_validation(cv: Record | None, spreads: Record | None) -> Chart | None:
 
 
 def _paths(path: Record, spreads: Record | None) -> dict[str, np.ndarray]:
-    """A multinomial's paths are named `feature (class)`."""
+    """Return each coefficient's path, standardised if there are `spreads`. A multinomial's is `feature (class)`."""
 
     def unit(name: str) -> float:
         while spreads and name not in spreads and " (" in name:
@@ -107,13 +107,16 @@ def _paths(path: Record, spreads: Record | None) -> dict[str, np.ndarray]:
 
 
 def accuracy_against_cost(candidates: Sequence[Record], best: int) -> Chart:
+    """Draw each candidate's holdout deviance against its time and its size, with the Pareto frontier."""
     scored = {i: each for i, each in enumerate(candidates) if each.get("holdout")}
     deviance = floats([each["holdout"]["deviance"] for each in scored.values()])
     figure, (time, work) = panels(2, 3.8, sharey=True)
     sizes = [max(each["sample_rows"] or 0, 1) * max(each["columns"], 1) for each in scored.values()]
     for axes, cost in ((time, floats([each["seconds"] for each in scored.values()])), (work, floats(sizes))):
         axes.scatter(cost, deviance, 30, BLUE, alpha=0.6, linewidths=0, label="candidates")
-        _frontier(axes, cost, deviance)
+        order = np.lexsort((deviance, cost))
+        least = np.fmin.accumulate(deviance[order])
+        axes.step(cost[order], least, where="post", color=GREY, linewidth=1, label="best at this cost or less")
         place = list(scored).index(best)
         axes.plot(cost[place], deviance[place], "*", color=ORANGE, markersize=15, mec="white", label="best")
         if cost.max() > 10 * cost.min() > 0:
@@ -123,12 +126,5 @@ def accuracy_against_cost(candidates: Sequence[Record], best: int) -> Chart:
     if np.nanmax(deviance) > 10 * np.nanmin(deviance) > 0:
         canvas.logarithmic(time, "y")
     canvas.legend_above(figure, time)
-    return chart(
-        figure, "tuning", "Accuracy against cost", "Each dot is a candidate. Lower and further left is better."
-    )
-
-
-def _frontier(axes: Any, cost: np.ndarray, deviance: np.ndarray) -> None:
-    order = np.lexsort((deviance, cost))
-    least = np.fmin.accumulate(deviance[order])
-    axes.step(cost[order], least, where="post", color=GREY, linewidth=1, label="best at this cost or less")
+    caption = "Each dot is a candidate. Lower and further left is better."
+    return chart(figure, "tuning", "Accuracy against cost", caption)

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from samplegd.report import canvas, data_charts, descent_charts
 from samplegd.report.canvas import BLUE, GREY, INK, ORANGE, chart, colour, floats, panels
 from samplegd.report.data_pages import numbers_table
-from samplegd.report.parts import Chart, Item, Page, Section, Table
-from samplegd.report.reproduction_words import descent_rows, ending_rows, published_rows, selection_rows, verdict
-from samplegd.report.words import Record, number
+from samplegd.report.findings import housing_table, paper_tables, reproduction_verdict
+from samplegd.report.parts import Chart, Item, Page, Record, Section
+from samplegd.report.wording import typeset
 
 PAPER = (
     "Ganie and Dadvandipour (2023), “From big data to smart data: a sample gradient descent approach for machine "
@@ -47,33 +45,36 @@ def _paper(record: Record) -> Page:
     curves = {f"{each['rows']:,} rows at rate {each['rate']:g}": each["mse"] for each in record["descents"]}
     charts = [_curves(curves, "epoch"), _lines(record["views"], "x", "y")]
     charts += descent_charts.landscape(record["views"]["landscape"], "Both descents start at m = 100, b = −120.")
+    published, descents, selection = paper_tables(record)
     sections = [
-        Section("Published and computed", [Table(*published_rows(record))], scores),
-        Section("The epoch gap", [Table(*descent_rows(record)), *charts], epochs),
-        Section("What picking rows does gain", [Table(*selection_rows(record), marked=(1,))], gain),
+        Section("Published and computed", [published], scores),
+        Section("The epoch gap", [descents, *charts], epochs),
+        Section("What picking rows does gain", [selection], gain),
     ]
-    return Page("The sample gradient descent paper", verdict(record), tiles, sections, PAPER)
+    return Page("The sample gradient descent paper", reproduction_verdict(record), tiles, sections, PAPER)
 
 
 def _housing(record: Record) -> Page:
     views, seeds = record["views"], record["seeds"]
     tiles = [
-        (number(record["rows"]), "census blocks"),
-        (number(record["optimum"]["mse"], 4), "least mean squared error"),
-        (number(seeds["median_mse"], 4), f"SGD's median over {seeds['count']:,} seeds"),
+        (typeset(record["rows"]), "census blocks"),
+        (typeset(record["optimum"]["mse"], 4), "least mean squared error"),
+        (typeset(seeds["median_mse"], 4), f"SGD's median over {seeds['count']:,} seeds"),
         (f"{seeds['share_under']:.1%}", f"of the seeds end under {seeds['under']:.2f}"),
     ]
     axes = "median income (10,000 dollars)", "house value (100,000 dollars)"
     data = [numbers_table(record["described"]), _scaled(views["scaled"])]
     data.append(data_charts.correlations(record["described"]["correlation"]))
     curves = {"SGD": record["sgd"]["history"], "batch descent": record["batch"]["history"]}
-    descent: list[Item] = [Table(*ending_rows(record)), _curves(curves, "step"), _lines(views, *axes)]
+    descent: list[Item] = [housing_table(record), _curves(curves, "step"), _lines(views, *axes)]
     descent += descent_charts.landscape(views["landscape"], "Both descents start at m = b = 0.5.")
     sections = [
         Section("The descent", [*descent, _seeds(seeds, record["optimum"]["mse"])], f"{record['recipe']}."),
         Section("The data", data, f"The blocks with {' and '.join(record['filters'])}."),
     ]
-    return Page("House value on median income, by stochastic descent", verdict(record), tiles, sections, HOUSING)
+    return Page(
+        "House value on median income, by stochastic descent", reproduction_verdict(record), tiles, sections, HOUSING
+    )
 
 
 def _curves(curves: dict[str, list[float]], unit: str) -> Chart:
@@ -105,14 +106,14 @@ def _lines(views: Record, across: str, up: str) -> Chart:
 def _scaled(points: list[list[float]]) -> Chart:
     figure, axes = _points(points)
     axes.set(xlabel="median income, scaled", ylabel="house value, scaled")
-    return chart(
-        figure, "scaled", "The min-max scaled view", "Each column runs from 0 to 1. The descents do not use this."
-    )
+    caption = "Each column runs from 0 to 1. The descents do not use this."
+    return chart(figure, "scaled", "The min-max scaled view", caption)
 
 
 def _seeds(seeds: Record, best: float) -> Chart:
+    """Draw a histogram of the error at which stochastic descent ends, over the seeds."""
     figure, (axes,) = panels(height=2.6, wide=True)
-    axes.stairs(seeds["counts"], np.array(seeds["edges"]), fill=True, color=BLUE)
+    axes.stairs(seeds["counts"], floats(seeds["edges"]), fill=True, color=BLUE)
     for value, ink, name in ((best, INK, "optimum"), (seeds["median_mse"], ORANGE, "median")):
         axes.axvline(value, color=ink, linewidth=1.3, label=name)
     axes.axvline(seeds["under"], color=GREY, linestyle=":", linewidth=1.3)

@@ -1,15 +1,12 @@
-"""A fit's record in words and a coefficient table, and the pieces that other jobs' summaries share."""
+"""A fit's summary as text, and the facts that the other jobs' summaries share with it."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from samplegd.errors import listed
+from samplegd.report.findings import LEAST_P, by_class, coefficient_columns, holdout_metrics
+from samplegd.report.parts import Fact, Record, Table
+from samplegd.report.wording import METRICS, counted, shown
 
-METRICS = {
-    "mae": "MAE", "rmse": "RMSE", "r2": "R2", "log_loss": "log loss", "auc": "AUC", "accuracy": "accuracy",
-    "deviance": "deviance",
-}  # fmt: skip
 ENDINGS = {
     "converged": "converged",
     "levelled": "the loss levelled off",
@@ -25,9 +22,7 @@ MATCHED = {
 STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 MOST_NAMES = 12
 
-Fact = tuple[str, str]
-Record = dict[str, Any]
-Table = Callable[[Sequence[str], Sequence[Sequence[Any]]], Any]
+Pieces = Iterator[str | Table]  # each is printed on lines of its own
 
 
 class Summary(str):
@@ -37,38 +32,23 @@ class Summary(str):
         return str(self)
 
 
-def summary_of(record: Record) -> Summary:
-    return Summary("\n".join(fit_pieces(record, _plain_table)))
+def summary_of(fit: Record) -> Summary:
+    """Return the text that `samplegd train` prints for a fit."""
+    return Summary("\n".join(_as_text(piece) if isinstance(piece, Table) else piece for piece in train(fit)))
 
 
-def _plain_table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    cells = [[shown(value) for value in row] for row in [headers, *rows]]
+def _as_text(table: Table) -> str:
+    cells = [[shown(value) for value in row] for row in [table.headers, *table.rows]]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells)
 
 
-def shown(value: Any, digits: int = 5) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
-
-
-def counted(count: float, noun: str, plural: str | None = None) -> str:
-    return f"{shown(count, 3)} {noun if count == 1 else plural or noun + 's'}"
-
-
-def fit_pieces(record: Record, table: Table) -> Iterator[Any]:
-    """Lines and tables. `record` may be the part that model.json holds, which does not say how the fit went."""
-    yield heading(record)
-    yield ""
-    yield facts([*data_facts(record), *_method_facts(record), *_column_facts(record), *_quality_facts(record)])
-    for label in record["classes"] if isinstance(record["intercept"], dict) else [None]:
-        yield "" if label is None else f"\nClass {shown(label)}"
-        yield table(*_coefficients(record, label))
+def train(record: Record) -> Pieces:
+    """Yield a fit's summary. `record` may be the part that model.json holds, which does not say how the fit went."""
+    yield from (heading(record), "")
+    yield aligned([*data_facts(record), *_method_facts(record), *_column_facts(record), *_quality_facts(record)])
+    for label in by_class(record, record["coefficients"]):
+        yield from ("" if label is None else f"\nClass {shown(label)}", _coefficients(record, label))
     if record["tests"]:
         yield "\n*** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1" + (" (sandwich errors)" * record["robust"])
 
@@ -78,16 +58,16 @@ def heading(record: Record) -> str:
     return f"{shown(record['target'])}: {record['family']} with the {record['link']} link{positive}"
 
 
-def facts(rows: list[Fact]) -> str:
-    width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{label:<{width}}  {shown(text)}" for label, text in rows)
+def aligned(facts: list[Fact]) -> str:
+    """Return the facts as lines, with their texts in one column."""
+    width = max(len(label) for label, _ in facts)
+    return "\n".join(f"{label:<{width}}  {shown(text)}" for label, text in facts)
 
 
 def data_facts(record: Record) -> Iterator[Fact]:
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in record.get("dropped", {}).items() if count)
     yield "Rows", shown(record["rows"]) + (f" (not used: {dropped})" if dropped else "")
-    reasons = [f"{name} ({reason})" for name, reason in record.get("left_out", {}).items()]
-    if reasons:
+    if reasons := [f"{name} ({reason})" for name, reason in record.get("left_out", {}).items()]:
         rest = f" and {len(reasons) - MOST_NAMES:,} more" if len(reasons) > MOST_NAMES else ""
         yield "Left out", ", ".join(reasons[:MOST_NAMES]) + rest
 
@@ -105,28 +85,24 @@ def sample_fact(rows: int, matched: str, error: float) -> Fact:
     return "Sample", f"{counted(rows, 'row')}, weighted to match {MATCHED[matched]} (error {shown(error, 2)})"
 
 
-def cost_fact(record: Record) -> Fact:
+def cost(record: Record) -> str:
     passes, files = counted(round(record["passes"], 2), "pass", "passes"), counted(record["files_read"], "file")
-    return "Cost", f"{passes} over {files}, {record['seconds']:.2f} s"
-
-
-def _descent_facts(record: Record) -> Iterator[Fact]:
-    yield from pca_facts(record.get("pca"))
-    descent = f"{record['solver']}, {counted(record['epochs'], 'epoch')}"
-    if sample := record.get("sample"):
-        yield sample_fact(sample["rows"], sample["matched"], sample["moment_error"])
-        yield "Sample's fit", f"{descent}, {ENDINGS[sample['status']]}"
-    else:
-        yield "Full-data fit", descent
-    if correction := record.get("correction"):
-        yield "Correction", f"moved the fit by {shown(correction['moved'], 3)} standard errors"
+    return f"{passes} over {files}, {record['seconds']:.2f} s"
 
 
 def _method_facts(record: Record) -> Iterator[Fact]:
     ending = "converged" if record["converged"] else "not converged"
     if "status" in record:
-        yield from _descent_facts(record)
-        ending = ENDINGS[record["status"]] if record.get("correction") or not record.get("sample") else "not corrected"
+        yield from pca_facts(record.get("pca"))
+        descent = f"{record['solver']}, {counted(record['epochs'], 'epoch')}"
+        if sample := record.get("sample"):
+            yield sample_fact(sample["rows"], sample["matched"], sample["moment_error"])
+            yield "Sample's fit", f"{descent}, {ENDINGS[sample['status']]}"
+        else:
+            yield "Full-data fit", descent
+        if correction := record.get("correction"):
+            yield "Correction", f"moved the fit by {shown(correction['moved'], 3)} standard errors"
+        ending = ENDINGS[record["status"]] if correction or not sample else "not corrected"
     yield "Distance", f"{shown(record['distance'], 2)} standard errors from the full-data optimum ({ending})"
     if record["alpha"]:
         yield "Penalty", f"alpha {shown(record['alpha'])}, L1 ratio {shown(record['l1_ratio'])}"
@@ -154,29 +130,22 @@ def _quality_facts(record: Record) -> Iterator[Fact]:
     others = [f"{name} {shown(record[key], 7)}" for key, name in names.items() if record[key] is not None]
     yield "Deviance", f"{shown(record['deviance'], 7)} ({', '.join(others)})"
     if holdout := record.get("holdout"):
-        scores = [f"{name} {shown(holdout[key])}" for key, name in METRICS.items() if key in holdout]
+        scores = [f"{name} {shown(value)}" for name, value in holdout_metrics(record, METRICS).items()]
         new = f" ({holdout['new_class_rows']:,} of a new class)" if "new_class_rows" in holdout else ""
         yield "Holdout", f"{counted(holdout['rows'], 'row')}{new}: {', '.join(scores)}"
     if "passes" in record:
-        yield cost_fact(record)
+        yield "Cost", cost(record)
 
 
-def _coefficients(record: Record, label: str | None) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """`label` picks a class of a multinomial fit."""
-
-    def column(source: Record, intercept: str = "intercept", features: str = "coefficients") -> list[Any]:
-        first, rest = (source[key] if label is None else source[key][label] for key in (intercept, features))
-        return [first, *rest.values()]
-
-    features = record["coefficients"] if label is None else record["coefficients"][label]
-    columns = {"": ["(intercept)", *features], "estimate": column(record)}
-    if tests := record["tests"]:
-        chances = column(tests["p"])
-        columns["std. error"] = column(record, "intercept_std_error", "std_errors")
-        columns["statistic"] = [shown(value, 4) for value in column(tests["z"])]
-        columns["p"] = ["<2e-16" if p is not None and p < 2e-16 else shown(p, 3) for p in chances]
-        columns[" "] = [next((mark for limit, mark in STARS if p is not None and p < limit), "") for p in chances]
-    if record.get("correction") and record["sample"]["matched"] != "all":
-        columns["sample alone"] = column(record["sample"])
+def _coefficients(record: Record, label: str | None) -> Table:
+    found = coefficient_columns(record, label)
+    columns = {"": found["name"], "estimate": found["estimate"]}
+    if "p" in found:
+        columns["std. error"] = found["error"]
+        columns["statistic"] = [shown(value, 4) for value in found["statistic"]]
+        columns["p"] = [f"<{LEAST_P}" if p is not None and p < LEAST_P else shown(p, 3) for p in found["p"]]
+        columns[" "] = [next((mark for limit, mark in STARS if p is not None and p < limit), "") for p in found["p"]]
+    if "uncorrected" in found:
+        columns["sample alone"] = found["uncorrected"]
     rows = list(zip(*columns.values(), strict=True))
-    return list(columns), rows if record.get("options", {}).get("intercept", True) else rows[1:]
+    return Table(list(columns), rows if record.get("options", {}).get("intercept", True) else rows[1:])

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import table
 from samplegd.data.outputs import read_record
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.report import render
-from samplegd.report.words import compare_verdict
+from samplegd.report.findings import compare_verdict
 from samplegd.survey.study import study
 from samplegd.workflows import views
 from samplegd.workflows.compare import compare
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 ODD = r"<script>x</script> $\frac{$"
 CHARTS = {"costs", "loss", "contours", "surface", "coefficients", "fit", "variance", "correlations", "sample"}

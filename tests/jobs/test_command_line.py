@@ -14,34 +14,25 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from typer.testing import CliRunner
 
+from commands import COMMAND, in_empty_folder, samplegd  # noqa: F401
 from samplegd.engine.progress import Progress
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.options import Options
+from samplegd.report.parts import Table
+from samplegd.report.summaries import SUMMARIES
 from samplegd.workflows.search import Search
-from samplegd_jobs import app, compare, progress, train
-from samplegd_jobs.display import table
+from samplegd_jobs import catalog, progress, runs
 from samplegd_jobs.job import resolve
 from servers import wait_until
 
-COMMAND = [sys.executable, "-m", "samplegd_jobs"]
 TRAIN = ("train", "data", "--target", "y", "--out", "model")
-
-
-def samplegd(*arguments):
-    return CliRunner().invoke(app.build_app(), list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
 def train_does(monkeypatch):
     """Keeps `train`'s flags and replaces its work."""
-    return lambda run, **more: monkeypatch.setattr(app, "JOBS", [replace(train.JOB, run=run, **more)])
+    return lambda run: monkeypatch.setattr(runs, "train", run)
 
 
 @pytest.fixture
@@ -51,7 +42,7 @@ def options_from(train_does):
         train_does(lambda request: seen.append(request) or {})
         result = samplegd(*arguments, "--json")
         assert result.exit_code == 0, result.stderr
-        return seen[0].build(Options)
+        return seen[0].options
 
     return parse
 
@@ -63,7 +54,7 @@ def test_help_loads_nothing_heavy():
     assert not heavy & set(re.findall(r"\| +(\w+)", shown.stderr.decode()))
 
 
-@pytest.mark.parametrize("job", app.JOBS, ids=lambda job: job.name)
+@pytest.mark.parametrize("job", catalog.JOBS, ids=lambda job: job.name)
 def test_examples_use_only_the_jobs_own_flags(job):
     help = samplegd(job.name, "--help").stdout
     flags, examples = (set(re.findall(r"--[a-z][\w-]+", part)) for part in help.split("Examples:"))
@@ -122,7 +113,9 @@ def test_a_job_file_as_people_type_it(options_from, tmp_path, typed, meant):
 def test_choices_take_any_letter_case_in_flags_and_in_python(options_from):
     assert options_from(*TRAIN, "--family", "Inverse-Gaussian").family == "inverse_gaussian"
     assert Options(family="POISSON", method="Full") == Options(family="poisson", method="full")
-    assert resolve(compare.JOB, {"data": "d", "target": "y", "out": "m", "solvers": ["CG"]}, None)["solvers"] == ("cg",)
+    assert resolve(catalog.COMPARE, {"data": "d", "target": "y", "out": "m", "solvers": ["CG"]}, None)["solvers"] == (
+        "cg",
+    )
     candidates = Search({"solver": ["ADAM"], "batch_size": ["Auto", "8"]}).candidates(Options(), None)
     assert [(each.solver, each.batch_size) for each in candidates] == [("adam", None), ("adam", 8)]
 
@@ -209,11 +202,20 @@ def test_exit_statuses_and_no_secrets(train_does, kind, status):
     assert "*** failed at ftp://***@host/[bold]" in result.stderr
 
 
-def test_the_users_text_is_never_markup_and_never_cut(train_does):
+def test_the_users_text_is_never_markup_and_never_cut(train_does, monkeypatch):
     name = "[/red] :smile: " + "long " * 40
-    train_does(lambda request: {}, summary=lambda record: [name, table([name, "b"], [[name + "\x1b[2J", 1.0]])])
+    train_does(lambda request: {"job": "train"})
+    monkeypatch.setitem(SUMMARIES, "train", lambda record: [name, Table([name, "b"], [[name + "\x1b[2J", 1.0]])])
     shown = samplegd(*TRAIN).stdout
     assert shown.count(name.strip()) == 3 and "\x1b" not in shown
+
+
+def test_a_long_table_is_cut_and_says_how_much_is_left(train_does, monkeypatch):
+    train_does(lambda request: {"job": "train", "out": "model"})
+    monkeypatch.setitem(SUMMARIES, "train", lambda record: [Table(["row"], [[i] for i in range(1100)])])
+    *rows, rest, _, last = samplegd(*TRAIN).stdout.splitlines()
+    assert [row.strip() for row in rows] == ["row", *map(str, range(60))]
+    assert (rest, last) == ("... and 1,040 more: see --json", "Written to model")
 
 
 def test_json_is_alone_on_standard_output_and_logs_are_plain_lines():

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from samplegd.data.outputs import read_record
 from samplegd.errors import InputError, RunError
 from samplegd.examples.gd_regressor import GDRegressor
 from samplegd.examples.reproduce.housing import load_housing
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 def line(columns=1):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from commands import in_empty_folder, samplegd  # noqa: F401
 from samplegd.data.outputs import read_record
-from test_cli import in_empty_folder, samplegd  # noqa: F401
 
 
 def succeeds(*arguments):

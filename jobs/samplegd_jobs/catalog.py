@@ -1,0 +1,206 @@
+"""Every job's help, settings and files. To add one, declare it here, run it in `runs`, and give it a summary.
+
+This module imports nothing heavy, so that `--help` stays quick.
+"""
+
+from dataclasses import dataclass, fields, replace
+
+from samplegd.examples.recipe import Recipe
+from samplegd.options import HOLDOUT, NOT_NEGATIVE, SOLVER, SOLVERS, SPECS, STORAGE, Options, Spec, declare, validate
+from samplegd.report import REPORT
+from samplegd.workflows.search import TUNED
+from samplegd_jobs.job import MODEL, OUTPUT, Job, Setting
+
+
+@dataclass(frozen=True)
+class Publishing:
+    """When `train` may replace a published model."""
+
+    max_loss_increase: float | None = declare(
+        None, "float", HOLDOUT,
+        "Keep the model in --out, and exit 3, if the new one's holdout deviance is higher by more than this share.",
+        range=NOT_NEGATIVE,
+    )  # fmt: skip
+
+    def __post_init__(self) -> None:
+        validate(self, lambda _: [])
+
+
+def _declared(kind: type, *names: str, required: str = "") -> list[Setting]:
+    """Return the settings for these fields of a dataclass such as `Options`, or for all, in the order of the docs."""
+    known = {field.name: field for field in fields(kind)}
+    wanted = [known[name] for name in (SPECS if kind is Options else known) if name in names or not names]
+    return [Setting(field.name, field.metadata["spec"], field.default, field.name == required) for field in wanted]
+
+
+def _fit_options(*but: str) -> list[Setting]:
+    """Return the settings of a job that fits a model: all the options, `but` for these."""
+    return _declared(Options, *(SPECS.keys() - {"storage_options", *but}), required="target")
+
+
+def _out(help: str, default: str | None = None, required: bool = True) -> Setting:
+    return Setting("out", Spec("text", OUTPUT, help), default, required, metavar="DIR")
+
+
+def _argument(name: str, metavar: str, help: str, kind: str = "text", choices: tuple[str, ...] = ()) -> Setting:
+    return Setting(name, Spec(kind, OUTPUT, help, choices), required=True, positional=True, metavar=metavar)
+
+
+DATA = _argument("data", "DATA", "Parquet: one or more files, folders, globs or fsspec URLs.", "texts")
+COLUMNS = ("features", "exclude", "categorical", "filter")
+PCA_OPTIONS = (*COLUMNS, "missing", "weight", "variance", "scale", "state")
+(STORE,) = _declared(Options, "storage_options")
+PLACES = (
+    STORE,
+    Setting("cluster", Spec("text", "Cluster", "A cluster.yaml that describes where to run."), metavar="FILE"),
+    Setting(
+        "scheduler",
+        Spec("text", "Cluster", "A running Dask scheduler. Default: the configured one, else this machine."),
+        metavar="ADDRESS",
+    ),
+)
+REPRODUCTIONS = ("paper", "housing")
+TUNED_HELP = {
+    "solver": "Update rules to try.",
+    "sample_size": "Sample sizes to try.",
+    "variance": "Shares of variance to try. With --project they set the columns, and without only the choice of rows.",
+    "learning_rate": "Fixed steps to try. One of them may be auto.",
+    "batch_size": "Rows per step to try, for the solvers that have batches. One of them may be auto.",
+}
+
+TRAIN = Job(
+    "train",
+    "Fit a model.\n\nIt descends on a sample that the PCA picks, corrects the fit against all the rows, and reports "
+    "how far it is from the full-data optimum.",
+    (
+        "sales/ --target revenue --out model",
+        'users/ --target churned --exclude user_id --filter "year >= 2024" --holdout 0.1 --out model',
+        "s3://bucket/claims --target n_claims --family poisson --exposure years --cluster cluster.yaml --out model",
+        "events/ --target clicked --state state --holdout 0.1 --max-loss-increase 0.02 --out model",
+        "--config job.yaml --json",
+    ),
+    (DATA, _out("The folder for model.json and result.json."), *_fit_options(), *_declared(Publishing), *PLACES),
+    writes=(MODEL,),
+)
+COMPARE = Job(
+    "compare",
+    "Compare descent on the sample with descent on the full data.\n\nEvery run has the same training rows and the "
+    "same holdout. The model that is kept is the default fit's.",
+    ("sales/ --target revenue --out comparison", "users/ --target churned --solvers lbfgs,adam --out comparison"),
+    (
+        DATA,
+        _out("The folder for report.html, result.json and model.json."),
+        *_fit_options("state", "method", "correct", "project"),
+        Setting(
+            "solvers", Spec("columns", SOLVER, "More solvers to run, on the sample and on the full data.", SOLVERS), ()
+        ),
+        *PLACES,
+    ),
+    writes=(MODEL, REPORT),
+)
+TUNE = Job(
+    "tune",
+    "Search the sample's and the solver's options.\n\nGive lists of values for a grid, or none for a default grid. "
+    "The candidates share one read of the data and one holdout. The best one's model is kept.",
+    (
+        "sales/ --target revenue --out tuned",
+        "sales/ --target revenue --sample-size 1000,10000 --solver batch,adam --out tuned",
+        "users/ --target churned --solver adam --learning-rate 0.0001:1 --batch-size 8:512 --trials 50 --out tuned",
+    ),
+    (
+        DATA,
+        _out("The folder for model.json, result.json and report.html."),
+        *(Setting(name, Spec("columns", "Search", TUNED_HELP[name]), ()) for name in TUNED),
+        Setting(
+            "trials",
+            Spec("int", "Search", "Draw this many candidates at random. A value may then be a range, LOW:HIGH."),
+        ),
+        *_fit_options("state", "method", *TUNED),
+        *PLACES,
+    ),
+    writes=(MODEL, REPORT),
+)
+PREDICT = Job(
+    "predict",
+    "Write a model's prediction for each row.\n\nThe output is Parquet with the columns prediction, source_file and "
+    "source_row, in the input's order and hive folders. Classifiers add label.",
+    ("model new_sales/ --out scored", "model users/ --keep user_id,region --out s3://bucket/scored"),
+    (
+        _argument("model", "MODEL_DIR", "The folder that train wrote."),
+        DATA,
+        _out("The folder for the predictions."),
+        Setting("keep", Spec("columns", OUTPUT, "Input columns to copy into the output."), ()),
+        *PLACES,
+    ),
+)
+PCA = Job(
+    "pca",
+    "Find the principal components and the variance that they explain.",
+    ("sensors/ --out components", "sensors/ --variance 0.99 --scale none --scores --out projected"),
+    (
+        DATA,
+        _out("The folder for the components."),
+        Setting("scores", Spec("flag", OUTPUT, "Also write each row's projection, as Parquet."), False),
+        *_declared(Options, *PCA_OPTIONS),
+        *PLACES,
+    ),
+)
+SAMPLE = Job(
+    "sample",
+    "Write a weighted sample that keeps the data's means and variances.\n\nThe output is Parquet: rows of the input, "
+    "with the column sample_weight. With --target, rare outcomes are kept too.",
+    ("sales/ --sample-size 50000 --out small", "users/ --target churned --out small"),
+    (
+        DATA,
+        _out("The folder for the picked rows."),
+        *_declared(Options, *PCA_OPTIONS, "target", "family", "sample_size", "seed"),
+        *PLACES,
+    ),
+)
+DESCRIBE = Job(
+    "describe",
+    "Show each column's type, missing values and spread, in one pass.",
+    ("sales/", '"logs/2024-*/*.parquet" --features latency,region --json'),
+    (DATA, _out("A folder for result.json.", required=False), *_declared(Options, *COLUMNS), *PLACES),
+)
+ADD_REPORT = Job(
+    "report",
+    "Add report.html and its figures to a run's folder.\n\nIt reads the result record, and not the data.",
+    ("model", "s3://bucket/model --storage-option endpoint_url=https://s3.example.com"),
+    (_argument("folder", "DIR", "The output folder of any job."), STORE),
+)
+GENERATE = Job(
+    "generate",
+    "Write synthetic Parquet whose true coefficients are known.",
+    ("--out data", "--rows 10000000 --columns 50 --family binomial --files 40 --out data"),
+    (_out("The folder for the rows."), *_declared(Recipe), *PLACES),
+)
+REPRODUCE = Job(
+    "reproduce",
+    "Rerun the sample gradient descent paper, or the housing tutorial.\n\nEvery figure is computed anew.",
+    ("paper", "housing --data housing.csv"),
+    (
+        _argument("name", "NAME", "paper or housing.", "choice", REPRODUCTIONS),
+        Setting(
+            "data",
+            Spec("text", STORAGE, "California housing, as CSV or Parquet. Default: scikit-learn fetches it."),
+            metavar="FILE",
+        ),
+        _out("The folder for result.json and report.html. Default: out/NAME.", required=False),
+        Setting("seed", Spec("int", SPECS["seed"].group, "The first of the seeds that draw rows."), 0),
+        STORE,
+    ),
+    writes=(REPORT,),
+)
+DEMO = Job(
+    "demo",
+    "Generate data and run compare on it.",
+    ("", "--rows 10000000 --family poisson --out /tmp/demo"),
+    (
+        _out("The folder for data/ and compare/.", default="out/demo", required=False),
+        *_declared(Recipe, "rows", "columns", "seed"),
+        *(replace(setting, default="binomial") for setting in _declared(Recipe, "family")),
+        *PLACES,
+    ),
+)
+JOBS = (TRAIN, COMPARE, TUNE, PREDICT, PCA, SAMPLE, DESCRIBE, ADD_REPORT, GENERATE, REPRODUCE, DEMO)

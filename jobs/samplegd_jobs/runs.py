@@ -1,0 +1,127 @@
+"""What each job does: a function of its name, which takes the request and returns the record.
+
+A workflow is imported only once its cluster has been started, so that the workers load at the same time.
+"""
+
+from samplegd.data.listing import list_files
+from samplegd.data.outputs import add_files, read_record
+from samplegd.engine.runner import LocalRunner
+from samplegd.errors import InputError, nearest
+from samplegd.examples.recipe import Recipe
+from samplegd.report import REPORT, render
+from samplegd.result import Record
+from samplegd.workflows.search import TUNED, Search
+from samplegd_jobs.catalog import COMPARE, GENERATE, REPRODUCTIONS, Publishing
+from samplegd_jobs.job import Request
+from samplegd_jobs.session import claim_output, open_runner, session, shown_path
+
+
+def train(request: Request) -> Record:
+    options, limit = request.options, request.build(Publishing).max_loss_increase
+    with session(request, pca=options.method == "sample" or options.project) as (data, runner, output):
+        from samplegd.model import load_model
+        from samplegd.workflows.guard import train_unless_worse
+        from samplegd.workflows.train import train
+
+        if limit is None:
+            return output.finish(train(data, options, runner), data)
+        published = load_model(request["out"], options.storage_options) if output.holds_model else None
+        return output.finish(train_unless_worse(data, options, runner, published, limit), data)
+
+
+def compare(request: Request) -> Record:
+    with session(request, pca=True) as (data, runner, output):
+        from samplegd.workflows.compare import compare
+
+        return output.finish(compare(data, request.options, runner, request["solvers"]), data)
+
+
+def tune(request: Request) -> Record:
+    search = Search({name: list(request[name]) for name in TUNED if request[name]}, request["trials"])
+    shared = Request(request.job, {name: value for name, value in request.values.items() if name not in TUNED})
+    search.candidates(shared.options, None)  # a wrong value is refused before a cluster starts
+    with session(shared, pca=True) as (data, runner, output):
+        from samplegd.workflows.tune import tune
+
+        return output.finish(tune(data, shared.options, runner, search), data, search=search.values)
+
+
+def predict(request: Request) -> Record:
+    from samplegd.model import load_model
+
+    model = load_model(request["model"], request["storage_options"])
+    with session(request, rows=True) as (data, runner, output):
+        from samplegd.workflows.predict import predict
+
+        return output.finish(predict(model, data, runner, output.parts, tuple(request["keep"])), data)
+
+
+def pca(request: Request) -> Record:
+    with session(request, rows=request["scores"], pca=True) as (data, runner, output):
+        from samplegd.workflows.pca import pca
+
+        return output.finish(pca(data, request.options, runner, output.parts if request["scores"] else None), data)
+
+
+def sample(request: Request) -> Record:
+    with session(request, rows=True, pca=True) as (data, runner, output):
+        from samplegd.workflows.sample import sample
+
+        return output.finish(sample(data, request.options, runner, output.parts), data)
+
+
+def describe(request: Request) -> Record:
+    with session(request) as (data, runner, output):
+        from samplegd.workflows.describe import describe
+
+        return output.finish(describe(data, request.options, runner), data)
+
+
+def report(request: Request) -> Record:
+    folder, storage = request["folder"], request["storage_options"]
+    record = read_record(folder, storage)
+    prefix = "_" if "parts" in record else ""  # Parquet readers skip such names
+    files = {prefix + name: content for name, content in render(record).items()}
+    add_files(folder, files, storage)
+    return {"job": "report", "report": shown_path(folder, prefix + REPORT), "files": sorted(files)}
+
+
+def generate(request: Request) -> Record:
+    recipe = request.build(Recipe)
+    with claim_output(request, rows=True) as output, open_runner(request, recipe.bytes, ["generate"]) as runner:
+        from samplegd.examples.generate import generate
+
+        return output.finish(generate(recipe, runner, output.parts))
+
+
+def reproduce(request: Request) -> Record:
+    name, path, seed = request["name"], request["data"], request.options.seed
+    if name not in REPRODUCTIONS:
+        raise InputError(f"There is no reproduction {name!r}. {nearest(name, REPRODUCTIONS)}")
+    if name == "paper" and path is not None:
+        raise InputError("--data is for housing: the paper's data is generated.")
+    with claim_output(request.job.request({**request.values, "out": request["out"] or f"out/{name}"})) as output:
+        from samplegd.examples.reproduce.housing import load_housing, reproduce_housing
+        from samplegd.examples.reproduce.paper import reproduce_paper
+
+        if name == "paper":
+            return output.finish(reproduce_paper(LocalRunner(), seed))
+        return output.finish(reproduce_housing(load_housing(path, request["storage_options"]), LocalRunner(), seed))
+
+
+def demo(request: Request) -> Record:
+    """Run `generate` and then `compare` on one cluster. Both folders are claimed before either job starts."""
+    folder, recipe = request["out"].rstrip("/"), request.build(Recipe)
+    comparing = COMPARE.request({**request.values, "data": f"{folder}/data", "target": "y", "out": f"{folder}/compare"})
+    with (
+        claim_output(GENERATE.request({**request.values, "out": comparing["data"]}), rows=True) as generated,
+        claim_output(comparing) as compared,
+        open_runner(request, recipe.bytes, ["generate", "compare"], pca=True) as runner,
+    ):
+        from samplegd.examples.generate import generate
+        from samplegd.workflows.compare import compare
+
+        generated.finish(generate(recipe, runner, generated.parts))
+        data = list_files(comparing["data"], request["storage_options"])
+        record = compared.finish(compare(data, comparing.options, runner, ()), data)
+    return record if request["json"] else record | {"out": record["report"]}  # the summary ends with what to open
