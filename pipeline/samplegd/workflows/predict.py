@@ -12,14 +12,16 @@ import pyarrow as pa
 from samplegd.data.opening import open_source
 from samplegd.data.outputs import PartWriter
 from samplegd.data.schema import find
-from samplegd.data.source import Chunk, Source
+from samplegd.data.source import Chunk, Partition, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
 from samplegd.model import Model
 from samplegd.options import Options
 from samplegd.result import Result
-from samplegd.workflows.rowwise import ORIGIN, RowOutput, write_rows
+from samplegd.workflows.rowwise import ORIGIN, RowOutput, text_bytes, write_rows
+
+PEEK_ROWS, LONG_TEXT = 1000, 100  # text is long if that many first rows average this many bytes
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Se
     source = open_source(data, Options(), runner)
     outputs = _outputs(model)
     copied = _copied(source, keep, {*outputs.names, *ORIGIN.names})
-    reads, writes = model.predictor.schema(source, copied), pa.schema([*source.schema(copied), *outputs])
+    reads = model.predictor.schema(source, copied, _long_text(source, copied, runner))
+    writes = pa.schema([*source.schema(copied), *outputs])
     output = RowOutput(model.predictor, reads, writes, partial(_columns, model.family, model.labels, copied))
     written = write_rows(source, runner, parts, output, "predict")
     return Predictions(
@@ -60,6 +63,7 @@ def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Se
 
 
 def _outputs(model: Model) -> pa.Schema:
+    """Return the computed columns: the prediction, a classifier's label, and a multinomial's probabilities."""
     fields = [("prediction", pa.float64())]
     fields += [("label", model.labels.type)] if model.classes else []
     fields += [(f"probability_{label}", pa.float64()) for label in model.classes if model.family.outputs > 1]
@@ -67,13 +71,24 @@ def _outputs(model: Model) -> pa.Schema:
 
 
 def _copied(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
-    """The columns to copy. The keys of hive folders come back with the folders."""
+    """Return the columns to copy. The keys of hive folders come back with the folders."""
     for name in keep:
         find(source.columns, name, "--keep")
     in_folders = {key for partition in source.partitions for piece in partition.pieces for key in piece.file.inner_keys}
     if clash := sorted(taken & {*keep, *in_folders}):
         raise InputError(f"The output has its own column {clash[0]!r}, so --keep or a hive key cannot bring another.")
     return [name for name in dict.fromkeys(keep) if name not in in_folders]
+
+
+def _long_text(source: Source, names: list[str], runner: Runner) -> list[str]:
+    """Return the columns whose first rows hold long text, which is best read as dictionaries. Short ids are not."""
+    text = [name for name in names if source.columns[name].kind == "text"]
+    return text and runner.fetch(runner.submit(_peek_at_text, source.schema(text, text), source.partitions[0]))
+
+
+def _peek_at_text(schema: pa.Schema, partition: Partition) -> list[str]:
+    batch = next(partition.chunks(schema, PEEK_ROWS), Chunk.empty(schema)).batch
+    return [name for name in schema.names if text_bytes(batch.column(name)) > LONG_TEXT * len(batch)]
 
 
 def _columns(family: Family, labels: pa.Array, copied: list[str], chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from samplegd.data.outputs import PartWriter
 from samplegd.data.parquet import FilePartition
@@ -20,7 +21,7 @@ from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 
 ORIGIN = pa.schema([("source_file", LEVELS), ("source_row", pa.int64())])
-GROUP_VALUES = 2_000_000  # in each row group that is written
+GROUP_VALUES, GROUP_TEXT = 2_000_000, 32 << 20  # the values, and bytes of repeated text, in a row group that is written
 
 Columns = Callable[[Chunk, np.ndarray], list[pa.Array]]
 """From a chunk and its linear predictor, of shape (outputs, n), to the columns to write."""
@@ -81,18 +82,15 @@ def _write(parts: PartWriter, output: RowOutput, task: _Task) -> Written:
     evaluator, schema = Evaluator(output.predictor), pa.schema([*output.writes, *ORIGIN])
     sizes, nulls = [], Counter[str]()
 
-    def made(partition: FilePartition) -> Iterator[Chunk]:
+    def computed(partition: FilePartition) -> Iterator[Chunk]:
         for chunk in partition.chunks(output.reads):
             if output.rows:
                 chunk = output.rows.select(chunk, output.predictor.design, Counter())
             with np.errstate(all="ignore"):
                 arrays = output.columns(chunk, evaluator.eta(chunk))
             nulls.update({name: array.null_count for name, array in zip(output.writes.names, arrays, strict=True)})
-            spans, rows = chunk.origins()
-            names, codes = np.unique([span.file for span in chunk.ranges], return_inverse=True)
-            files = pa.DictionaryArray.from_arrays(codes.astype(np.int32)[spans], names.tolist(), safe=False)
             sizes.append(len(chunk))
-            yield Chunk(pa.RecordBatch.from_arrays([*arrays, files, pa.array(rows)], schema=schema), chunk.ids)
+            yield Chunk(pa.record_batch([*arrays, *_origins(chunk)], schema.names), chunk.ids)
             del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
 
     # Computed numbers neither repeat nor compress, so trying either only costs time.
@@ -100,9 +98,30 @@ def _write(parts: PartWriter, output: RowOutput, task: _Task) -> Written:
     settings: dict[str, Any] = {"use_dictionary": coded, "column_encoding": {"source_row": "DELTA_BINARY_PACKED"}}
     names = []
     for index, (folder, partition) in enumerate(task.folders, task.index):
-        groups = (chunk.batch for chunk in coalesce(made(partition), GROUP_VALUES // len(schema)))
+        chunks = coalesce(computed(partition), GROUP_VALUES // len(schema))
+        groups = (group for chunk in chunks for group in _row_groups(chunk.batch, schema))
         names.append(parts.write(index, folder, schema, groups, **settings))
     return Written(names, sum(sizes), evaluator.unseen, nulls)
+
+
+def _origins(chunk: Chunk) -> list[pa.Array]:
+    """Return the columns of `ORIGIN`."""
+    ranges, rows = chunk.origins()
+    files, codes = np.unique([each.file for each in chunk.ranges], return_inverse=True)
+    return [pa.DictionaryArray.from_arrays(codes.astype(np.int32)[ranges], files.tolist(), safe=False), pa.array(rows)]
+
+
+def _row_groups(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Cast `batch` to `schema`, in slices if the text that it holds as dictionaries would be too large as a whole."""
+    coded = [array for array, field in zip(batch.columns, schema, strict=True) if array.type == LEVELS != field.type]
+    step = max(len(batch), 1) // (1 + sum(map(text_bytes, coded)) // GROUP_TEXT) + 1
+    for start in range(0, max(len(batch), 1), step):
+        yield pa.RecordBatch.from_arrays(batch.slice(start, step).columns, schema=schema)
+
+
+def text_bytes(array: pa.DictionaryArray) -> int:
+    """Return the size of the text, were each row to hold its own copy."""
+    return pc.sum(pc.binary_length(array.dictionary).take(array.indices), min_count=0).as_py()
 
 
 def _merge(parts: list[Written]) -> Written:
