@@ -1,1 +1,5 @@
-"""From columns to terms to blocks: the design matrix, and the rows that go into it."""
+"""From rows to the design matrix.
+
+`roles` chooses the `terms` that make up a `design`. In training, `encoding` turns the chosen `rows` into blocks. After
+it, `predictor` applies fitted coefficients to new rows.
+"""

@@ -30,6 +30,7 @@ class Basis:
 
     @classmethod
     def shifted(cls, shift: np.ndarray, resolution: np.ndarray, target_shift: float) -> "Basis":
+        """Return the basis that only takes a constant off each number and off the target."""
         dense = len(shift) + 1
         anchor = target_shift * np.eye(1, dense)[0]
         return cls(shift, resolution, (), np.zeros(0, np.intp), np.zeros((0, dense)), anchor)
@@ -47,12 +48,12 @@ class Basis:
 
     @property
     def matrix(self) -> sparse.csr_array:
-        """From the shifted columns to the working ones."""
+        """The linear map from the shifted columns to the working ones."""
         return replacing(self.replaced, self.rows)
 
     @property
     def inverse(self) -> sparse.csr_array:
-        """From the working columns to the shifted ones."""
+        """The linear map from the working columns to the shifted ones."""
         return replacing(self.replaced, inverse_rows(self.replaced, self.rows))
 
     def sizes(self, gram: np.ndarray) -> np.ndarray:

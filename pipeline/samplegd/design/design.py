@@ -129,5 +129,5 @@ def _tuples(value: Any) -> Any:
 
 
 def _block_rows(rows: int, height: int) -> int:
-    """An odd multiple of 16, so that the columns are aligned, and do not all compete for the same lines of cache."""
+    """Return the rows in a block: an odd multiple of 16, so columns are aligned and use different lines of cache."""
     return even_size(max(rows, 1), max(min(BLOCK_VALUES // height, MOST_BLOCK), LEAST_BLOCK)) // 32 * 32 + 48

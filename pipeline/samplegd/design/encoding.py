@@ -1,4 +1,4 @@
-"""Chunks in, blocks out: the target, weights and offsets beside the features."""
+"""Turn chunks of training rows into blocks: the design matrix, with the target, weights and offsets beside it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,21 +25,24 @@ class Encoding:
     rows: Rows
     design: Design
     basis: Basis
-    keys: tuple[Key, ...] = ()
+    keys: tuple[Key, ...] = ()  # the levels known so far, in the order of their codes
     family: Family | None = None  # of a numeric target; None for labels, and where there is no target
     classes: tuple[str, ...] = ()
-    base_class: str | None = None  # for labels, the target as a number says whether a row's is another
+    base_class: str | None = None  # where labels must serve as a number, this class is 0 and every other is 1
     folds: int = 1  # above 1, each row is given its fold for cross-validation
 
     @property
     def dense(self) -> int:
+        """The number of dense columns, with the ones."""
         return len(self.design.dense) + 1
 
     @property
     def labelled(self) -> bool:
+        """Whether the target holds class labels."""
         return self.family is None and self.rows.columns.target is not None
 
     def blocks(self, partition: Partition, persist: bool = False) -> Iterator[Block]:
+        """Read a partition, and yield its training rows. Each block overwrites the last, unless they `persist`."""
         encoder = Encoder(self, grow=False)
         for chunk in partition.chunks(self.schema):
             if len(chunk := self.rows.select(chunk, self.design, Counter())):
@@ -91,7 +94,7 @@ def class_codes(target: str, classes: Iterable[str], grow: bool = False) -> Leve
 
 
 def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Levels) -> np.ndarray:
-    """The target as numbers. Labels, which need no `family`, become their codes."""
+    """Return the target as numbers, checked against the family's range. Labels become their codes in `labels`."""
     if name is None:
         return np.zeros(len(chunk))
     if family is None or family.classifies:

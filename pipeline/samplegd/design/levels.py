@@ -30,10 +30,11 @@ class Levels:
         self._by_value: dict[tuple[str, bool], tuple[dict[Any, int], set[type], bool]] = {}
 
     def code(self, key: Key) -> int:
+        """Return a key's code. A new key gets the next one if the levels may grow, and else `NO_LEVEL`."""
         return self.index.setdefault(key, len(self.index)) if self.grow else self.index.get(key, NO_LEVEL)
 
     def find(self, name: str, level: str | None, from_text: bool) -> int:
-        """The code of a level in new data, or `NO_LEVEL`.
+        """Return the code of a level in new data, or `NO_LEVEL`.
 
         Text must equal text. Where either side has another type, the values are compared: the folder month=01 is the
         integer 1, and a date is its midnight.
@@ -63,6 +64,7 @@ class Levels:
         return self._by_value[name, zoned]
 
     def codes(self, name: str, array: pa.Array) -> np.ndarray:
+        """Return each row's code. Only the distinct values are looked up, and not again while they stay the same."""
         try:
             levels = as_levels(array)
         except pa.ArrowInvalid:
@@ -97,7 +99,7 @@ def has_typed_levels(column: Column, keys: Iterable[Key]) -> bool:
 
 
 def in_order(labels: Iterable[str], column: Column | None) -> list[str]:
-    """The levels of `column`: in its own order if it has one, by value if all spell one kind of it, else as text."""
+    """Sort levels: in the column's own order if it has one, by value if all spell one kind of it, else as text."""
     values: dict[str, Any] = {label: value_of(label) for label in sorted(labels)}
     ranked = sorted(values, key=values.__getitem__) if len(set(map(type, values.values()))) == 1 else list(values)
     places = {level: place for place, level in enumerate((column and column.order) or ())}
@@ -117,7 +119,7 @@ def sorted_keys(keys: Iterable[Key], names: Sequence[str], columns: Mapping[str,
 
 
 def ordered_classes(classes: Iterable[str], column: Column, positive: str | None) -> tuple[str, ...]:
-    """In sort order, but with the positive class last.
+    """Sort a target's classes, with the `positive` one last.
 
     In a column of text, 1.10 does not name the class "1.1". That class goes first, so the last is not taken for it.
     """

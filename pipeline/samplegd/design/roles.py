@@ -50,21 +50,12 @@ class Roles:
 
 
 def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Roles:
-    """The features, as far as the schema tells."""
+    """Choose the terms from the schema alone: those that the options name, or else one for each usable column."""
     columns = source.columns
     taken = _check_roles(columns, options, holdout_by)
-    for name in options.exclude:
-        if name not in columns:
-            find(columns, name, "--exclude")
     derived = {name: term for name in options.features if name not in columns and (term := parse_term(name))}
-    for option in ("features", "categorical"):
-        for name in getattr(options, option):
-            for column in derived[name].inputs() if name in derived else [name]:
-                find(columns, column, flag(option))
+    _check_names(columns, options, derived)
     named = {*options.features, *options.categorical}
-    for name in options.features:
-        if name in options.exclude or name == options.target:
-            raise InputError(f"Column {name!r} is in --features, but is also the target or in --exclude.")
     chosen: dict[str, Term] = {}
     left_out = {}
     for name in options.features or [name for name in columns if name not in options.exclude]:
@@ -86,10 +77,26 @@ def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Ro
     return Roles(Design(tuple(chosen.values())), optional, left_out).without({})
 
 
+def _check_names(columns: Mapping[str, Column], options: ColumnOptions, derived: Mapping[str, Term]) -> None:
+    """Check that the columns that the options list exist, as do the inputs of the `derived` terms among them."""
+    for name in options.exclude:
+        if name not in columns:
+            find(columns, name, "--exclude")
+    for name in options.features:
+        for column in derived[name].inputs() if name in derived else [name]:
+            find(columns, column, "--features")
+    for name in options.categorical:
+        find(columns, name, "--categorical")
+    for name in options.features:
+        if name in options.exclude or name == options.target:
+            raise InputError(f"Column {name!r} is in --features, but is also the target or in --exclude.")
+
+
 def _check_roles(columns: Mapping[str, Column], options: ColumnOptions, holdout_by: str | None) -> set[str]:
+    """Check the target, weight, offset, exposure and group columns, and return their names."""
     taken = set()
-    given = {option: getattr(options, option) for option in ("target", "weight", "offset", "exposure")}
-    for option, name in (given | {"holdout_by": holdout_by}).items():
+    for option in ("target", "weight", "offset", "exposure", "holdout_by"):
+        name = holdout_by if option == "holdout_by" else getattr(options, option)
         if name is not None:
             column = find(columns, name, flag(option))
             numeric = column.kind in ("number", "boolean") or column.hive
@@ -100,6 +107,7 @@ def _check_roles(columns: Mapping[str, Column], options: ColumnOptions, holdout_
 
 
 def _reason(column: Column, curated: bool, columns: Mapping[str, Column]) -> str | None:
+    """Return why a column that nobody named is no feature, or None if it is one."""
     if curated or column.conflict:
         return None
     predicted = "source_row" in columns and (column.name == "label" or column.name.startswith("probability_"))
@@ -114,7 +122,7 @@ def _reason(column: Column, curated: bool, columns: Mapping[str, Column]) -> str
 
 
 def ruled_out(roles: Roles, batch: pa.RecordBatch, source: Source) -> dict[str, str]:
-    """The optional features that some rows already show to be of no use."""
+    """Return the optional features that a `batch` of first rows shows to be ids or free text, with the reason."""
     kept = None if source.filter is None else source.filter.mask(batch)
     reasons = {}
     for term in roles.design.terms:
@@ -146,7 +154,10 @@ def _numbers_the_rows(array: pa.Array, column: Column) -> bool:
 
 
 def _levels_at_least(array: pa.Array, column: Column, kept: np.ndarray | None) -> int:
-    """Parquet's dictionary lists a whole row group's values, but one that the writer declared may list unused ones."""
+    """Return a lower bound on a column's levels among the `kept` rows.
+
+    Parquet's dictionary lists a whole row group's values, but one that the writer declared may list unused ones.
+    """
     levels = as_levels(array if kept is None else array.filter(kept))
     return (
         len(levels.dictionary) if kept is None and not column.categorical else pc.count_distinct(levels.indices).as_py()
@@ -154,6 +165,7 @@ def _levels_at_least(array: pa.Array, column: Column, kept: np.ndarray | None) -
 
 
 def too_many_levels(levels: int, rows: int | None) -> str | None:
+    """Return why so many levels rule a category out, or None. `rows` is the total, once it is known."""
     if levels > MOST_LEVELS:
         return f"text with over {MOST_LEVELS:,} levels"
     return "text with nearly one level per row" if rows and rows > 2 and levels >= 0.8 * rows else None

@@ -43,7 +43,10 @@ class Rows:
         return bool(self.split.holdout or self.holdout_filter)
 
     def select(self, chunk: Chunk, design: Design, dropped: Counter[str], holdout: bool = False) -> Chunk:
-        """The training rows, or the `holdout` ones. `dropped` counts the others, by reason."""
+        """Return the training rows, or the `holdout` ones, and count the others in `dropped` by reason.
+
+        A value that can be neither used nor dropped, such as a negative weight, is refused.
+        """
         if self.filter is not None:
             chunk = _without(chunk, {"filtered": ~self.filter.mask(chunk.batch)}, dropped)
         o, batch = self.columns, chunk.batch
@@ -70,7 +73,7 @@ class Rows:
         return _without(chunk, reasons, dropped)
 
     def draw(self, chunk: Chunk, purpose: str) -> np.ndarray:
-        """A random number for each row, shared by the rows of a --holdout-by group."""
+        """Return a seeded uniform number for each row, shared by the rows of a --holdout-by group."""
         by = self.split.holdout_by
         return uniform(value_ids(chunk.batch.column(by)) if by else chunk.ids, self.split.seed, purpose)
 
@@ -88,6 +91,7 @@ class Rows:
 
 
 def _without(chunk: Chunk, reasons: dict[str, np.ndarray], dropped: Counter[str]) -> Chunk:
+    """Drop the rows that any of the masks marks. Each is counted under its first reason."""
     if not any(rows.any() for rows in reasons.values()):
         return chunk
     keep = np.ones(len(chunk), bool)

@@ -12,11 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from samplegd import __version__
 from samplegd.data.outputs import publish, redact
-from samplegd.estimators.inputs import Expected
+from samplegd.estimators.inputs import InputColumns
 from samplegd.options import Options
 
 
 class Estimator(BaseEstimator):
+    """The base of the estimators. `with_options` gives each its parameters."""
+
     missing: str
     storage_options: Mapping[str, Any] | None
 
@@ -49,21 +51,22 @@ class Estimator(BaseEstimator):
             stage.commit(made | self.record_ | {"out": redact(os.fspath(folder))})
 
     def _files(self) -> dict[str, str]:
+        """Return the files that `save` writes beside the record, by name."""
         return {}
 
-    def _remember(self, record: dict[str, Any], others: Sequence[str] = ()) -> None:
-        """`others` are the columns, beside the features, that new rows need."""
+    def _set_record(self, record: dict[str, Any], others: Sequence[str] = ()) -> None:
+        """Keep a fit's record, and what it says of the input columns. New rows need the features and these `others`."""
         inputs = record.setdefault("inputs", {})
         needed = (*record["features"], *(name for name in others if name not in inputs.get("beside", ())))
         columns = tuple(inputs.get("columns") or dict.fromkeys(needed))
         self.record_ = record
         self.n_features_in_ = len(columns)
-        self._expected = Expected(type(self).__name__, columns, inputs.get("named", True), needed)
-        if self._expected.named:
+        self._inputs = InputColumns(type(self).__name__, columns, inputs.get("named", True), needed)
+        if self._inputs.named:
             self.feature_names_in_ = np.array(columns, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _reading(self) -> Options:
+    def _read_options(self) -> Options:
         """The options for opening new rows, to which the training filters do not apply."""
         return Options(storage_options=self.storage_options)

@@ -24,7 +24,7 @@ from samplegd.data.values import Interval, Moment, value_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Date
 from samplegd.errors import InputError
-from samplegd.estimators.inputs import Expected
+from samplegd.estimators.inputs import InputColumns
 from samplegd.glm.families import CURVES, Family
 from samplegd.glm.losses import POWER
 from samplegd.model import Model
@@ -45,22 +45,25 @@ class Part(NamedTuple):
     coefficients: np.ndarray  # (outputs, encoded columns)
 
 
-def exported(model: Model, expected: Expected, classes: np.ndarray | None, order: np.ndarray | None) -> Any:
-    """`classes` are a classifier's sorted labels, and `order` their places among the model's."""
+def to_sklearn(model: Model, inputs: InputColumns, classes: np.ndarray | None, order: np.ndarray | None) -> Any:
+    """Return an estimator, or a pipeline that encodes the raw columns first, that predicts as `model` does.
+
+    `classes` are a classifier's sorted labels, and `order` their places among the model's.
+    """
     predictor = model.predictor
     if derived := predictor.design.derived:
         raise InputError(f"scikit-learn cannot compute the term {derived[0]!r}, so the model cannot be exported.")
     for role in ("offset", "exposure"):
-        if getattr(predictor, role) not in (None, *expected.needed):
+        if getattr(predictor, role) not in (None, *inputs.needed):
             raise InputError(
                 f"scikit-learn's predict takes no {role}. To export the model, fit it with the {role} as a column of "
                 f"the data, named by the option `{role}`."
             )
     plain = not (predictor.keys or _dates(predictor) or predictor.offset or predictor.exposure)
-    if plain and predictor.design.dense == expected.columns:
+    if plain and predictor.design.dense == inputs.columns:
         steps = _final(model.family, predictor.coefficients, predictor.intercept, classes, order)
         if len(steps) == 1:
-            return _with_names(steps[0], expected)
+            return _with_names(steps[0], inputs)
     # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
     unseen = predictor.theta[:, 1 + predictor.coefficients.shape[1] :]
     parts = [*_numbers(predictor), *_offsets(predictor)]
@@ -68,16 +71,16 @@ def exported(model: Model, expected: Expected, classes: np.ndarray | None, order
     coefficients = np.hstack([part.coefficients for part in parts])
     steps = _final(model.family, coefficients, predictor.intercept + unseen.sum(axis=1), classes, order)
     links = [(f"link{i}", step) for i, step in enumerate(steps[:-1])]
-    return Pipeline([("encode", _encoder(parts, expected)), *links, ("model", steps[-1])])
+    return Pipeline([("encode", _encoder(parts, inputs)), *links, ("model", steps[-1])])
 
 
 def _dates(predictor: LinearPredictor) -> set[str]:
     return {term.name for term in predictor.design.terms if isinstance(term, Date)}
 
 
-def _with_names(estimator: Any, expected: Expected) -> Any:
-    if expected.named:
-        getattr(estimator, "regressor_", estimator).feature_names_in_ = np.array(expected.columns, object)
+def _with_names(estimator: Any, inputs: InputColumns) -> Any:
+    if inputs.named:
+        getattr(estimator, "regressor_", estimator).feature_names_in_ = np.array(inputs.columns, object)
     return estimator
 
 
@@ -85,19 +88,21 @@ def _call(function: Any, **keywords: Any) -> FunctionTransformer:
     return FunctionTransformer(function, kw_args=keywords or None)
 
 
-def _encoder(parts: list[Part], expected: Expected) -> ColumnTransformer:
-    examples = pd.DataFrame(np.zeros((2, len(expected.columns))), columns=list(expected.columns), dtype=object)
+def _encoder(parts: list[Part], inputs: InputColumns) -> ColumnTransformer:
+    """Return the fitted transformer that puts the parts' encoded columns side by side."""
+    examples = pd.DataFrame(np.zeros((2, len(inputs.columns))), columns=list(inputs.columns), dtype=object)
     for part in reversed(parts):  # a feature's example overrides an offset's, should a column be both
         examples[part.columns] = np.array(part.examples, object)
-    places = {name: name if expected.named else j for j, name in enumerate(expected.columns)}
+    places = {name: name if inputs.named else j for j, name in enumerate(inputs.columns)}
     transformers = [
         (f"part{i}", make_pipeline(*part.steps), [places[name] for name in part.columns])
         for i, part in enumerate(parts)
     ]
-    return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if expected.named else examples.to_numpy())
+    return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if inputs.named else examples.to_numpy())
 
 
 def _numbers(predictor: LinearPredictor) -> list[Part]:
+    """Return one part for the numbers and one for each date. Each fills in means and adds missing indicators."""
     numeric, count = predictor.design.dense, len(predictor.design.dense)
     flags = {name: count + k for k, (name, _) in enumerate(predictor.keys)}
     parts, dates = [], _dates(predictor)
@@ -120,6 +125,7 @@ def _numbers(predictor: LinearPredictor) -> list[Part]:
 
 
 def _offsets(predictor: LinearPredictor) -> list[Part]:
+    """Return the offset and the log of the exposure, as features whose coefficient is 1."""
     return [
         Part([name], [_call(check_array, dtype=np.float64), *steps], [[1.0], [1.0]], np.ones((1, 1)))
         for name, steps in ((predictor.offset, []), (predictor.exposure, [_call(np.log)]))
@@ -128,7 +134,10 @@ def _offsets(predictor: LinearPredictor) -> list[Part]:
 
 
 def _category(predictor: LinearPredictor, name: str, unseen: np.ndarray) -> Part:
-    """Each value is looked up in a dict, so Python's equality makes 1, 1.0 and True one level, as `Levels` does."""
+    """Return a category's one-hot encoding, with coefficients relative to the effect of an `unseen` level.
+
+    Each value is looked up in a dict, so Python's equality makes 1, 1.0 and True one level, as `Levels` does.
+    """
     own = {level: code for code, (column, level) in enumerate(predictor.keys) if column == name}
     texts, levels = [level for level in own if level is not None], Evaluator(predictor).levels
     moments = [value for value in map(value_of, texts) if isinstance(value, Moment)]
@@ -215,6 +224,7 @@ def _logistic(slopes: np.ndarray, intercept: np.ndarray, classes: np.ndarray) ->
 
 
 def _regressor(family: Family, slopes: np.ndarray, intercept: float) -> Any:
+    """Return the simplest of scikit-learn's regressors that has the family's link."""
     if family.link == "identity":
         fitted = LinearRegression()
     elif family.link == "log" and family.kind == POWER:

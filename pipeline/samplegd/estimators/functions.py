@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from samplegd.estimators.inputs import training
+from samplegd.estimators.inputs import fit_task
 from samplegd.estimators.loading import Fitted, estimator_of
-from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, takes
+from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, with_options
 from samplegd.options import SOLVERS, chosen
 from samplegd.workflows import compare as comparing
 from samplegd.workflows.sample import as_text, sample_rows
@@ -20,6 +20,8 @@ COSTS = ("rows", "sample_rows", "columns", "epochs", "passes", "seconds", "dista
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns."""
+
     model: Fitted  # the default fit
     record: dict[str, Any] = field(repr=False)
 
@@ -32,7 +34,7 @@ class Comparison:
         return costs.join(metrics).set_index("name")
 
 
-@takes(COMPARE)
+@with_options(COMPARE)
 def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: Any) -> Comparison:
     """Descent on the sample against descent on the full data. `target` is a column's name, or its values.
 
@@ -42,13 +44,13 @@ def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: A
     solvers = [solvers] if isinstance(solvers, str) else solvers
     with python_wording():
         solvers = [chosen("solvers", solver, SOLVERS) for solver in solvers]
-        task = training(data, options, {"target": target})
+        task = fit_task(data, options, {"target": target})
         fit = comparing.compare(task.data, task.options, task.runner, solvers)
-    record = task.completed("compare", fit.record)
+    record = task.full_record("compare", fit.record)
     return Comparison(estimator_of(fit.model, record, task.options.storage_options), record)
 
 
-@takes(SAMPLE)
+@with_options(SAMPLE)
 def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
     """Rows of the data, with a column `sample_weight` under which they keep its means and variances.
 
@@ -56,9 +58,9 @@ def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
     """
     refuse_unknown("sample", options, SAMPLE)
     with python_wording():
-        task = training(data, options, {"target": target})
+        task = fit_task(data, options, {"target": target})
         table, record = sample_rows(task.data, task.options, task.runner)
         rows = task.runner.fetch(table)
     frame = rows.cast(as_text(rows.schema)).to_pandas()
-    frame.attrs["record"] = task.completed("sample", record)
+    frame.attrs["record"] = task.full_record("sample", record)
     return frame

@@ -24,10 +24,10 @@ from samplegd.data.values import from_levels
 from samplegd.design.encoding import class_codes
 from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
-from samplegd.estimators.applying import Finish, applied, gathered
+from samplegd.estimators.applying import Finish, apply, collect
 from samplegd.estimators.base import Estimator
-from samplegd.estimators.inputs import ARGUMENTS, Training, placed, require_names, training
-from samplegd.estimators.parameters import all_but, python_wording, reworded, takes
+from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task, name_columns, require_names
+from samplegd.estimators.parameters import all_but, python_wording, reworded, with_options
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import FILE, Model, by_row
 from samplegd.options import spelled
@@ -39,6 +39,8 @@ CLASSIFYING = (None, "binomial", "multinomial")
 
 
 class _GLM(Estimator):
+    """What the regressor and the classifier share."""
+
     family: str | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
@@ -47,7 +49,7 @@ class _GLM(Estimator):
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         with python_wording():
             given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
-            task = self._posed(training(X, self.get_params(), given))
+            task = self._with_family(fit_task(X, self.get_params(), given))
             try:
                 fit = train(task.data, task.options, task.runner)
             except FitFailed as failure:
@@ -56,8 +58,8 @@ class _GLM(Estimator):
                 warnings.warn(reworded(str(failure)), ConvergenceWarning, stacklevel=2)
                 fit = failure.fit
         target = task.data.columns[fit.model.target].type if isinstance(task.data, Source) else None
-        record = task.completed("train", {"holdout": None, **fit.record, "estimator": type(self).__name__})
-        return self._adopt(fit.model, record, target)
+        record = task.full_record("train", {"holdout": None, **fit.record, "estimator": type(self).__name__})
+        return self._set_fit(fit.model, record, target)
 
     def summary(self) -> Summary:
         """How the fit was made, and a coefficient table like R's."""
@@ -66,19 +68,19 @@ class _GLM(Estimator):
 
     def to_sklearn(self) -> Any:
         """A fitted object of scikit-learn's own that predicts the same, and needs neither samplegd nor Dask."""
-        from samplegd.estimators.export import exported
+        from samplegd.estimators.export import to_sklearn
 
         check_is_fitted(self)
-        return exported(self._model, self._expected, getattr(self, "classes_", None), getattr(self, "_order", None))
+        return to_sklearn(self._model, self._inputs, getattr(self, "classes_", None), getattr(self, "_order", None))
 
-    def _posed(self, task: Training) -> Training:
-        """With the options that make the target this estimator's kind."""
+    def _with_family(self, task: FitTask) -> FitTask:
+        """Return the task with options that read the target as numbers or as classes, whichever this predicts."""
         raise NotImplementedError
 
-    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
-        """Take on a fit. `target` is the type of the target, where more is known of it than the model holds."""
+    def _set_fit(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        """Set the fitted attributes. `target` is the target's type, where more is known of it than the model holds."""
         self._model = model
-        self._remember(record, [name for name in (model.predictor.offset, model.predictor.exposure) if name])
+        self._set_record(record, [name for name in (model.predictor.offset, model.predictor.exposure) if name])
         by_output = [model.fit["coefficients"]]
         if model.family.outputs > 1:
             by_output = [by_output[0][label] for label in model.classes]
@@ -91,40 +93,40 @@ class _GLM(Estimator):
     def _files(self) -> dict[str, str]:
         return {FILE: self._model.to_json()}
 
-    def _rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, LinearPredictor, dict[str, str]]:
-        """New rows as a path or a `Frame`, the model to apply to them, and the column of each role in `given`."""
+    def _new_rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, LinearPredictor, dict[str, str]]:
+        """Return `X` as a path or a `Frame`, the predictor to apply, and the column of each other role in `given`."""
         check_is_fitted(self)
         given = {role: value for role, value in given.items() if value is not None}
-        predictor, expected = self._model.predictor, self._expected
+        predictor, inputs = self._model.predictor, self._inputs
         for role in ("offset", "exposure"):
             name = getattr(predictor, role)
             if role in given and name is None:
                 raise InputError(f"The model was fitted without an {role}, so it cannot take one.")
             if role in given:
-                expected = replace(expected, needed=tuple(n for n in expected.needed if n != name))
-            elif name and name not in expected.needed:
+                inputs = replace(inputs, needed=tuple(n for n in inputs.needed if n != name))
+            elif name and name not in inputs.needed:
                 raise InputError(f"The model was fitted with an {role}, so it needs the argument {role}.")
         if is_path(X):
             require_names(given)
             data, roles = X, dict(given)
         else:
-            X, columns, own = expected.match(X)
-            roles, beside = placed(given, columns)
+            X, columns, own = inputs.match(X)
+            roles, beside = name_columns(given, columns)
             data = Frame(X, beside, None if own else columns)
         offset, exposure = roles.pop("offset", predictor.offset), roles.pop("exposure", predictor.exposure)
         return data, replace(predictor, offset=offset, exposure=exposure), roles
 
     def _apply(self, finish: Finish, X: Any, offset: Any, exposure: Any) -> Any:
         with python_wording():
-            data, predictor, _ = self._rows(X, {"offset": offset, "exposure": exposure})
-            return applied(predictor, data, finish, self._reading())
+            data, predictor, _ = self._new_rows(X, {"offset": offset, "exposure": exposure})
+            return apply(predictor, data, finish, self._read_options())
 
-    def _judged(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
-        """The targets, results and weights of the rows that have both a target and a prediction."""
+    def _scored_rows(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
+        """Return the targets, results and weights of the rows that have both a target and a prediction."""
         with python_wording():
-            data, predictor, roles = self._rows(X, given)
+            data, predictor, roles = self._new_rows(X, given)
             extras = {ARGUMENTS[role]: name for role, name in roles.items()}
-            results, table = gathered(predictor, data, finish, self._reading(), extras)
+            results, table = collect(predictor, data, finish, self._read_options(), extras)
         kept = pc.is_null(table[roles["target"]], nan_is_null=True).to_numpy() == 0
         kept &= ~np.isnan(results).reshape(len(results), -1).any(axis=1)
         if not kept.any():
@@ -138,7 +140,7 @@ class _GLM(Estimator):
         return self._model.family
 
 
-@takes(all_but("target", "positive"), family="gaussian")
+@with_options(all_but("target", "positive"), family="gaussian")
 class SampleGDRegressor(RegressorMixin, _GLM):
     """A generalized linear model of a number, fitted on a sample and corrected against all the rows."""
 
@@ -149,21 +151,21 @@ class SampleGDRegressor(RegressorMixin, _GLM):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """R²."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
-        truth, means, weights = self._judged(partial(_means, self._family()), X, given)
+        truth, means, weights = self._scored_rows(partial(_means, self._family()), X, given)
         return float(r2_score(as_numbers(truth), means, sample_weight=weights))
 
-    def _posed(self, task: Training) -> Training:
+    def _with_family(self, task: FitTask) -> FitTask:
         if task.options.family == "multinomial":
             raise InputError("The multinomial family predicts classes. Use SampleGDClassifier.")
         return replace(task, options=replace(task.options, family=task.options.family or "gaussian"))
 
-    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
-        super()._adopt(model, record)
+    def _set_fit(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        super()._set_fit(model, record)
         self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
         return self
 
 
-@takes(all_but("target", "power", "theta"))
+@with_options(all_but("target", "power", "theta"))
 class SampleGDClassifier(ClassifierMixin, _GLM):
     """A binomial or multinomial model, fitted on a sample and corrected against all the rows."""
 
@@ -182,7 +184,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """Accuracy."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
-        truth, scores, weights = self._judged(self._scores(), X, given)
+        truth, scores, weights = self._scored_rows(self._scores(), X, given)
         model = self._model
         classes = class_codes(model.target, [model.classes[k] for k in self._order])
         return float(accuracy_score(classes.codes(model.target, truth), _best(scores), sample_weight=weights))
@@ -195,7 +197,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
     def _scores(self) -> Finish:
         return partial(_scores, self._family(), self._order)
 
-    def _posed(self, task: Training) -> Training:
+    def _with_family(self, task: FitTask) -> FitTask:
         options = task.options
         if options.family not in CLASSIFYING:
             raise InputError(f"The {options.family} family predicts numbers. Use SampleGDRegressor.")
@@ -203,8 +205,8 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
             _refuse_fractions(first.arrays.get(str(options.target)), str(options.target))
         return replace(task, options=replace(options, categorical=(*options.categorical, str(options.target))))
 
-    def _adopt(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
-        super()._adopt(model, record)
+    def _set_fit(self, model: Model, record: dict[str, Any], target: pa.DataType | None = None) -> Self:
+        super()._set_fit(model, record)
         labels = model.labels if target is None else from_levels(model.classes, target)
         values = labels.to_numpy(zero_copy_only=False)
         self._order = np.argsort(values)  # scikit-learn's metrics take the classes to be sorted
@@ -215,6 +217,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
 
 
 def _refuse_fractions(values: Any, name: str) -> None:
+    """Refuse a continuous target, in the words that scikit-learn's checks look for."""
     numbers = np.asarray(values) if values is not None and getattr(values, "dtype", None) is not None else np.zeros(0)
     if isinstance(values, pa.ChunkedArray) and pa.types.is_floating(values.type):
         numbers = values.to_numpy()
@@ -227,6 +230,7 @@ def _means(family: Family, eta: np.ndarray) -> np.ndarray:
 
 
 def _probabilities(family: Family, order: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    """Return (n, classes), with the model's classes taken in this `order`."""
     if not eta.size:
         return np.empty((0, len(order)))
     means = family.mean(eta)
@@ -236,12 +240,14 @@ def _probabilities(family: Family, order: np.ndarray, eta: np.ndarray) -> np.nda
 
 
 def _scores(family: Family, order: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    """Return the decision function: the linear predictors, or for two classes one that is 0 where they tie."""
     if family.outputs > 1:
         return by_row(eta[order])
     return (eta[0] - CURVES[family.link].eta(np.array(0.5))) * (1 if order[1] else -1)
 
 
 def _best(scores: np.ndarray) -> np.ndarray:
+    """Return the position of each row's likeliest class."""
     return scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)
 
 

@@ -19,23 +19,23 @@ ARGUMENTS = {"target": "y", "weight": "sample_weight", "offset": "offset", "expo
 
 
 def runner_for(data: Any) -> Runner:
-    """Rows that are in this process's memory stay there."""
+    """Return the current runner, or a local one for rows that are already in this process's memory."""
     return current_runner() if is_path(data) or is_dask(data) else LocalRunner()
 
 
 @dataclass(frozen=True)
-class Training:
-    """What to learn from. `columns` lists the features if the caller gave them apart from the target."""
+class FitTask:
+    """A workflow's arguments, and how the caller gave the columns."""
 
     data: Source | Paths
     options: Options
     runner: Runner
-    columns: tuple[str, ...] | None = None
-    named: bool = True
-    beside: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None  # the features, if they were given apart from the target
+    named: bool = True  # False if the features are known only by position
+    beside: tuple[str, ...] = ()  # the columns that were given as values, beside the features
 
-    def completed(self, job: str, record: Mapping[str, Any]) -> dict[str, Any]:
-        """A workflow's record, with how it was asked for, and what new rows must look like."""
+    def full_record(self, job: str, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a workflow's record with the options added, and what new rows must look like."""
         shape = {"columns": self.columns and list(self.columns), "named": self.named, "beside": list(self.beside)}
         paths = {"paths": list(map(redact, paths_in(self.data)))} if is_path(self.data) else {}
         options = self.options.record()
@@ -43,34 +43,39 @@ class Training:
         return {"job": job, **record, "options": options, "inputs": record.get("inputs", {}) | paths | shape}
 
 
-def training(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_features: bool = False) -> Training:
-    """`given` maps roles, such as the target, to a column's name or to its values."""
+def fit_task(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_features: bool = False) -> FitTask:
+    """Turn the arguments of `fit` into a task.
+
+    `given` maps roles, such as the target, to a column's name or to its values. With `all_features`, or where the
+    target is given apart, no column of a frame is left out for looking like an id or a date.
+    """
     given = {role: value for role, value in given.items() if value is not None}
     for role in given:
         if settings.get(role) is not None:
             raise InputError(f"Give the option `{role}` or the argument {ARGUMENTS[role]}, not both.")
     if is_path(X):
         require_names(given)
-        return Training(X, Options(**{**settings, **given}), runner_for(X))
-    X, labels = checked(X)
+        return FitTask(X, Options(**{**settings, **given}), runner_for(X))
+    X, labels = with_labels(X)
     named = labels is not None and (isinstance(given.get("target"), str) or _all_text(labels))
     columns = tuple(map(str, labels or ())) if named else numbered(width(X, labels))
-    roles, beside = placed(given, columns)
+    roles, beside = name_columns(given, columns)
     options = Options(**{**settings, **roles})
     curated = all_features or labels is None or options.target in beside
     source = replace(open_frame(Frame(X, beside, None if named else columns), options), curated=curated)
     apart = curated and options.target not in columns
-    return Training(source, options, runner_for(X), columns if apart else None, named or not apart, tuple(beside))
+    return FitTask(source, options, runner_for(X), columns if apart else None, named or not apart, tuple(beside))
 
 
 def require_names(given: Mapping[str, Any]) -> None:
+    """Refuse values where only the names of columns can serve."""
     for role, value in given.items():
         if not isinstance(value, str):
             raise InputError(f"With a path, {ARGUMENTS[role]} must be the name of a column.")
 
 
-def placed(given: Mapping[str, Any], columns: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
-    """Each role's column, and the values of those columns that are not among the features."""
+def name_columns(given: Mapping[str, Any], columns: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
+    """Return each role's column name, and by name the values that were given apart. New names avoid `columns`."""
     roles, beside = {}, {}
     for role, value in given.items():
         name = value
@@ -85,7 +90,7 @@ def placed(given: Mapping[str, Any], columns: Sequence[str]) -> tuple[dict[str, 
 
 
 def _flat(values: Any, role: str) -> Any:
-    """A target may come as a table of one column, as in scikit-learn."""
+    """Return a role's values in one dimension. A target may come as a table of one column, as in scikit-learn."""
     if is_dask(values):
         if role == "target" and values.ndim == 2 and values.shape[1] == 1:
             return values.iloc[:, 0] if hasattr(values, "iloc") else values[:, 0]
@@ -97,8 +102,8 @@ def _flat(values: Any, role: str) -> Any:
     return values
 
 
-def checked(X: Any) -> tuple[Any, list[Any] | None]:
-    """A frame and its labels, or an array."""
+def with_labels(X: Any) -> tuple[Any, list[Any] | None]:
+    """Return a frame and its column labels, or else an array and None."""
     labels = labels_of(X)
     if labels is None:
         if isinstance(X, Iterator | set) or (isinstance(X, list | tuple) and not X):
@@ -110,6 +115,7 @@ def checked(X: Any) -> tuple[Any, list[Any] | None]:
 
 
 def width(X: Any, labels: Sequence[Any] | None) -> int:
+    """Return the number of columns."""
     if labels is None and np.isnan(X.shape[1]):
         raise InputError("The Dask array's number of columns is unknown. Call its compute_chunk_sizes().")
     return X.shape[1] if labels is None else len(labels)
@@ -120,17 +126,17 @@ def _all_text(labels: Sequence[Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Expected:
+class InputColumns:
     """What new rows must look like. Frames are matched by name if the fit had names, and otherwise by position."""
 
-    owner: str
-    columns: tuple[str, ...]
+    owner: str  # the estimator's class, for messages
+    columns: tuple[str, ...]  # as `fit` saw them
     named: bool
-    needed: tuple[str, ...]
+    needed: tuple[str, ...]  # the columns that prediction reads
 
     def match(self, X: Any) -> tuple[Any, tuple[str, ...], bool]:
-        """The data, the names of its columns, and whether those are its own."""
-        X, labels = checked(X)
+        """Return the data, the names to use for its columns, and whether those are its own."""
+        X, labels = with_labels(X)
         own = tuple(map(str, labels or ()))
         absent = [name for name in self.needed if name not in own]
         if labels is not None and not absent:

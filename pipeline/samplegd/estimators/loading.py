@@ -36,7 +36,7 @@ def estimator_of(model: Model, result: Mapping[str, Any], storage_options: Mappi
     estimator = SampleGDRegressor() if as_number else SampleGDClassifier()
     options = _options(model, record, storage_options)
     estimator.set_params(**{name: getattr(options, name) for name in estimator.get_params()})
-    return estimator._adopt(model, record)
+    return estimator._set_fit(model, record)
 
 
 def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Options:

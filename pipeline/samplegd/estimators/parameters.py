@@ -20,16 +20,18 @@ SPELLINGS = {flag(name): f"`{name}`" for name in SPECS} | {
 
 
 def all_but(*names: str) -> list[str]:
+    """Return the names of all the other options."""
     return [name for name in SPECS if name not in names]
 
 
 def reworded(text: str) -> str:
-    """With options spelled as Python's keywords, not as flags."""
+    """Return a message with its options spelled as Python's keywords, and not as flags."""
     return re.sub(r"(?<![\w'/-])--[a-z][a-z0-9-]*", lambda found: SPELLINGS.get(found[0], found[0]), text)
 
 
 @contextmanager
 def python_wording() -> Iterator[None]:
+    """Reword the message of any error of ours that leaves the block."""
     try:
         yield
     except (InputError, RunError) as error:
@@ -37,7 +39,7 @@ def python_wording() -> Iterator[None]:
         raise
 
 
-def takes(names: Iterable[str], **defaults: Any) -> Callable[[T], T]:
+def with_options(names: Iterable[str], **defaults: Any) -> Callable[[T], T]:
     """Give a class, or a function that ends in `**options`, these options as keywords, and document them."""
     keywords = {
         field.name: Parameter(
@@ -61,6 +63,8 @@ def takes(names: Iterable[str], **defaults: Any) -> Callable[[T], T]:
 
 
 def _constructor(owner: str, keywords: Mapping[str, Parameter]) -> Callable[..., None]:
+    """Return an `__init__` that only stores its keywords, as scikit-learn requires."""
+
     def __init__(self: Any, **options: Any) -> None:
         refuse_unknown(owner, options, keywords)
         for name, keyword in keywords.items():

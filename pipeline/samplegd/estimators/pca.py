@@ -8,24 +8,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from samplegd.data.frames import Frame
 from samplegd.errors import InputError
-from samplegd.estimators.applying import applied
+from samplegd.estimators.applying import apply
 from samplegd.estimators.base import Estimator
-from samplegd.estimators.inputs import is_path, training
-from samplegd.estimators.parameters import COLUMNS, python_wording, takes
+from samplegd.estimators.inputs import fit_task, is_path
+from samplegd.estimators.parameters import COLUMNS, python_wording, with_options
 from samplegd.workflows.pca import project
 
 
-@takes([*COLUMNS, "variance", "scale"])
+@with_options([*COLUMNS, "variance", "scale"])
 class SamplePCA(TransformerMixin, Estimator):
     """The exact principal components of all the rows, from one pass."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`X` is a path, a frame or an array. `y` is there for pipelines, and is not read."""
         with python_wording():
-            task = training(X, self.get_params(), {"weight": sample_weight}, all_features=True)
+            task = fit_task(X, self.get_params(), {"weight": sample_weight}, all_features=True)
             found = project(task.data, task.options, task.runner)
-        record, kept = task.completed("pca", found.record), found.record["n_components"]
-        self._remember(record)
+        record, kept = task.full_record("pca", found.record), found.record["n_components"]
+        self._set_record(record)
         self._predictor = found.predictor
         self.n_components_ = kept
         self.component_columns_ = np.array(record["columns"], object)
@@ -40,9 +40,9 @@ class SamplePCA(TransformerMixin, Estimator):
         check_is_fitted(self)
         with python_wording():
             if not is_path(X):
-                X, columns, own = self._expected.match(X)
+                X, columns, own = self._inputs.match(X)
                 X = Frame(X, {}, None if own else columns)
-            return applied(self._predictor, X, np.transpose, self._reading())
+            return apply(self._predictor, X, np.transpose, self._read_options())
 
     def inverse_transform(self, X: Any) -> Any:
         """The `component_columns_` that these scores stand for."""
@@ -56,6 +56,6 @@ class SamplePCA(TransformerMixin, Estimator):
         check_is_fitted(self)
         if input_features is not None and len(input_features) != self.n_features_in_:
             raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
-        if input_features is not None and self._expected.named and tuple(input_features) != self._expected.columns:
+        if input_features is not None and self._inputs.named and tuple(input_features) != self._inputs.columns:
             raise InputError("input_features is not equal to feature_names_in_.")
         return np.array([f"pc{k + 1}" for k in range(self.n_components_)], object)
