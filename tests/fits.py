@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 import statsmodels.api as sm
 from scipy.special import expit
 
+from samplegd.data.outputs import publish
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
+from samplegd.workflows.predict import predict
 from samplegd.workflows.train import train
 
 FAMILIES = {"gaussian": sm.families.Gaussian, "binomial": sm.families.Binomial, "poisson": sm.families.Poisson}
@@ -31,6 +33,18 @@ def table(rows, family="gaussian", columns=5, seed=0):
     return pd.DataFrame(x * 10.0 ** random.integers(-2, 3, columns) + 3).add_prefix("x").assign(y=y)
 
 
+def mixed(rows=30_000, family="binomial", seed=0):
+    random = np.random.default_rng(seed)
+    frame = table(rows, columns=2, seed=seed).assign(
+        plan=random.choice(["gold", "basic", "free", None], rows, p=[0.1, 0.5, 0.35, 0.05]),
+        count=random.integers(0, 9, rows),
+        member=random.random(rows) < 0.3,
+    )
+    frame["y"] = outcome(0.3 * frame.y + 0.5 * (frame.plan == "gold") - 0.1 * frame["count"], family, random)
+    frame.loc[random.random(rows) < 0.1, "x1"] = np.nan
+    return frame
+
+
 def write(frame, folder, files=4, **parquet):
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,6 +56,12 @@ def write(frame, folder, files=4, **parquet):
 
 def fit(data, target="y", runner=None, **options):
     return train(data, Options(target=target, **options), runner or LocalRunner())
+
+
+def predicted(model, data, out, keep=()):
+    with publish(out, [], rows=True) as stage:
+        record = stage.commit(predict(model, data, LocalRunner(), stage.parts, keep).record)
+    return record, pd.read_parquet(out)
 
 
 def design(frame, names):

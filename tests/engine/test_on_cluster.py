@@ -7,14 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, get_task_stream
 
-from fits import assert_full_data_answer, fit, oracle, table, write
+from fits import assert_full_data_answer, fit, mixed, oracle, table, write
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.workflows.compare import compare
 from samplegd.workflows.sample import sample_rows
 from servers import dask_processes
-from test_tables import mixed
 
 
 @pytest.fixture(scope="module")

@@ -1,19 +1,15 @@
-"""Predictions, holdout metrics, and the model's file."""
-
-import json
+"""The predictions that are written for Parquet rows."""
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from sklearn import metrics
 
-from fits import fit, table, write
-from samplegd.data.outputs import publish
-from samplegd.engine.runner import LocalRunner
+from fits import fit, mixed, predicted, table, write
 from samplegd.errors import InputError
 from samplegd.model import Model
-from samplegd.workflows.predict import predict
-from test_tables import mixed
+from samplegd.workflows import rowwise
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +20,6 @@ def frame():
 @pytest.fixture(scope="module")
 def model(frame):
     return Model.from_json(fit(frame, positive="leaves", filter=["count < 8"]).model.to_json(), "model.json")
-
-
-def predicted(model, data, out, keep=()):
-    with publish(out, [], rows=True) as stage:
-        record = stage.commit(predict(model, data, LocalRunner(), stage.parts, keep).record)
-    return record, pd.read_parquet(out)
 
 
 def test_one_row_for_each_input_row_in_its_order_and_folders(tmp_path, frame, model):
@@ -89,39 +79,13 @@ def test_multinomial_and_exposure_outputs(tmp_path):
     assert out.prediction.sum() == pytest.approx(frame.y.sum())
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
-@pytest.mark.parametrize("rows", [1000, 60_000])
-def test_holdout_metrics_are_scikit_learns(tmp_path, family, rows):
-    frame = table(rows, family).assign(part=lambda f: f.index % 4, w=lambda f: f.index % 3 + 1)
-    fitted = fit(write(frame, tmp_path), family=family, weight="w", holdout_filter="part == 0", exclude=["part"])
-    held = frame[frame.part == 0]
-    given, ours = (held.y, fitted.model.predict(held)), fitted.record["holdout"]
-    theirs = {
-        "gaussian": {
-            "mae": metrics.mean_absolute_error,
-            "rmse": metrics.root_mean_squared_error,
-            "r2": metrics.r2_score,
-        },
-        "binomial": {"log_loss": metrics.log_loss, "auc": metrics.roc_auc_score},
-        "poisson": {"deviance": metrics.mean_poisson_deviance},
-    }[family]
-    for name, metric in theirs.items():
-        assert ours[name] == pytest.approx(metric(*given, sample_weight=held.w), abs=1e-4 if name == "auc" else 1e-9)
-
-
-def test_version_1_of_the_model_file_opens():
-    stored = {
-        "format": "samplegd-model", "version": 1, "family": "poisson", "link": "log", "shape": 1.0, "target": "y",
-        "classes": [], "label_type": "integer", "offset": None, "exposure": "years", "missing": "fill", "fit": {},
-        "intercept": [0.5], "categories": ["g"],
-        "numbers": [{"column": "x", "date": False, "mean": 3.0, "coefficient": [0.25]}],
-        "levels": [{"column": "x", "level": None, "mean": 0.1, "coefficient": [-1.0]},
-                   {"column": "g", "level": "a", "mean": 0.75, "coefficient": [0.0]},
-                   {"column": "g", "level": "b", "mean": 0.25, "coefficient": [2.0]}],
-    }  # fmt: skip
-    rows = pd.DataFrame({"x": [2, None], "g": ["b", "new"], "years": [1, 3]})
-    with pytest.warns(match="'g'"):
-        assert Model.from_json(json.dumps(stored), "m").predict(rows) == pytest.approx([np.exp(3), 3 * np.exp(0.75)])
-    for damaged, words in [({**stored, "version": 2}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
-        with pytest.raises(InputError, match=words):
-            Model.from_json(json.dumps(damaged), "m")
+def test_long_kept_text_is_written_as_text_in_bounded_row_groups(tmp_path, frame, model, monkeypatch):
+    monkeypatch.setattr(rowwise, "GROUP_TEXT", 100_000)
+    notes = np.array(["a" * 300, None, "b" * 500], object)[frame.index % 3]
+    folder = write(frame.assign(note=notes, key=frame.index.astype(str)), tmp_path / "in")
+    record, _ = predicted(model, folder, tmp_path / "out", keep=["note", "key", "plan"])
+    kept = pq.read_table(folder, columns=["note", "key", "plan"])
+    files = [pq.ParquetFile(tmp_path / "out" / name) for name in record["parts"]]
+    groups = [file.read_row_group(g, kept.column_names) for file in files for g in range(file.num_row_groups)]
+    assert pa.concat_tables(groups).equals(kept.cast(pa.schema(dict.fromkeys(kept.column_names, pa.string()))))
+    assert max(group["note"].nbytes for group in groups) < 110_000

@@ -1,3 +1,5 @@
+"""The estimators keep scikit-learn's contract, and give one model from any kind of input."""
+
 import pickle
 import subprocess
 import sys

@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fits import fit, table, write
+from fits import fit, predicted, table, write
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, SamplePCA, load_model
 from samplegd.data.hashing import value_ids
-from test_predict import predicted
 
 pytestmark = pytest.mark.filterwarnings("error:Unseen levels")
 

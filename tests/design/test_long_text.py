@@ -15,13 +15,17 @@ SCRIPT = """
 import sys, threading, time
 import pandas as pd, psutil, pyarrow.parquet as pq
 from samplegd import SampleGDRegressor
+from samplegd.data.outputs import publish
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.workflows.describe import describe
+from samplegd.workflows.predict import predict
+from samplegd.workflows.train import train
 
 coded = pq.read_table(sys.argv[1] + "/dictionary.parquet", read_dictionary=["g"]).to_pandas()
 shared = coded.assign(g=pd.Series(coded.g.cat.categories.to_numpy(object)[coded.g.cat.codes], dtype=object))
 model = SampleGDRegressor().fit(coded[:50], "y")
+on_y = train(coded[:50].assign(x=range(50)), Options(target="x", features=["y"]), LocalRunner()).model
 served = model.to_sklearn()
 describe(coded[:50], Options(), LocalRunner())
 process = psutil.Process()
@@ -39,6 +43,11 @@ for data in [sys.argv[1] + "/dictionary.parquet", sys.argv[1] + "/delta.parquet"
     assert describe(data, Options(filter=["g != 'a'"]), LocalRunner())["columns"]["g"]["levels"] == 5
     assert SampleGDRegressor(filter=["g != 'a'"]).fit(data, "y").record_["rows"] == len(coded)
 assert abs(served.predict(coded[["g"]]) - coded.y).max() < 1e-6
+path = sys.argv[1] + "/dictionary.parquet"
+for kept_by in (on_y, train(path, Options(target="y"), LocalRunner()).model):  # as a mere column, and as a feature
+    with publish(sys.argv[1] + "/out", [], rows=True) as stage:
+        assert stage.commit(predict(kept_by, path, LocalRunner(), stage.parts, ["g"]).record)["rows"] == len(coded)
+assert train(path, Options(target="g", alpha=0.01, holdout=0.5), LocalRunner()).record["holdout"]["accuracy"] > 0.5
 print(peak - before)
 """
 

@@ -9,24 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fits import assert_full_data_answer, assert_same_model, design, fit, oracle, outcome, table, write
+from fits import assert_full_data_answer, assert_same_model, design, fit, mixed, oracle, outcome, table, write
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
 from samplegd.workflows.describe import describe
 from samplegd.workflows.train import train
-
-
-def mixed(rows=30_000, family="binomial", seed=0):
-    random = np.random.default_rng(seed)
-    frame = table(rows, columns=2, seed=seed).assign(
-        plan=random.choice(["gold", "basic", "free", None], rows, p=[0.1, 0.5, 0.35, 0.05]),
-        count=random.integers(0, 9, rows),
-        member=random.random(rows) < 0.3,
-    )
-    frame["y"] = outcome(0.3 * frame.y + 0.5 * (frame.plan == "gold") - 0.1 * frame["count"], family, random)
-    frame.loc[random.random(rows) < 0.1, "x1"] = np.nan
-    return frame
 
 
 def save(folder, **tables):
