@@ -256,7 +256,7 @@ def test_counts_may_be_quoted_and_times_and_ids_stay_text(described):
 
 
 def test_the_example_file_is_valid():
-    spec = choose_cluster(os.path.join(os.path.dirname(__file__), "..", "cluster.yaml"))
+    spec = choose_cluster(os.path.join(os.path.dirname(__file__), "..", "..", "cluster.yaml"))
     assert (spec.manager.__name__, spec.kwargs["n_workers"]) == ("LocalCluster", 2)
 
 

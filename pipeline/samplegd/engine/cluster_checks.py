@@ -117,12 +117,22 @@ def check_paths(client: Client, paths: Sequence[str], seconds: float) -> None:
 
 @contextmanager
 def watchdog(client: Client, seconds: float) -> Iterator[None]:
-    """Close `client` when its cluster is lost. That ends every wait on it, and the block then fails with the cause."""
+    """Close `client` if its scheduler is silent, or has no workers, for `seconds`. The block then fails with why."""
     ended, verdict = threading.Event(), []
 
     def watch() -> None:
+        known, last_seen = set[str](), time.monotonic()
         try:
-            _watch(client, seconds, ended)
+            while not ended.wait(WATCH_SECONDS):
+                workers = set(_ask(client, client.nthreads, seconds))
+                if known - workers and not ended.is_set():
+                    logger.warning("%d of %d workers left the cluster", len(known - workers), len(known))
+                known = workers
+                if workers:
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > seconds:
+                    address = _address(client)
+                    raise RunError(f"All workers of {address} were lost, and none came back within {seconds:g} s.")
         except RunError as error:
             verdict.append(error)
             client.close()
@@ -136,18 +146,3 @@ def watchdog(client: Client, seconds: float) -> Iterator[None]:
         raise
     finally:
         ended.set()
-
-
-def _watch(client: Client, seconds: float, ended: threading.Event) -> None:
-    """Poll until `ended`. Fail if the scheduler is silent, or has no workers, for `seconds`."""
-    known: set[str] = set()
-    last_seen = time.monotonic()
-    while not ended.wait(WATCH_SECONDS):
-        workers = set(_ask(client, client.nthreads, seconds))
-        if known - workers and not ended.is_set():
-            logger.warning("%d of %d workers left the cluster", len(known - workers), len(known))
-        known = workers
-        if workers:
-            last_seen = time.monotonic()
-        elif time.monotonic() - last_seen > seconds:
-            raise RunError(f"All workers of {_address(client)} were lost, and none came back within {seconds:g} s.")

@@ -55,16 +55,12 @@ def read_cluster_file(path: str) -> ClusterSpec:
     return ClusterSpec(
         source=path,
         manager=_manager(path, keys["module"], keys["class"]) if "module" in keys else None,
-        args=keys.get("args", []),
-        kwargs=keys.get("kwargs", {}),
         address=checked_address(keys["address"], f"{path}: address") if "address" in keys else None,
         scheduler_file=os.path.expanduser(keys["scheduler_file"]) if "scheduler_file" in keys else None,
-        scale=keys.get("scale"),
         adapt={} if adapt is True else None if adapt is False else adapt,
-        wait_for_workers=keys.get("wait_for_workers"),
         security=_security(path, keys["security"]) if "security" in keys else None,
         timeout=seconds_in(keys["timeout"], f"{path}: timeout") if "timeout" in keys else None,
-        config=keys.get("config", {}),
+        **{name: keys[name] for name in ("args", "kwargs", "scale", "wait_for_workers", "config") if name in keys},
     )
 
 

@@ -75,12 +75,12 @@ class ClusterRunner:
             fn, items = partial(_each_merged, fn, merge), self._batches(items)
         tasks, places = self._tasks(fn, items, what)
         level = leaves = list(places)
-        merging = self._pickled(partial(_merge, merge))
+        merging = self._pickled(merge)
         while len(level) > 1:
             name, groups = _name("merge"), [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
             # A short last group goes straight into the final merge, if that has room.
             rest = groups.pop() if 1 < len(groups) <= FAN_IN + 1 - len(groups[-1]) else []
-            tasks += [_task((name, i), merging, *map(TaskRef, group)) for i, group in enumerate(groups)]
+            tasks += [Task((name, i), _call, List(*merging), List(*map(TaskRef, g))) for i, g in enumerate(groups)]
             level = [*((name, i) for i in range(len(groups))), *rest]
         report = start_pass(what, len(items))
         watched = leaves[:: -(-len(leaves) // WATCHED_TASKS)][1:] if report else []
@@ -99,18 +99,18 @@ class ClusterRunner:
     def fetch(self, handle: Handle) -> Any:
         try:
             with cluster_failures():
-                if self._imports:
-                    self._import_while_waiting(handle)
+                if self._imports:  # loaded here while the workers are busy: another thread could see one half made
+                    with suppress(TimeoutError):
+                        handle.exception(timeout=0.2)
+                    while self._imports and not handle.done():
+                        import_module(self._imports.pop(0))
                 return handle.result()
         except KeyboardInterrupt:  # an interactive session keeps the traceback, and through it our futures
             self.client.cancel(list(self._futures))
             raise
 
     def scheduler(self, what: str) -> Any:
-        def compute(graph: Any, keys: Any) -> Any:
-            return self.fetch(self._submit(what, partial(dask.get, graph.__dask_graph__(), keys)))
-
-        return compute
+        return lambda graph, keys: self.fetch(self._submit(what, partial(dask.get, graph.__dask_graph__(), keys)))
 
     def _batches(self, items: Sequence[Readable]) -> list[bytes]:
         """Return each task's items, pickled so that the scheduler need not unpack their thousands of files.
@@ -128,10 +128,10 @@ class ClusterRunner:
         A small function is one piece, of bytes. A large one, as with a wide model's sums, goes ahead as futures. They
         are tasks and not scattered data, so that they survive the loss of a worker.
         """
-        whole = cloudpickle.dumps(fn)
-        if len(whole) <= MESSAGE_BYTES:
-            return [whole]
-        pieces = (whole[i : i + MESSAGE_BYTES] for i in range(0, len(whole), MESSAGE_BYTES))
+        pickled = cloudpickle.dumps(fn)
+        if len(pickled) <= MESSAGE_BYTES:
+            return [pickled]
+        pieces = (pickled[i : i + MESSAGE_BYTES] for i in range(0, len(pickled), MESSAGE_BYTES))
         return [self.client.submit(bytes, piece, key=_name("piece")) for piece in pieces]
 
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
@@ -151,7 +151,7 @@ class ClusterRunner:
         arguments = {(name, i): TaskRef(it.key) if isinstance(it, Delayed) else it for i, it in enumerate(items)}
         places: dict[Any, Any] = dict.fromkeys(arguments)
         if isinstance(pieces[0], bytes) and len(pieces[0]) * len(items) <= COPIES_BYTES:
-            return [_task(key, pieces, argument) for key, argument in arguments.items()], places
+            return [Task(key, _call, List(*pieces), argument) for key, argument in arguments.items()], places
         if len(items) <= 2 * self.workers and not any(isinstance(item, Future | Delayed) for item in items):
             places = dict(zip(arguments, cycle(self._addresses), strict=False))
         shared = Task(_name("function"), _load, List(*pieces))
@@ -168,13 +168,6 @@ class ClusterRunner:
         futures = self.client.get(graph, wanted, sync=False)
         self._futures.update(futures)
         return futures
-
-    def _import_while_waiting(self, handle: Future) -> None:
-        """Load the slow imports while the workers are busy. Another thread could see a package half made."""
-        with suppress(TimeoutError):
-            handle.exception(timeout=0.2)
-        while self._imports and not handle.done():
-            import_module(self._imports.pop(0))
 
 
 def may_hold_up(client: Client) -> bool:
@@ -222,11 +215,6 @@ def _follow(futures: list[Future], report: Callable[[int], None], total: int) ->
         future.add_done_callback(advance)
 
 
-def _task(key: Any, pieces: list[Any], *args: Any) -> Task:
-    """Return the task that calls a pickled function on `args`."""
-    return Task(key, _call, List(*pieces), *args)
-
-
 def _load(pieces: list[bytes]) -> Any:
     return pickle.loads(b"".join(pieces))
 
@@ -241,12 +229,9 @@ def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]
 
 
 def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
+    """Apply `fn` to each item of a pickled batch, and merge the results."""
     parts = [fn(item) for item in pickle.loads(batch)]
     return merge(parts) if len(parts) > 1 else parts[0]
-
-
-def _merge(merge: Callable[[list[T]], T], *parts: T) -> T:
-    return merge(list(parts))
 
 
 def _name(what: str) -> str:

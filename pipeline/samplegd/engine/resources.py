@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, and the threads that BLAS takes of them."""
+"""The memory that this process may use, and the threads that BLAS takes."""
 
 import sys
 import threading
@@ -10,13 +10,6 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 _LIMITING = threading.Lock()
-
-
-def cores() -> int:
-    """Return Dask's count of the usable cores, which respects affinity and a container's quota."""
-    from dask.system import CPU_COUNT
-
-    return CPU_COUNT
 
 
 def memory_limit() -> int:

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from samplegd.engine.progress import start_pass
-from samplegd.engine.resources import cores, memory_limit, one_blas_thread
+from samplegd.engine.resources import memory_limit, one_blas_thread
 
 T = TypeVar("T")
 
@@ -61,7 +61,9 @@ class LocalRunner:
     """The `Runner` that uses threads of this process, by default one for each core. A handle is the value itself."""
 
     def __init__(self, workers: int | None = None, memory: int | None = None) -> None:
-        self.workers = workers or cores()
+        from dask.system import CPU_COUNT  # it respects affinity and a container's quota
+
+        self.workers = workers or CPU_COUNT
         self.total_memory = memory or memory_limit()
         self.task_memory = self.total_memory // self.workers
 
@@ -105,11 +107,25 @@ class LocalRunner:
 
 
 def _value(item: Any) -> Any:
-    """Compute a Dask `Delayed` in this thread, unless it rests on data that was persisted on a cluster."""
-    if not hasattr(item, "__dask_graph__"):
-        return item
-    persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(item)
-    return item.compute(scheduler=None if persisted else "synchronous")
+    return item.compute(scheduler=_in_this_thread(item)) if hasattr(item, "__dask_graph__") else item
+
+
+def _in_this_thread(collections: Any) -> str | None:
+    """Return the scheduler that computes in this thread, unless the collections rest on data persisted on a cluster."""
+    persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(collections)
+    return None if persisted else "synchronous"
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """Compute Dask collections on the current scheduler, or in this thread if it must not wait for a cluster.
+
+    Inside a task, Dask would open a client on the worker, and that changes the worker's settings.
+    """
+    import dask.base
+
+    worker, client = _worker_and_client()
+    confined = worker or (client and not _may_wait_for(client))
+    return dask.base.compute(*collections, scheduler=_in_this_thread(collections) if confined else None)
 
 
 opened_runner: ContextVar[Runner | None] = ContextVar("opened_runner", default=None)
@@ -124,19 +140,29 @@ def current_runner() -> Runner:
     """
     if opened := opened_runner.get():
         return opened
-    if "distributed" not in sys.modules:
-        return LocalRunner()
-    from distributed import get_client, get_worker
-
-    from samplegd.engine.on_cluster import ClusterRunner, may_hold_up
-
-    try:
-        worker = get_worker()
+    worker, client = _worker_and_client()
+    if worker:
         return LocalRunner(1, (worker.memory_manager.memory_limit or memory_limit()) // worker.state.nthreads)
-    except ValueError:  # not in a task
-        pass
-    try:
-        client = get_client()
-    except ValueError:
-        return LocalRunner()
-    return LocalRunner() if client.asynchronous or may_hold_up(client) else ClusterRunner(client)
+    if client and _may_wait_for(client):
+        from samplegd.engine.on_cluster import ClusterRunner
+
+        return ClusterRunner(client)
+    return LocalRunner()
+
+
+def _worker_and_client() -> tuple[Any, Any]:
+    """Return the Dask worker if this is one of its tasks, and else the current client. Each is None if absent."""
+    if "distributed" in sys.modules:
+        from distributed import get_client, get_worker
+
+        with suppress(ValueError):
+            return get_worker(), None
+        with suppress(ValueError):
+            return None, get_client()
+    return None, None
+
+
+def _may_wait_for(client: Any) -> bool:
+    from samplegd.engine.on_cluster import may_hold_up
+
+    return not client.asynchronous and not may_hold_up(client)
