@@ -63,13 +63,13 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
     rows, columns = 60_000, 20
     folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
     studied = study_for(folder, Options(target="y", method="full"), LocalRunner())
-    (partition,), held, decode = studied.source.partitions, [], decoding.Reading.batches
+    (partition,), held, decode = studied.source.partitions, [], decoding.Decoder.batches
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes())
         return decode(*arguments)
 
-    monkeypatch.setattr(decoding.Reading, "batches", watched)
+    monkeypatch.setattr(decoding.Decoder, "batches", watched)
     survey(studied.plan, partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
     assert len(held) == 3
     assert max(held) - held[0] < 8 * rows * columns / 10
@@ -78,7 +78,7 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
 @pytest.fixture
 def lake(tmp_path, monkeypatch):
     """Enough small files for only the footers of the first, the middle and the last to be read beforehand."""
-    for name, value in {"MANY_FILES": 10, "MANY_ROWS": 1000, "WITNESSES": 3}.items():
+    for name, value in {"MANY_FILES": 10, "MANY_ROWS": 1000, "SAMPLED_FOOTERS": 3}.items():
         monkeypatch.setattr(planning, name, value)
     return write(mixed(60_000, "binomial"), tmp_path, files=30, row_group_size=700)
 

@@ -17,9 +17,11 @@ from distributed.system import MEMORY_LIMIT
 
 from fits import table, write
 from samplegd import SampleGDRegressor
+from samplegd.data.frames import Frame, open_frame
 from samplegd.engine.cluster import choose_cluster, open_cluster
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.runner import LocalRunner, current_runner
+from samplegd.options import SourceOptions
 from samplegd.sampling.pca import _dask_ml
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
@@ -167,3 +169,17 @@ def test_dask_ml_gives_every_component_on_the_scheduler_that_it_is_handed(column
     np.testing.assert_allclose(singular, np.linalg.svd(factor, compute_uv=False), atol=1e-12)
     np.testing.assert_allclose(axes @ axes.T, np.eye(columns), atol=1e-12)
     np.testing.assert_allclose(axes.T * singular**2 @ axes, factor.T @ factor, atol=1e-11)
+
+
+def test_a_dask_frame_is_read_inside_a_task_without_a_client_on_the_worker():
+    def task():
+        frame = table(600, columns=2).assign(count=np.arange(600) % 7)
+        rows, y = dd.from_pandas(frame, npartitions=3), dd.from_pandas(frame.y, npartitions=4)
+        forms = [rows, Frame(rows.drop(columns="y"), {"y": y}), Frame(frame.drop(columns="y"), {"y": y})]
+        return [set(open_frame(form, SourceOptions()).columns) == set(frame) for form in forms]
+
+    with Client(n_workers=1, threads_per_worker=1, **LOOPBACK) as client, get_task_stream(client) as stream:
+        assert client.submit(task).result(timeout=90) == [True] * 3
+        clients = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
+    assert [name for name in clients if "worker" in name] == []
+    assert len(stream.data) == 1

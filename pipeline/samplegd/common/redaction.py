@@ -12,7 +12,7 @@ _SECRET_NAME = re.compile("key|secret|token|pass|credential|connection_string|au
 
 
 def redact(text: str, storage_options: Mapping[str, Any] | None = None) -> str:
-    """A URL, or a message that quotes some, without passwords, signed queries or the options' secrets."""
+    """Return a URL, or a message that quotes some, without passwords, signed queries or the options' secrets."""
     for secret in _secrets(storage_options or {}):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
     return _QUERY.sub(r"\1?***", _USER.sub("***@", text))

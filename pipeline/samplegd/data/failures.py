@@ -45,7 +45,7 @@ def raise_unchained(error: Exception) -> NoReturn:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the store, the network or the disk failed, so that the same request may succeed later."""
+    """Say whether the store, the network or the disk failed, so that the same request may succeed later."""
     causes = _causes(error)
     if status := _http_status(error):
         return status >= 500 or status in (408, 429) or isinstance(error, TimeoutError)
@@ -57,13 +57,13 @@ def is_outage(error: BaseException) -> bool:
 
 
 def is_missing(error: BaseException) -> bool:
-    """Whether there is no such file. fsspec's HTTP and FTP drivers raise `FileNotFoundError` for any failure."""
+    """Say whether there is no such file. fsspec's HTTP and FTP drivers raise `FileNotFoundError` for any failure."""
     absent = isinstance(error, FileNotFoundError | NotADirectoryError)
     return absent and _http_status(error) in (None, 404) and not is_outage(error)
 
 
 def reason(error: BaseException) -> str:
-    """The failure in one line, without credentials."""
+    """Return the failure in one line, without credentials."""
     if isinstance(error, FileNotFoundError) and not is_missing(error):
         error = error.__cause__ or error
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
@@ -80,7 +80,7 @@ def _causes(error: BaseException | None) -> list[BaseException]:
 
 
 def _http_status(error: BaseException) -> int | None:
-    """The status of the reply behind `error`, wherever botocore, aiohttp, requests, Azure or gcsfs keeps it."""
+    """Return the status of the reply behind `error`, wherever botocore, aiohttp, requests, Azure or gcsfs has it."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         if isinstance(response, dict):

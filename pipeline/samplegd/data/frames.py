@@ -1,6 +1,6 @@
 """Sources that are not files: NumPy, pandas, Polars and Arrow in memory, and Dask collections of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from samplegd.data import extents
 from samplegd.data.filters import parse_filters
 from samplegd.data.intervals import as_text, brackets_of
-from samplegd.data.schema import Column, columns_of, conform, one_order
-from samplegd.data.source import Chunk, RowRange, Source, chunk_rows, coalesce
+from samplegd.data.schema import Column, Extent, columns_of, conform, merge_extents, one_order
+from samplegd.data.source import Chunk, RowRange, Source, chunk_rows
 from samplegd.data.values import LEVELS, kind_of, listed_levels, without_nan
+from samplegd.engine.runner import compute
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
 
 PARTITION_VALUES = 16_000_000
 LONG_TEXT = 200  # characters
-WHOLE = "the data"
+ALL_ROWS = "the data"  # what messages call a frame, as opposed to one of its partitions
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class FramePartition:
+    """The `Partition` that consists of `rows` rows of arrays in memory, from the row `first` on."""
+
     arrays: Mapping[str, Any]  # NumPy or Arrow arrays of one length
     columns: Mapping[str, Column]
     name: str
@@ -41,22 +44,19 @@ class FramePartition:
     rows: int
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
-        size = chunk_rows(schema)
-        end = self.first + min(self.rows, self.rows if limit is None else limit)
-        spans = (RowRange(self.name, start, min(size, end - start)) for start in range(self.first, end, size))
-        return coalesce((self._chunk(schema, span) for span in spans), size)
+        size, end = chunk_rows(schema), self.first + min(self.rows, self.rows if limit is None else limit)
+        for start in range(self.first, end, size):
+            rows = RowRange(self.name, start, min(size, end - start))
+            yield Chunk.of(pa.RecordBatch.from_arrays([self._array(f, rows) for f in schema], schema=schema), rows)
 
     def source(self) -> Source:
         return Source(self.name, self.columns, [self], [self.rows])
 
-    def _chunk(self, schema: pa.Schema, span: RowRange) -> Chunk:
-        return Chunk.of(pa.RecordBatch.from_arrays([self._array(field, span) for field in schema], schema=schema), span)
-
-    def _array(self, field: pa.Field, span: RowRange) -> pa.Array:
+    def _array(self, field: pa.Field, rows: RowRange) -> pa.Array:
         column = self.columns.get(field.name)
         if column is None or column.conflict:
             raise InputError(column.conflict if column else f"Column {field.name!r} is absent from {self.name}.")
-        values = self.arrays[field.name][span.first : span.first + span.rows]
+        values = self.arrays[field.name][rows.first : rows.first + rows.rows]
         if field.type == LEVELS and column.kind == "text" and not pa.types.is_dictionary(values.type):
             values = values.dictionary_encode()  # before anything copies the text
         array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else pa.array(values)
@@ -70,7 +70,7 @@ class FramePartition:
 
 
 def _converted(array: pa.Array, type_: pa.DataType) -> pa.Array:
-    """The partitions of a Dask collection may differ in type, and a later one's values must not be cut to fit."""
+    """Cast values, but never cut them to fit: the partitions of a Dask collection may differ in type."""
     if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):  # Polars' categories
         array = pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.string()))
     if array.null_count < len(array) and kind_of(array.type) != kind_of(type_):
@@ -85,7 +85,7 @@ def is_dask(data: Any) -> bool:
 
 
 def labels_of(data: Any) -> list[Any] | None:
-    """A frame's column labels. An array has none."""
+    """Return a frame's column labels, or None for an array."""
     if hasattr(data, "collect_schema") and not hasattr(data, "__arrow_c_stream__"):
         raise InputError("A lazy Polars frame cannot be read. Pass its collect(), or the path of its Parquet.")
     if isinstance(getattr(data, "schema", None), pa.Schema):
@@ -98,42 +98,42 @@ def numbered(count: int) -> tuple[str, ...]:
 
 
 def open_frame(data: Any, options: SourceOptions) -> Source:
+    """Return the source of a frame, an array, a Dask collection of either, or a `Frame`."""
     frame = data if isinstance(data, Frame) else Frame(data, {})
     curated = bool(frame.beside) or labels_of(frame.features) is None
     sizes: list[int] | None
     if is_dask(frame.features):
         partitions, sizes = lazy_partitions(frame), None
         columns = _lazy_columns(partitions)
-        ends = [] if curated else _lazy_extents(partitions, columns)
+        measured = not curated and any(pa.types.is_integer(column.type) for column in columns.values())
+        extents = _compute_each(_extents, [partitions[0], *partitions[1:][-1:]]) if measured else []
     else:
-        whole = in_memory(frame, WHOLE)
-        columns, step = whole.columns if whole.rows else {}, max(PARTITION_VALUES // len(whole.columns), 1)
-        partitions = [replace(whole, first=i, rows=min(step, whole.rows - i)) for i in range(0, whole.rows, step)]
-        sizes, ends = [partition.rows for partition in partitions], [] if curated else [_extents(whole)]
+        table = in_memory(frame, ALL_ROWS)
+        columns, step = dict(table.columns) if table.rows else {}, max(PARTITION_VALUES // len(table.columns), 1)
+        partitions = [replace(table, first=i, rows=min(step, table.rows - i)) for i in range(0, table.rows, step)]
+        sizes, extents = [partition.rows for partition in partitions], [] if curated else [_extents(table)]
     if not columns:
         raise InputError("The data has no rows.")
-    columns = {
-        name: replace(column, extent=extents.joined([end[name] for end in ends if name in end]))
-        if pa.types.is_integer(column.type)
-        else column
-        for name, column in columns.items()
-    }
-    return Source(WHOLE, columns, partitions, sizes, *parse_filters(options, columns, {}), curated=curated)
+    for name, column in columns.items():
+        if pa.types.is_integer(column.type):
+            columns[name] = replace(column, extent=merge_extents([part[name] for part in extents if name in part]))
+    return Source(ALL_ROWS, columns, partitions, sizes, *parse_filters(options, columns, {}), curated=curated)
 
 
 def in_memory(frame: Frame, name: str) -> FramePartition:
-    given = _table(frame.features, frame.names)
+    """Return all the rows of a frame that is in memory as one partition, which messages call `name`."""
+    given = _named_columns(frame.features, frame.names)
     rows = len(next(iter(given.values())))
     arrays, conflicts = {}, {}
     for key, values in given.items():
         try:
-            arrays[key] = _vector(values, key)
+            arrays[key] = _as_vector(values, key)
         except InputError as error:  # it matters only to a job that uses the column
             arrays[key], conflicts[key] = pa.chunked_array([pa.nulls(rows)]), str(error)
     for key, values in frame.beside.items():
         if key in arrays:
             raise InputError(f"{key!r} is given twice: as a column of the features, and beside them.")
-        arrays[key] = _vector(values.compute() if is_dask(values) else values, key)
+        arrays[key] = _as_vector(compute(values)[0] if is_dask(values) else values, key)
         _check_rows(key, len(arrays[key]), rows, name)
     bands = {n: pair for n, a in arrays.items() if hasattr(a, "chunks") and (pair := brackets_of(pa.field(n, a.type)))}
     arrays |= {name: pa.chunked_array([as_text(arrays[name].combine_chunks(), pair)]) for name, pair in bands.items()}
@@ -148,18 +148,27 @@ def in_memory(frame: Frame, name: str) -> FramePartition:
     return FramePartition(arrays, columns, name, 0, rows)
 
 
-def _extents(partition: FramePartition) -> dict[str, extents.Extent]:
-    integers = (n for n, c in partition.columns.items() if pa.types.is_integer(c.type) and not c.categorical)
-    return {name: extent for name in integers if (extent := extents.extent_of_values(partition.arrays[name]))}
+def _extents(partition: FramePartition) -> dict[str, Extent]:
+    """Return the extent of each integer column. With every value at hand, unique means strictly rising."""
+    extents = {}
+    for name in (n for n, c in partition.columns.items() if pa.types.is_integer(c.type) and not c.categorical):
+        array = values if isinstance(values := partition.arrays[name], pa.ChunkedArray) else pa.array(values)
+        low, high = pc.min_max(array).as_py().values()
+        if low is not None:
+            roomy = not array.null_count and high - low + 1 >= len(array)
+            rising = roomy and pc.all(pc.less(array[:-1], array[1:]), min_count=0).as_py()
+            extents[name] = Extent(low, high, len(array), rising)
+    return extents
 
 
 def _check_rows(key: str, rows: int, wanted: int, where: str) -> None:
     if rows != wanted:
-        place = "" if where == WHOLE else f" in {where}. Cut both into partitions at the same rows"
+        place = "" if where == ALL_ROWS else f" in {where}. Cut both into partitions at the same rows"
         raise InputError(f"{key!r} has {rows:,} rows, but the features have {wanted:,}{place}.")
 
 
-def _table(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
+def _named_columns(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
+    """Return the columns of a frame or an array by name: by `names`, if given."""
     own = labels_of(data)
     if own is None:
         array = as_array(data)
@@ -177,7 +186,7 @@ def _table(data: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
 
 
 def as_array(data: Any) -> Any:
-    """Features without column labels, as a NumPy or Dask array of two dimensions."""
+    """Return features that have no column labels as a NumPy or Dask array of two dimensions."""
     if hasattr(data, "nnz"):
         raise InputError("The features cannot be a sparse matrix. Pass categories as columns of text, not one-hot.")
     array = data if is_dask(data) or np.ma.isMaskedArray(data) else np.asarray(data)
@@ -190,10 +199,8 @@ def as_array(data: Any) -> Any:
     return array
 
 
-def _vector(values: Any, name: str) -> Any:
-    """Plain NumPy numbers stay as they are, and are copied a chunk at a time."""
-    if isinstance(values, pa.ChunkedArray | pa.Array):
-        return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
+def _as_vector(values: Any, name: str) -> Any:
+    """Return one column as a chunked Arrow array. Plain NumPy numbers stay, and are copied a chunk at a time."""
     if len(shape := getattr(values, "shape", (0,))) != 1:
         raise InputError(f"{name!r} must have one dimension, not {len(shape)}.")
     dtype = getattr(values, "dtype", None)
@@ -202,15 +209,16 @@ def _vector(values: Any, name: str) -> Any:
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not np.ma.isMaskedArray(values):
         return np.asarray(values, dtype.newbyteorder("=") if dtype.itemsize <= 8 else np.float64)
     try:
-        native = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
-        converted = pa.chunked_array(values) if native else _to_arrow(values)
+        array = values if isinstance(values, pa.ChunkedArray | pa.Array) else _to_arrow(values)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"Column {name!r} must hold one type of value: {error}") from None
-    return converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
 def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
-    """Python's rows share one copy of each string, and Arrow's do not, so long text becomes a dictionary."""
+    """Convert a column. Long text becomes a dictionary, since Arrow's rows do not share strings as Python's do."""
+    if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
+        return pa.chunked_array(values)
     if getattr(values, "dtype", None) == object and len(values):  # noqa: E721
         some = np.asarray(values)[np.linspace(0, len(values) - 1, 97).astype(int)]
         if sum(len(value) for value in some if isinstance(value, str)) > LONG_TEXT * len(some):
@@ -221,7 +229,7 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
-    """A `Delayed` partition for each run of rows of a Dask collection.
+    """Return a `Delayed` that gives a `FramePartition` for each run of rows of a Dask collection.
 
     Dask's optimiser may join partitions, and differently in each collection, so it is kept from those that must pair.
     """
@@ -235,7 +243,7 @@ def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
         if len(parts) == len(blocks) and (own is None or lengths is None or own == lengths):
             beside[key] = parts
         else:
-            lengths = lengths or _counted(blocks)
+            lengths = lengths or tuple(_compute_each(len, blocks))
             beside[key] = _recut(key, parts, own, lengths) if parts else _scattered(key, values, lengths)
     return [
         delayed(_partition)(block, {key: parts[i] for key, parts in beside.items()}, frame.names, f"partition {i}")
@@ -243,8 +251,12 @@ def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
     ]
 
 
+def _partition(features: Any, beside: Mapping[str, Any], names: tuple[str, ...] | None, name: str) -> FramePartition:
+    return in_memory(Frame(features, beside, names), name)
+
+
 def known_lengths(collection: Any) -> tuple[int, ...] | None:
-    """The rows of each of a Dask collection's partitions, if it knows them."""
+    """Return the rows in each of a Dask collection's partitions, if it knows them."""
     lengths: Any = collection.chunks[0] if _is_array(collection) else (np.nan,)
     return None if np.isnan(sum(lengths)) else lengths
 
@@ -260,11 +272,10 @@ def _row_blocks(collection: Any, optimise: bool) -> list[Any]:
     return list(whole_rows.to_delayed(optimize_graph=optimise).ravel())
 
 
-def _counted(blocks: Sequence[Any]) -> tuple[int, ...]:
-    from dask.base import compute
+def _compute_each(fn: Callable[[Any], Any], parts: Sequence[Any]) -> Sequence[Any]:
     from dask.delayed import delayed
 
-    return compute(*map(delayed(len), blocks))
+    return compute(*map(delayed(fn), parts))
 
 
 def _bounds(lengths: Sequence[int]) -> list[tuple[int, int]]:
@@ -272,18 +283,18 @@ def _bounds(lengths: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _scattered(key: str, values: Any, lengths: Sequence[int]) -> list[Any]:
-    """A column in memory, cut where the features are. Each piece is a copy, or it would carry the whole column."""
-    vector = _vector(values, key)
-    _check_rows(key, len(vector), sum(lengths), WHOLE)
+    """Cut a column in memory where the features are cut. Each piece is a copy, or it would carry the whole column."""
+    vector = _as_vector(values, key)
+    _check_rows(key, len(vector), sum(lengths), ALL_ROWS)
     return [vector.take(np.arange(start, end)) for start, end in _bounds(lengths)]
 
 
 def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: Sequence[int]) -> list[Any]:
-    """A Dask column, cut where the features are."""
+    """Cut a Dask column, whose `parts` have the lengths `own`, where the features are cut."""
     from dask.delayed import delayed
 
-    starts, ends = np.array(_bounds(own or _counted(parts))).T
-    _check_rows(key, int(ends[-1]), sum(lengths), WHOLE)
+    starts, ends = np.array(_bounds(own or _compute_each(len, parts))).T
+    _check_rows(key, int(ends[-1]), sum(lengths), ALL_ROWS)
     pieces = []
     for start, end in _bounds(lengths):
         touched = np.flatnonzero((starts < end) & (ends > start))
@@ -293,41 +304,21 @@ def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: S
 
 
 def _piece(key: str, skipped: int, rows: int, parts: Sequence[Any]) -> pa.ChunkedArray:
-    tables = [pa.table({key: _vector(part, key)}) for part in parts] or [pa.table({key: pa.nulls(0)})]
+    tables = [pa.table({key: _as_vector(part, key)}) for part in parts] or [pa.table({key: pa.nulls(0)})]
     return pa.concat_tables(tables, promote_options="permissive")[key].slice(skipped, rows)
 
 
-def _partition(features: Any, beside: Mapping[str, Any], names: tuple[str, ...] | None, name: str) -> FramePartition:
-    return in_memory(Frame(features, beside, names), name)
-
-
-def _lazy_columns(partitions: Sequence[Any]) -> Mapping[str, Column]:
-    """Each column as the first partition with a value in it has it: Dask's own types are only a guess."""
-    from dask.base import compute
-    from dask.delayed import delayed
-
+def _lazy_columns(partitions: Sequence[Any]) -> dict[str, Column]:
+    """Return each column as the first partition with a value in it has it. Dask's own types are only a guess."""
     columns: dict[str, Column] = {}
     done = 0
     while done < len(partitions) and (not columns or any(map(_untyped, columns.values()))):
         batch = partitions[done : 4 * done + 1]
-        for found in compute(*map(delayed(_columns_with_rows), batch)):
+        for found in _compute_each(lambda partition: partition.columns if partition.rows else {}, batch):
             columns |= {name: column for name, column in found.items() if _untyped(columns.get(name))}
         done += len(batch)
     return columns
 
 
-def _lazy_extents(partitions: Sequence[Any], columns: Mapping[str, Column]) -> Sequence[dict[str, extents.Extent]]:
-    """Of the first partition and the last."""
-    from dask.base import compute
-    from dask.delayed import delayed
-
-    wanted = any(pa.types.is_integer(column.type) for column in columns.values())
-    return compute(*map(delayed(_extents), [*partitions[:1], *partitions[1:][-1:]])) if wanted else []
-
-
 def _untyped(column: Column | None) -> bool:
     return column is None or (column.kind == "null" and not column.conflict)
-
-
-def _columns_with_rows(partition: FramePartition) -> Mapping[str, Column]:
-    return partition.columns if partition.rows else {}

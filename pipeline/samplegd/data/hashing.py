@@ -9,12 +9,12 @@ from samplegd.data.values import as_levels, is_text
 
 
 def uniform(ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:
-    """A number in (0, 1) for each id. Different purposes get independent numbers."""
+    """Return a number in (0, 1) for each id. Different purposes get independent numbers."""
     return _uniform(ids, np.uint64(text_hash(f"{purpose} {seed}")))
 
 
 def value_ids(array: pa.Array) -> np.ndarray:
-    """An id for each value, which is the same under any type that a file gives it."""
+    """Return an id for each value, which is the same under any type that a file gives it."""
     if pa.types.is_timestamp(array.type):
         array = array.view(pa.timestamp(array.type.unit))  # the instant, in whichever zone it is shown
     levels = array.dictionary_encode() if is_text(array.type) else as_levels(array)  # bytes need not be UTF-8
@@ -27,7 +27,7 @@ def value_ids(array: pa.Array) -> np.ndarray:
 
 @compiled
 def _uniform(ids: np.ndarray, salt: np.uint64) -> np.ndarray:
-    """The SplitMix64 generator, read at each id."""
+    """Return the output of the SplitMix64 generator at each id."""
     out = np.empty(len(ids))
     for i in range(len(ids)):
         z = ids[i] * np.uint64(0x9E3779B97F4A7C15) + salt
@@ -39,7 +39,7 @@ def _uniform(ids: np.ndarray, salt: np.uint64) -> np.ndarray:
 
 @compiled
 def _text_ids(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """FNV-1a of each string, and then 0 for null."""
+    """Return the FNV-1a hash of each string, and then 0 for null."""
     out = np.zeros(len(ends), np.uint64)
     for i in range(len(ends) - 1):
         h = np.uint64(0xCBF29CE484222325)

@@ -9,7 +9,7 @@ BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 
 
 def brackets_of(field: pa.Field) -> str | None:
-    """The two brackets of a column of intervals, or None for any other column.
+    """Return the two brackets of a column of intervals, or None for any other column.
 
     Until pandas has registered its types with Arrow in this process, the field's metadata is all that tells.
     """
@@ -23,11 +23,10 @@ def brackets_of(field: pa.Field) -> str | None:
 
 
 def as_text(array: pa.Array, brackets: str) -> pa.Array:
-    """The intervals as text. A dictionary stays one, in its own order."""
+    """Return the intervals as text. A dictionary stays one, in its own order."""
     if pa.types.is_dictionary(array.type):
-        return pa.DictionaryArray.from_arrays(
-            array.indices, as_text(array.dictionary, brackets), ordered=array.type.ordered
-        )
+        levels = as_text(array.dictionary, brackets)
+        return pa.DictionaryArray.from_arrays(array.indices, levels, ordered=array.type.ordered)
     edges = (side.dictionary_encode() for side in getattr(array, "storage", array).flatten())
     left, right = (pa.array(map(str, e.dictionary.to_pandas()), pa.string()).take(e.indices) for e in edges)
     return pc.binary_join_element_wise(brackets[0], left, ", ", right, brackets[1], "")

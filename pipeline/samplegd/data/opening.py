@@ -1,4 +1,4 @@
-"""The one way in for every job."""
+"""Open any data that a job or an estimator accepts as a `Source`."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from samplegd.options import SourceOptions
 
 
 def open_source(data: Any, options: SourceOptions, runner: Runner, presume: bool = False) -> Source:
-    """`data` is a path, a listing, a frame or array, or a source that is open already. `presume` is as for Parquet."""
+    """Return the source of a path, a listing, a frame or an array. `presume` is as in `open_parquet`."""
     if is_path(data):
         data = list_files(data, options.storage_options)
     if isinstance(data, Listing):

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.filters import Filter
-from samplegd.data.schema import LEVELS, Column
+from samplegd.data.schema import Column
+from samplegd.data.values import LEVELS
 
 CHUNK_VALUES = 4_000_000  # enough to hide what each column of a chunk costs in calls
 LARGEST_CHUNK = 8_000_000
@@ -25,7 +26,7 @@ class RowRange:
 
     @property
     def first_id(self) -> int:
-        """Rows have ids that depend on the file's name and the row alone."""
+        """The id of the first row. A row's id depends on its file's name and its number there, and nothing else."""
         return (text_hash(self.file) >> 1) + self.first
 
     def ids(self) -> np.ndarray:
@@ -35,21 +36,20 @@ class RowRange:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows as the source holds them, cast to the schema that was asked for."""
+    """Some rows of a source, cast to the schema that was asked for, with the id of each."""
 
     batch: pa.RecordBatch
     ids: np.ndarray
     ranges: tuple[RowRange, ...] = ()  # where the rows came from, for messages
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, span: RowRange) -> "Chunk":
-        return cls(batch, span.ids(), (span,))
+    def of(cls, batch: pa.RecordBatch, origin: RowRange) -> "Chunk":
+        return cls(batch, origin.ids(), (origin,))
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> "Chunk":
-        return cls(
-            pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema=schema), np.zeros(0, np.uint64)
-        )
+        batch = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
+        return cls(batch, np.zeros(0, np.uint64))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -58,11 +58,11 @@ class Chunk:
         return self if mask.all() else Chunk(self.batch.filter(pa.array(mask)), self.ids[mask], self.ranges)
 
     def origins(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's span, and its number in that span's file."""
-        starts = np.array([span.first_id for span in self.ranges], np.uint64)
+        """Return, for each row, its index in `ranges` and its number in that range's file."""
+        starts = np.array([origin.first_id for origin in self.ranges], np.uint64)
         order = np.argsort(starts)
         ranges = order[np.searchsorted(starts[order], self.ids, "right") - 1]
-        return ranges, (self.ids - starts[ranges]).astype(np.int64) + np.array([s.first for s in self.ranges])[ranges]
+        return ranges, (self.ids - starts[ranges]).astype(np.int64) + np.array([r.first for r in self.ranges])[ranges]
 
     def file_of(self, row: int) -> str:
         return self.ranges[self.origins()[0][row]].file if self.ranges else "the data"
@@ -75,12 +75,12 @@ class Partition(Protocol):
     def rows(self) -> int: ...
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
-        """Its rows in order, or about `limit` of them."""
+        """Yield the rows in order: all of them, or about the first `limit`."""
 
 
 @dataclass(frozen=True)
 class LoadedPartition:
-    """Chunks that have been read already, with at least the columns that will be asked for."""
+    """A partition whose chunks have been read already, with at least the columns that will be asked for."""
 
     loaded: Sequence[Chunk]
     rows: int  # in the partitions that they were taken from
@@ -91,6 +91,8 @@ class LoadedPartition:
 
 @dataclass(frozen=True)
 class Source:
+    """A dataset that is open: its columns, its partitions, and the filters that its rows have yet to pass."""
+
     location: str
     columns: Mapping[str, Column]
     partitions: Sequence[Any]  # each a `Partition`, or a Dask `Delayed` that gives one
@@ -106,19 +108,19 @@ class Source:
         return None if self.sizes is None else sum(self.sizes)
 
     def schema(self, names: Iterable[str], levels: Iterable[str] = ()) -> pa.Schema:
-        """The schema to read `names` with. Text named in `levels` is read as dictionaries, which is faster."""
+        """Return the schema to read `names` with. Text named in `levels` is read as dictionaries, which is faster."""
         coded = {name for name in levels if self.columns[name].kind == "text"}
         return pa.schema([(n, LEVELS if n in coded else self.columns[n].type) for n in dict.fromkeys(names)])
 
 
 def chunk_rows(schema: pa.Schema) -> int:
-    """Wide data gets larger chunks, since each column has a fixed cost."""
+    """Return the rows in a chunk. Wide data gets more values in each, since every column has a fixed cost."""
     width = len(schema) + 8
     return int(min(max(CHUNK_VALUES // width, min(16384, LARGEST_CHUNK // width), 1024), 131_072)) // 64 * 64
 
 
 def even_size(rows: int, most: int) -> int:
-    """The size of the fewest equal parts of at `most` rows."""
+    """Return the size of the fewest equal parts of `rows` that have at most `most` rows each."""
     return -(-rows // -(-rows // most))
 
 
@@ -129,26 +131,23 @@ def text_hash(text: str) -> int:
 def join(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
-    return Chunk(
-        pa.concat_batches([chunk.batch for chunk in chunks]),
-        np.concatenate([chunk.ids for chunk in chunks]),
-        tuple(span for chunk in chunks for span in chunk.ranges),
-    )
+    batch, ids = pa.concat_batches([chunk.batch for chunk in chunks]), np.concatenate([chunk.ids for chunk in chunks])
+    return Chunk(batch, ids, tuple(origin for chunk in chunks for origin in chunk.ranges))
 
 
 def coalesce(chunks: Iterable[Chunk], rows: int) -> Iterator[Chunk]:
     """Join small chunks, so that small files and row groups do not each pay a block's fixed costs."""
     waiting: list[Chunk] = []
-    held = 0
+    count = 0
     for chunk in chunks:
-        if waiting and (held + len(chunk) > rows or len(chunk) > rows // 2):
+        if waiting and (count + len(chunk) > rows or len(chunk) > rows // 2):
             yield join(waiting)
-            waiting, held = [], 0
+            waiting, count = [], 0
         if len(chunk) > rows // 2:
             yield chunk
         else:
             waiting.append(chunk)
-            held += len(chunk)
+            count += len(chunk)
         del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
     if waiting:
         yield join(waiting)

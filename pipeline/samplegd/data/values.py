@@ -6,6 +6,7 @@ Levels, class labels, hive keys and filter literals are all text. `as_levels` gi
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -64,31 +65,30 @@ def kind_of(type_: pa.DataType) -> Kind:
         return "text"
     if is_.is_timestamp(type_) or is_.is_date(type_):
         return "time"
-    if is_.is_binary(type_) or is_.is_large_binary(type_) or is_.is_binary_view(type_):
-        return "binary"
-    if is_.is_fixed_size_binary(type_) or is_uuid(type_):
+    binary = (is_.is_binary, is_.is_large_binary, is_.is_binary_view, is_.is_fixed_size_binary, is_uuid)
+    if any(test(type_) for test in binary):
         return "binary"
     return "null" if is_.is_null(type_) else "other"
 
 
 def is_uuid(type_: pa.DataType) -> bool:
-    """Many writers store a UUID as 16 bytes, with no annotation."""
+    """Say whether this is a UUID. Many writers store one as 16 bytes, with no annotation."""
     return isinstance(type_, pa.UuidType) or type_ == UUID_BYTES
 
 
 def is_text(type_: pa.DataType) -> bool:
-    """Whether values of this type are their own spelling, so that "01" and "1" are two of them."""
+    """Say whether values of this type are their own spelling, so that "01" and "1" are two of them."""
     return kind_of(type_) in ("text", "binary") and not is_uuid(type_)
 
 
 def spelling_of(texts: Iterable[str]) -> Spelling:
-    """What all of `texts` are spelled as."""
+    """Return the type of value that all of `texts` spell, or "text" if there is no one such type."""
     found = {next((name for name, form in SPELLINGS.items() if form.fullmatch(text)), None) for text in texts}
     return (found.pop() if len(found) == 1 else None) or "text"
 
 
 def value_of(text: str) -> Value:
-    """The value that `text` spells, or else the text itself."""
+    """Return the value that `text` spells, or else the text itself."""
     match spelling_of([text]):
         case "number":
             return Decimal(text)
@@ -100,10 +100,8 @@ def value_of(text: str) -> Value:
             left, right = text[1:-1].split(", ")
             return Interval(Decimal(left), Decimal(right), text[0] + text[-1])
         case "time":
-            try:
+            with suppress(ValueError):  # a 13th month, or the like
                 return moment_of(text)
-            except ValueError:  # a 13th month, or the like
-                return text
     return text
 
 
@@ -117,12 +115,12 @@ def moment_of(text: str) -> Moment:
 
 
 def identity(value: Value, by_instant: bool) -> Any:
-    """A key that equal values share. Two times are compared `by_instant` if both have a zone, and else by clock."""
+    """Return a key that equal values share. Times are compared `by_instant` if both have a zone, else by clock."""
     return ("time", value.instant if by_instant else value.clock) if isinstance(value, Moment) else value
 
 
 def as_levels(array: pa.Array) -> pa.DictionaryArray:
-    """A column's values as text, so that 1, 1.0 and the decimal 1.00 are one level. NaN is null."""
+    """Return a column's values as text, so that 1, 1.0 and the decimal 1.00 are one level. NaN is null."""
     if array.type == LEVELS:
         return array
     if pa.types.is_null(array.type):
@@ -139,19 +137,19 @@ def as_levels(array: pa.Array) -> pa.DictionaryArray:
 
 
 def listed_levels(array: pa.DictionaryArray) -> tuple[str, ...]:
-    """The levels that a dictionary lists, in its order."""
+    """Return the levels that a dictionary lists, in its order."""
     return tuple(_spelled(array.dictionary).drop_null().to_pylist())
 
 
 def from_levels(levels: Sequence[str], type_: pa.DataType) -> pa.Array:
-    """The inverse of `as_levels`."""
+    """Return the values of this type that `levels` spell. This is the inverse of `as_levels`."""
     if is_uuid(type_):
         return pa.array([UUID(level).bytes for level in levels], UUID_BYTES).cast(type_)
     return pa.array(levels, pa.string()).cast(type_)
 
 
 def _spelled(values: pa.Array) -> pa.StringArray:
-    """Text that depends on neither the width of a number, the scale of a decimal nor the unit of a time."""
+    """Return text that depends on neither the width of a number, the scale of a decimal nor the unit of a time."""
     values = getattr(values, "storage", values)
     if is_uuid(values.type):
         digits = np.frombuffer(b"".join(values.to_pylist()).hex().encode(), np.uint8).reshape(-1, 32)

@@ -32,6 +32,8 @@ Bounds = Callable[[str], pa.Array | None]
 
 @dataclass(frozen=True)
 class _Comparison:
+    """A test of one column. Its `repr` is part of the keys in `--state`, so its names must stay as they are."""
+
     column: str
     op: str  # one of `OPPOSITES`
     values: tuple[Any, ...] = ()  # sorted; an ordering has one
@@ -79,7 +81,7 @@ class Test(_Comparison):
 class TextTest(_Comparison):
     """A comparison of what text spells: for hive keys, and for times that are stored as text.
 
-    Each of `values` is a pair from `readings`, and is compared with the same reading of the column's text.
+    Each of `values` is a pair from `interpretations`, and is compared with the same interpretation of the text.
     """
 
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -100,16 +102,16 @@ class TextTest(_Comparison):
             return self.op == "null"
         if self.op in ("null", "present"):
             return self.op == "present"
-        read = readings(text)
+        read = interpretations(text)
         if self.op not in ORDERINGS:
             return self._listed.isdisjoint(read.items()) == (self.op == "not in")
-        reading, value = self.values[0]
-        if reading not in read:
+        way, value = self.values[0]
+        if way not in read:
             raise InputError(
                 f"A filter compares column {self.column!r} with a time, but it holds {text[:60]!r}. "
                 "Put the time in quotes to compare them as text."
             )
-        return ORDERINGS[self.op][0](read[reading], value)
+        return ORDERINGS[self.op][0](read[way], value)
 
     @cached_property
     def _listed(self) -> frozenset[tuple[str, Any]]:
@@ -118,6 +120,8 @@ class TextTest(_Comparison):
 
 @dataclass(frozen=True)
 class Junction:
+    """Several filters joined by "and" or by "or"."""
+
     every: bool  # "and" if true, else "or"
     parts: tuple["Filter", ...]
 
@@ -138,14 +142,14 @@ Filter = Test | TextTest | Junction
 
 
 def comparable(array: pa.Array) -> pa.Array:
-    """Times as counts of their unit, and UUIDs as bytes."""
+    """Return times as counts of their unit, UUIDs as bytes, and other values as they are."""
     if kind_of(array.type) == "time":
         return array.view(pa.int32() if array.type == pa.date32() else pa.int64())
     return getattr(array, "storage", array)
 
 
-def readings(text: str) -> dict[str, Any]:
-    """The ways to read some text: as itself, and as the value that it spells. A time is an instant and a clock time."""
+def interpretations(text: str) -> dict[str, Any]:
+    """Return the ways to read text: as itself, and as the value that it spells, or a time's instant and clock."""
     value = value_of(text)
     if isinstance(value, Moment):
         return {"text": text, "instant": value.instant, "clock": value.clock}

@@ -1,9 +1,8 @@
-"""From a comparison as the user wrote it to an exact test of a column. One that makes no sense is a ValueError."""
+"""Turn a comparison as the user wrote it into an exact test of a column. One that makes no sense is a ValueError."""
 
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samplegd.data.filters.conditions import ORDERINGS, Filter, Junction, Test, TextTest, readings
+from samplegd.data.filters.conditions import ORDERINGS, Filter, Junction, Test, TextTest, interpretations
 from samplegd.data.schema import Column
 from samplegd.data.values import Moment, Spelling, is_uuid, moment_of, spelling_of, value_of
 from samplegd.errors import listed
@@ -22,13 +21,14 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Literal(NamedTuple):
+    """A value as the user wrote it in a filter."""
+
     text: str
     quoted: bool
 
 
-@dataclass(frozen=True)
-class KeyType:
-    """What a hive key's folders all spell."""
+class KeyType(NamedTuple):
+    """The type of value that all of a hive key's folders spell."""
 
     spelling: Spelling
     plain: bool  # as integers are written, so that they cannot be codes such as 007 or 1.10
@@ -39,7 +39,7 @@ class KeyType:
 
 
 def stored_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
-    """`op` is an ordering, "in", or a test for null."""
+    """Return the test of a column that the files store. `op` is an ordering, "in", or a test for null."""
     name, type_ = column.name, column.type
     if not literals or column.kind == "null":
         return Test(name, "in" if literals else op)
@@ -52,13 +52,12 @@ def stored_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
         values = sorted([*values, 0.0, -0.0])
     if column.kind in ("boolean", "binary") or pa.types.is_floating(type_):
         return Test(name, op, tuple(values))
-    return _counted_test(column, op, values)
+    return _discrete_test(column, op, values)
 
 
 def key_test(name: str, key: KeyType, op: str, literals: Sequence[Literal]) -> TextTest:
-    """The same for a hive key, which is text that may spell values of another type."""
-    values = sorted({_key_value(name, key, op, literal) for literal in literals})
-    return TextTest(name, op, tuple(values))
+    """Return the test of a hive key, which is text that may spell values of another type."""
+    return TextTest(name, op, tuple(sorted({_key_value(name, key, op, literal) for literal in literals})))
 
 
 def _key_value(name: str, key: KeyType, op: str, literal: Literal) -> tuple[str, Any]:
@@ -68,13 +67,14 @@ def _key_value(name: str, key: KeyType, op: str, literal: Literal) -> tuple[str,
     if key.spelling == "time" and isinstance(moment := value_of(text), Moment):
         return _time_value(moment)
     if key.spelling != "time" and (own == key.spelling or (key.spelling == "boolean" and text in ("0", "1"))):
-        return "value", readings(text)["value"]
+        return "value", interpretations(text)["value"]
     if literal.quoted and op == "in":  # the next run may find a folder such as day=unknown
         return "text", text
     raise ValueError(f"the hive key {name!r} is a {key.spelling} in every folder, and {text!r} is not")
 
 
 def _text_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
+    """Return the test of a text column. An ordered category is compared by the order of its levels."""
     name, order = column.name, column.order
     if order is not None and op in ORDERINGS:
         if literals[0].text not in order:
@@ -83,14 +83,14 @@ def _text_test(column: Column, op: str, literals: Sequence[Literal]) -> Filter:
         place = order.index(literals[0].text)
         return Test(name, "in", tuple(sorted(level for k, level in enumerate(order) if ORDERINGS[op][0](k, place))))
     values = sorted({_text_value(name, op, literal) for literal in literals})
-    as_text = Test(name, op, tuple(value for reading, value in values if reading == "text"))
+    as_text = Test(name, op, tuple(value for way, value in values if way == "text"))
     as_time = TextTest(name, op, tuple(pair for pair in values if pair[0] != "text"))
     parts = tuple(test for test in (as_text, as_time) if test.values)
     return parts[0] if len(parts) == 1 else Junction(False, parts)
 
 
 def _text_value(name: str, op: str, literal: Literal) -> tuple[str, Any]:
-    """What text is compared with. Only a time without quotes asks for the text to be read as something else."""
+    """Return how to interpret text, and the value to compare it with. Only a time without quotes is not text."""
     if not literal.quoted:
         if isinstance(moment := value_of(literal.text), Moment):
             return _time_value(moment)
@@ -104,7 +104,7 @@ def _time_value(moment: Moment) -> tuple[str, int]:
 
 
 def _value(text: str, column: Column) -> Any:
-    """The literal in the column's terms. Where those are whole steps, it is a count of them, or a fraction."""
+    """Return the literal in the column's terms: for a discrete type, as an exact number of its smallest steps."""
     type_, number = column.type, text.replace("_", "")
     unlike = ValueError(f"column {column.name!r} is {type_}, and {text!r} is not")
     if column.kind == "boolean" and text.lower() in ("true", "false", "1", "0"):
@@ -127,7 +127,7 @@ def _value(text: str, column: Column) -> Any:
 
 
 def _instant(moment: Moment, text: str, zone: str | None) -> int:
-    """A time without a zone is in the column's. One that the clocks skip there is the instant at which they jump."""
+    """Return nanoseconds in UTC. A time without a zone is in `zone`, and one that its clocks skip is their jump."""
     if moment.zoned or zone is None:
         return moment.instant
     seconds, rest = divmod(moment.clock, 10**9)
@@ -138,8 +138,8 @@ def _instant(moment: Moment, text: str, zone: str | None) -> int:
     return early.value * 10**9 + rest
 
 
-def _counted_test(column: Column, op: str, steps: Sequence[Fraction | float]) -> Test:
-    """For integers, decimals and times. A literal may fall between two of their values, or beyond them all."""
+def _discrete_test(column: Column, op: str, steps: Sequence[Fraction | float]) -> Test:
+    """Return the test of integers, decimals or times. A literal may lie between two values, or beyond them all."""
     type_ = column.type
     if decimal := pa.types.is_decimal(type_):
         low, high = 1 - 10**type_.precision, 10**type_.precision - 1

@@ -9,6 +9,7 @@ test       := ("<" | "<=" | ">" | ">=" | "=" | "==" | "!=") value | ["not"] "in"
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from samplegd.data.filters.conditions import ORDERINGS, Filter, Junction
 from samplegd.data.filters.literals import KeyType, Literal, key_test, stored_test
@@ -28,29 +29,23 @@ MOST_QUOTED = 200  # characters of a filter, in a message
 def parse_filters(
     options: SourceOptions, columns: Mapping[str, Column], keys: Mapping[str, list[str]]
 ) -> tuple[Filter | None, Filter | None]:
-    """The rows to keep, and the rows to hold out."""
-    parts = tuple(parse(text, columns, "--filter", keys) for text in options.filter)
-    held = options.holdout_filter
-    return (
-        Junction(True, parts) if parts else None,
-        None if held is None else parse(held, columns, "--holdout-filter", keys),
-    )
-
-
-def parse(text: str, columns: Mapping[str, Column], option: str, keys: Mapping[str, list[str]]) -> Filter:
-    """`keys` holds the values of each hive key, which tell its type."""
-    return _Parser(text, columns, option, keys).whole()
+    """Return the filters for the rows to use and for those to hold out. `keys` has the values of each hive key."""
+    parts = tuple(_Parser(text, columns, "--filter", keys).parse() for text in options.filter)
+    text = options.holdout_filter
+    holdout = None if text is None else _Parser(text, columns, "--holdout-filter", keys).parse()
+    return Junction(True, parts) if parts else None, holdout
 
 
 class _Parser:
+    """A recursive-descent parser of one filter, which messages call `option`."""
+
     def __init__(self, text: str, columns: Mapping[str, Column], option: str, keys: Mapping[str, list[str]]) -> None:
-        self.text, self.columns, self.option, self.keys = text, columns, option, keys
-        self.key_types: dict[str, KeyType] = {}
+        self.text, self.columns, self.option = text, columns, option
+        self.key_type = cache(lambda name: KeyType.of(keys[name]))
         self.tokens: deque[tuple[str, str]] = deque()
         at, end = 0, len(text.rstrip())
         while at < end:
-            found = TOKEN.match(text, at)
-            if not found:
+            if not (found := TOKEN.match(text, at)):
                 raise self.error(f"cannot read {text[at:].strip()!r}")
             self.tokens.append((str(found.lastgroup), found.group(str(found.lastgroup))))
             at = found.end()
@@ -59,35 +54,34 @@ class _Parser:
         shown = self.text[:MOST_QUOTED] + "…" * (len(self.text) > MOST_QUOTED)
         return InputError(f"{self.option} {shown!r}: {problem}. A filter looks like \"age < 65 and plan = 'gold'\".")
 
-    def whole(self) -> Filter:
+    def parse(self) -> Filter:
         parsed = self.junction(False, 0)
         if self.tokens:
             raise self.error(f"{self.tokens[0][1]!r} is not expected")
         return parsed
 
     def take(self, *wanted: str) -> str | None:
-        if self.tokens and self.tokens[0][0] != "quoted":
-            token = self.tokens[0][1].lower()
-            token = SPELLINGS.get(token, token)
-            if token in wanted:
-                self.tokens.popleft()
-                return token
-        return None
+        """Consume and return the next token, if it is one of the keywords or signs `wanted`."""
+        token = self.tokens[0][1].lower() if self.tokens else ""  # one in quotes still has them, so it never matches
+        if (token := SPELLINGS.get(token, token)) not in wanted:
+            return None
+        self.tokens.popleft()
+        return token
 
     def need(self, *wanted: str) -> str:
-        token = self.take(*wanted)
-        if token is None:
+        if (token := self.take(*wanted)) is None:
             raise self.error(f"expected {' or '.join(wanted)}")
         return token
 
-    def word(self, what: str) -> tuple[str, bool]:
-        """The next name or value, and whether it was in quotes."""
+    def word(self, what: str) -> Literal:
+        """Consume and return the next name or value."""
         if not self.tokens or self.tokens[0][0] == "sign":
             raise self.error(f"expected {what}")
         kind, token = self.tokens.popleft()
-        return (token[1:-1].replace(token[0] * 2, token[0]), True) if kind == "quoted" else (token, False)
+        return Literal(token[1:-1].replace(token[0] * 2, token[0]) if kind == "quoted" else token, kind == "quoted")
 
     def junction(self, every: bool, depth: int) -> Filter:
+        """Parse the rule `all` if `every`, and else the rule `filter`."""
         parts: list[Filter] = []
         while not parts or self.take("and" if every else "or"):
             parts.append(self.one(depth) if every else self.junction(True, depth))
@@ -102,7 +96,7 @@ class _Parser:
             inner = self.junction(False, depth + 1)
             self.need(")")
             return inner
-        column = find(self.columns, self.word("a column")[0], self.option)
+        column = find(self.columns, self.word("a column").text, self.option)
         op = self.need(*ORDERINGS, "==", "!=", "in", "not", "is")
         if op == "is":
             op = "present" if self.take("not") else "null"
@@ -131,12 +125,9 @@ class _Parser:
         return Literal(value, quoted)
 
     def test(self, column: Column, op: str, literals: Sequence[Literal]) -> Filter:
-        name = column.name
-        if column.hive and name not in self.key_types:
-            self.key_types[name] = KeyType.of(self.keys[name])
         try:
-            return (
-                key_test(name, self.key_types[name], op, literals) if column.hive else stored_test(column, op, literals)
-            )
+            if column.hive:
+                return key_test(column.name, self.key_type(column.name), op, literals)
+            return stored_test(column, op, literals)
         except ValueError as error:
             raise self.error(str(error)) from None

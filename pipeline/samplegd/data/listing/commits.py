@@ -4,9 +4,10 @@ import json
 import logging
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 from urllib.parse import unquote
 
 from samplegd.common.redaction import redact
@@ -17,6 +18,7 @@ from samplegd.errors import InputError, listed
 log = logging.getLogger("samplegd")
 
 SPARK_LOG = "_spark_metadata"
+SPARK_BATCH = re.compile(r"/(\d+)(\.compact)?$")
 TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 TABLE_MARKER = re.compile(
     r"(?:^|/)((?:_delta_log|\.hoodie|_spark_metadata)(?=/|$)|metadata(?=/[^/]*\.metadata\.json$))"
@@ -26,9 +28,9 @@ TRANSACTION_FILE = re.compile(r"-tid-([a-z0-9]+)-[^/]*$")
 
 
 def uncommitted(walk: Walk, tables: Iterable[str], paths: Collection[str], location: str) -> set[str]:
-    """Those of `paths` that Spark or Databricks would not read. `tables` are folders that may hold a log."""
+    """Return those of `paths` that Spark or Databricks would not read. `tables` are folders that may hold a log."""
     dead = set()
-    markers = walk.passed.union(*walk.each(partial(_markers_in, walk), tables))
+    markers = walk.skipped.union(*walk.each(partial(_markers_in, walk), tables))
     found = {(path[: match.start(1)], match[1]) for path in markers if (match := TABLE_MARKER.search(path))}
     for folder, marker in sorted(found):
         if not (inside := [path for path in paths if path.startswith(folder)]):
@@ -49,7 +51,7 @@ def uncommitted(walk: Walk, tables: Iterable[str], paths: Collection[str], locat
 
 
 def _markers_in(walk: Walk, table: str) -> list[str]:
-    """The walk may have begun below the table's folder, and so not have passed its log."""
+    """Return the paths of a table's logs. The walk may have begun below its folder, and so not have met them."""
     markers = []
     with suppress(PermissionError):  # the user may have access to the data alone
         markers += [path for name in ("_delta_log", ".hoodie", SPARK_LOG) if walk.info(path := f"{table}/{name}")]
@@ -60,46 +62,41 @@ def _markers_in(walk: Walk, table: str) -> list[str]:
 
 
 def _not_in_spark_log(walk: Walk, sink: str, paths: list[str]) -> set[str]:
-    """A streaming sink logs each batch's files, as `v1` and lines of JSON. `N.compact` repeats all the earlier ones."""
+    """Return the paths that a streaming sink's log lacks. Its file `N.compact` repeats all the earlier batches."""
     folder = sink + SPARK_LOG
-    batches = {
-        int(match[1]): path for path in sorted(walk.ls(folder)) if (match := re.search(r"/(\d+)(\.compact)?$", path))
-    }
+    batches = {int(match[1]): path for path in sorted(walk.ls(folder)) if (match := SPARK_BATCH.search(path))}
     first = max((number for number, path in batches.items() if path.endswith(".compact")), default=0)
     numbers = sorted(number for number in batches if number >= first)
     if numbers and len(numbers) != numbers[-1] - first + 1:
         raise InputError(f"{redact(folder)} lacks a batch, so it does not say which files are committed.")
-    actions: dict[str, str] = {}
-    for entries in walk.each(partial(_spark_batch, walk), [batches[number] for number in numbers]):
-        actions |= entries
+    logs = walk.each(lambda path: _parsed(walk, path, _spark_actions), [batches[number] for number in numbers])
+    actions = {uri: action for entries in logs for uri, action in entries.items()}
     added = [spelling for uri, action in actions.items() if action == "add" for spelling in (uri, unquote(uri))]
     # The log has absolute URIs, and the folder may have been moved or mounted since.
     endings = cache(lambda depth: {"/".join(uri.split("/")[-depth:]) for uri in added})
     return {path for path in paths if (name := path[len(sink) :]) not in endings(name.count("/") + 1)}
 
 
-def _spark_batch(walk: Walk, path: str) -> dict[str, str]:
-    with _marker(walk, path) as text:
-        version, *lines = text.splitlines()
-        if version != "v1":
-            raise ValueError(version)
-        return {entry["path"]: entry.get("action", "add") for entry in map(json.loads, filter(None, lines))}
+def _spark_actions(text: str) -> dict[str, str]:
+    version, *lines = text.splitlines()
+    if version != "v1":
+        raise ValueError(version)
+    return {entry["path"]: entry.get("action", "add") for entry in map(json.loads, filter(None, lines))}
 
 
 def _not_in_transactions(walk: Walk, paths: Collection[str]) -> set[str]:
-    """Databricks puts `_started_ID` in a folder, then files named `-tid-ID-`, and then `_committed_ID`.
+    """Return the paths that a Databricks transaction has not committed, or has removed.
 
-    That lists the files added and removed. Old markers are vacuumed, so a file whose transaction has none is live.
+    One writes `_started_ID`, then files named `-tid-ID-`, and then `_committed_ID`, which lists its changes.
+    Old markers are vacuumed, so a file whose transaction has none is live.
     """
     transactions = {path: match[1] for path in paths if (match := TRANSACTION_FILE.search(path))}
-    unlisted = walk.unlisted.intersection(map(posixpath.dirname, transactions))
-    seen = walk.passed.union(*walk.each(walk.ls, unlisted))
+    unlisted = walk.partly_listed.intersection(map(posixpath.dirname, transactions))
+    seen = walk.skipped.union(*walk.each(walk.ls, unlisted))
     markers = {path: match for path in seen if (match := TRANSACTION_MARKER.search(path))}
     known = {(posixpath.dirname(path), match[2]) for path, match in markers.items()}
     folders = set(map(posixpath.dirname, paths)) if markers else set()
-    relevant = [
-        path for path, match in markers.items() if match[1] == "committed" and posixpath.dirname(path) in folders
-    ]
+    relevant = [path for path in markers if markers[path][1] == "committed" and posixpath.dirname(path) in folders]
     commits = walk.each(partial(_commit, walk), relevant)
     added, removed = ({path for commit in commits for path in commit[side]} for side in (0, 1))
     marked = {path for path, id_ in transactions.items() if (posixpath.dirname(path), id_) in known}
@@ -107,18 +104,16 @@ def _not_in_transactions(walk: Walk, paths: Collection[str]) -> set[str]:
 
 
 def _commit(walk: Walk, path: str) -> list[list[str]]:
-    """The paths that a transaction added, and those that it removed."""
-    with _marker(walk, path) as text:
-        changes = json.loads(text)
-        return [[posixpath.join(posixpath.dirname(path), name) for name in changes[k]] for k in ("added", "removed")]
+    """Return the paths that a transaction added, and those that it removed."""
+    inside = partial(posixpath.join, posixpath.dirname(path))
+    return _parsed(walk, path, lambda text: [list(map(inside, json.loads(text)[key])) for key in ("added", "removed")])
 
 
-@contextmanager
-def _marker(walk: Walk, path: str) -> Iterator[str]:
-    """The text of a commit marker, with a message that names it if it cannot be read or parsed."""
+def _parsed(walk: Walk, path: str, parse: Callable[[str], Any]) -> Any:
+    """Return `parse` of a commit marker's text, with a message that names the file if that fails."""
     with reported(InputError, f"Cannot read {path}", walk.fs.storage_options):
         content = walk.fs.cat_file(path)
     try:
-        yield content.decode()
+        return parse(content.decode())
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{redact(path)} is damaged or of an unknown format, so the live files are unknown.") from None

@@ -31,6 +31,8 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class File(NamedTuple):
+    """One data file, as it was when it was listed."""
+
     path: str  # as its file system knows it, less the query
     name: str  # relative to the listing's root, so that the data can move
     version: Version
@@ -56,7 +58,7 @@ class File(NamedTuple):
     @property
     def inner_keys(self) -> list[str]:
         """The keys of `hive_folder`."""
-        return list(_keys(self.name.split("/")[:-1]))
+        return list(_hive_keys(self.name.split("/")[:-1]))
 
     @property
     def hive_folder(self) -> str:
@@ -65,6 +67,8 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
+    """The data files behind the user's paths, which all lie on one file system."""
+
     location: str  # without credentials
     fs: AbstractFileSystem
     files: tuple[File, ...]
@@ -89,18 +93,18 @@ class _Found(NamedTuple):
 
 
 def is_path(data: Any) -> bool:
-    """Whether `data` names files, as a path or a list of paths, as opposed to holding rows."""
+    """Say whether `data` names files, as a path or a list of paths, as opposed to holding rows."""
     items = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def paths_in(data: Any) -> list[str]:
-    """The paths or URLs that `data` consists of."""
+    """Return the paths or URLs that `data` consists of."""
     return [os.fspath(item) for item in (data if isinstance(data, list | tuple) else [data])]
 
 
 def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) -> Listing:
-    """Each data file once: in the order of the paths, and sorted within each."""
+    """List each data file once: in the order of the paths, and sorted within each."""
     urls = paths_in(data)
     location = redact(urls[0]) + (f" and {len(urls) - 1:,} more" if len(urls) > 1 else "")
     with reported(InputError, f"Cannot list {location}", storage_options):
@@ -111,16 +115,9 @@ def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) ->
         shared = _common_folder([each.root for each in found])
         # A list's names start above its hive folders, so that they stay the same when another partition joins it.
         root = _table_folder(shared) if len(found) > 1 else shared
-        entries = _entries(_without_side_files(found, root) if len(found) > 1 else found)
-        if len(found) > 1 or found[0].path not in entries:  # a file that is named alone is read whatever lies beside it
-            tables = {_table_folder(each.root) for each in found if not each.root.startswith(WEB)}
-            for path in uncommitted(walk, tables, entries, location):
-                del entries[path]
-        if isinstance(fs, LocalFileSystem) and (walk.met_links or len(found) > 1):
-            for path in _aliases(entries, root):
-                del entries[path]
+        entries = _live_entries(walk, found, root, location)
     outer = _outer_folders(root)
-    keys_of = cache(lambda folder: _keys([*outer, *folder.split("/")]))
+    keys_of = cache(lambda folder: _hive_keys([*outer, *folder.split("/")]))
     files = []
     for path, (info, query) in entries.items():
         if info["type"] != "file" or info["size"] is None:
@@ -129,11 +126,11 @@ def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) ->
         name, version = redact(path) if hosts_differ else path[len(root) :].lstrip("/"), Version.of(fs, info)
         stamp = version.stamp(trust_time=not query)  # another query may choose another file of that time and size
         files.append(File(path, name, version, stamp, keys_of(name.rpartition("/")[0]), query))
-    return Listing(location, fs, _without_text_tables(files, location), frozenset(_keys(_outer_folders(shared))))
+    return Listing(location, fs, _without_text_tables(files, location), frozenset(_hive_keys(_outer_folders(shared))))
 
 
 def _file_system(urls: list[str], storage_options: Mapping[str, Any]) -> tuple[AbstractFileSystem, list[str]]:
-    """The one file system of these URLs, and their paths on it."""
+    """Return the one file system of these URLs, and their paths on it."""
     if not all(urls):
         raise InputError("The data's path cannot be empty.")
     systems, paths = zip(*(url_to_fs(url, **storage_options) for url in urls), strict=True)
@@ -144,14 +141,14 @@ def _file_system(urls: list[str], storage_options: Mapping[str, Any]) -> tuple[A
 
 
 def _find(walk: Walk, shown: Mapping[str, str], storage_options: Mapping[str, Any] | None, address: str) -> _Found:
-    """The files at one address. A name that exists is never a pattern."""
+    """Return the files at one address: a file, a folder or a glob. A name that exists is never a glob."""
     path = address.partition("?")[0] if address.startswith(WEB) else address
     with reported(InputError, f"Cannot list {shown[address]}", storage_options):
         info = walk.info(address)
         if info and info["type"] == "directory":
             return _Found(path, path.rstrip("/"), dict(walk.below(path)))
         if info:
-            walk.unlisted.add(posixpath.dirname(path))
+            walk.partly_listed.add(posixpath.dirname(path))
             return _Found(path, posixpath.dirname(path), {path: info}, address[len(path) :])
         if not WILDCARD.search(path):
             raise InputError(f"{shown[address]} does not exist.")
@@ -162,7 +159,7 @@ def _find(walk: Walk, shown: Mapping[str, str], storage_options: Mapping[str, An
 
 
 def _without_side_files(found: list[_Found], root: str) -> list[_Found]:
-    """A shell's `*` also names `_SUCCESS`, notes and the attempts of unfinished tasks."""
+    """Drop what a shell's `*` names besides data: `_SUCCESS`, notes and the attempts of unfinished tasks."""
 
     def is_data(each: _Found) -> bool:
         name = posixpath.basename(each.path)
@@ -174,21 +171,28 @@ def _without_side_files(found: list[_Found], root: str) -> list[_Found]:
     return list(filter(is_data, found))
 
 
-def _entries(found: list[_Found]) -> dict[str, tuple[Info, str]]:
-    """Each file's details and query, by its path. Paths may overlap."""
-    entries: dict[str, tuple[Info, str]] = {}
-    for each in found:
+def _live_entries(walk: Walk, found: list[_Found], root: str, location: str) -> dict[str, tuple[Info, str]]:
+    """Return the details and the query of each file to read, by path. The user's paths may overlap."""
+    several, entries = len(found) > 1, dict[str, tuple[Info, str]]()
+    for each in _without_side_files(found, root) if several else found:
         for path in sorted(each.files):
             if entries.setdefault(path, (each.files[path], each.query))[1] != each.query:
                 raise InputError(
                     f"{redact(path)} is given with two different queries. A query may be secret, "
                     "so it cannot tell files apart: give each file a path of its own."
                 )
+    if several or found[0].path not in entries:  # a file that is named alone is read whatever lies beside it
+        tables = {_table_folder(each.root) for each in found if not each.root.startswith(WEB)}
+        for path in uncommitted(walk, tables, entries, location):
+            del entries[path]
+    if isinstance(walk.fs, LocalFileSystem) and (walk.met_links or several):
+        for path in _aliases(entries, root):
+            del entries[path]
     return entries
 
 
 def _aliases(entries: Mapping[str, tuple[Info, str]], root: str) -> list[str]:
-    """Local paths that links lead to a file that another path reaches. A path with no link in it is the one to keep."""
+    """Return the local paths that reach a file a second time through links. A path with no link in it stays."""
     real_folder, home = cache(os.path.realpath), os.path.realpath(root or "/").rstrip("/")
     kept: dict[str, str] = {}
     for path, (info, _) in entries.items():
@@ -202,29 +206,29 @@ def _aliases(entries: Mapping[str, tuple[Info, str]], root: str) -> list[str]:
 
 
 def _common_folder(folders: list[str]) -> str:
-    """Unlike `posixpath.commonpath`, this keeps the `//` of a URL."""
+    """Return the deepest folder that holds all of these. `posixpath.commonpath` would lose the `//` of a URL."""
     levels = zip(*(folder.split("/") for folder in folders), strict=False)
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _table_folder(root: str) -> str:
-    """`root` without the hive folders at its end."""
+    """Return `root` without the hive folders at its end."""
     return root.rsplit("/", len(_outer_folders(root)))[0]
 
 
 def _outer_folders(root: str) -> list[str]:
-    parts = root.split("/")
-    inner = next((i for i, part in enumerate(reversed(parts)) if "=" not in part), len(parts))
-    return parts[len(parts) - inner :]
+    """Return the hive folders at the end of `root`."""
+    return list(takewhile(lambda name: "=" in name, reversed(root.split("/"))))[::-1]
 
 
-def _keys(folders: list[str]) -> dict[str, str | None]:
+def _hive_keys(folders: list[str]) -> dict[str, str | None]:
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     nulls = "__HIVE_DEFAULT_PARTITION__", "NULL"  # the second is DuckDB's, up to its version 1.4
     return {unquote(key): None if value in nulls else unquote(value) for key, value in pairs}
 
 
 def _without_text_tables(files: list[File], location: str) -> tuple[File, ...]:
+    """Drop CSV files, and say how to convert them if there is nothing else."""
     text = [file for file in files if TEXT_TABLE.search(file.name)]
     parquet = tuple(file for file in files if not TEXT_TABLE.search(file.name))
     if text and not parquet:

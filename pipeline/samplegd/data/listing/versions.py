@@ -23,13 +23,15 @@ SETTLED_SECONDS = 2  # a time in whole seconds that is more recent than this cou
 
 
 class Version(NamedTuple):
+    """What a file system reports that changes when a file is rewritten."""
+
     size: int
     tag: str | None  # an ETag or the like
     modified: float | None  # in seconds since 1970
 
     @classmethod
     def of(cls, fs: AbstractFileSystem, info: Mapping[str, Any]) -> "Version":
-        """From an entry of `fs.ls` or from `fs.info`, which may quote a tag or type a time differently."""
+        """Return the version in an entry of `fs.ls` or `fs.info`, which may spell a tag or a time differently."""
         if isinstance(fs, LocalFileSystem):
             return cls(info["size"], None, info["mtime"])
         tag = next((str(info[key]).strip('"') for key in TAG_KEYS if info.get(key)), None)
@@ -46,7 +48,7 @@ class Version(NamedTuple):
         return cls.of(fs, fs.info(path))
 
     def differs(self, other: "Version") -> bool:
-        """Whether anything that both report shows a change."""
+        """Say whether anything that both versions report shows a change."""
         if self.size != other.size:
             return True
         if self.tag and other.tag:
@@ -57,7 +59,7 @@ class Version(NamedTuple):
         return abs(self.modified - other.modified) >= 1 if rounded else self.modified != other.modified
 
     def stamp(self, trust_time: bool = True) -> str:
-        """Text that a later run gets again only if the file is unchanged. Without a version, it is new each time."""
+        """Return text that a later run gets again only if the file is unchanged. If in doubt, it is random."""
         if self.tag:
             return f"{self.size}:{self.tag}"
         if self.modified is None or not trust_time:
@@ -67,7 +69,7 @@ class Version(NamedTuple):
 
 
 def _seconds(key: str, value: Any) -> float | None:
-    """None for what is no exact time, such as the minute in the listing of an FTP server without MLSD."""
+    """Return a time in seconds since 1970, or None if it is inexact, as from an FTP server without MLSD."""
     if isinstance(value, datetime):
         return value.timestamp()
     if not isinstance(value, str):

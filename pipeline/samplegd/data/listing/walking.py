@@ -32,24 +32,24 @@ SIDE_FILE = re.compile(
 
 
 class Walk:
-    """Finds data files, and remembers what it passes over, since the markers of commits are among that."""
+    """Finds data files, and remembers the paths that it skips, since the markers of commits are among them."""
 
     def __init__(self, fs: AbstractFileSystem) -> None:
         self.fs = fs
         self.protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
-        self.passed: set[str] = set()
+        self.skipped: set[str] = set()
         self.met_links = False
-        self.unlisted: set[str] = set()  # folders of which only some names were asked for
+        self.partly_listed: set[str] = set()  # folders of which only some names were asked for
 
     def each(self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
-        """`fn` of each path, several at a time where the driver allows that."""
+        """Return `fn` of each path, with several requests in flight where the driver allows that."""
         if not self.fs.async_impl:
             return list(map(fn, paths))
         with ThreadPoolExecutor(REQUESTS) as pool:
             return list(pool.map(fn, paths))
 
     def info(self, path: str) -> Info | None:
-        """What `path` is or links to, or None if there is no such thing."""
+        """Return the details of what `path` is or links to, or None if there is no such thing."""
         try:
             return self.fs.info(path)
         except OSError as error:
@@ -72,13 +72,13 @@ class Walk:
         return entries
 
     def glob(self, root: str, pattern: str) -> dict[str, Info]:
-        """The data files that match `pattern`, or lie in a folder that does. `root` is its part with no wildcard."""
+        """Return the data files that match `pattern`, or lie in a folder that does. `root` has no wildcard."""
         matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
         levels = list(takewhile("**".__ne__, pattern[len(root) :].lstrip("/").split("/")))
         return {path: info for path, info in self.below(root, levels) if matches(path)}
 
     def below(self, folder: str, levels: Sequence[str] = (), above: Sequence[str] = ()) -> Iterator[tuple[str, Info]]:
-        """The data files at any depth. `levels` are patterns for the names at the first depths.
+        """Yield the data files at any depth. `levels` are patterns for the names at the first depths.
 
         `above` has the real paths of the folders that led here, by which a cycle of links shows.
         """
@@ -102,10 +102,10 @@ class Walk:
             elif wanted and not SIDE_FILE.search(name):
                 yield path, info
             else:
-                self.passed.add(path)
+                self.skipped.add(path)
 
     def _followed(self, path: str, name: str) -> Info | None:
-        """A listing describes a link, and the reader sees what it points to. That may be a folder of any name."""
+        """Return the details of a link's target, which may be a folder of any name."""
         self.met_links = True
         with reported(InputError, f"Cannot open {path}", self.fs.storage_options):
             info = self.info(path)
@@ -114,11 +114,12 @@ class Walk:
         return info
 
     def _objects(self, folder: str, prefix: str) -> Iterator[tuple[str, Info]]:
+        """Yield the data files below a folder of an object store, from one recursive listing."""
         if prefix:
-            self.unlisted.add(folder)
+            self.partly_listed.add(folder)
         for path, info in self.fs.find(folder, prefix=prefix, detail=True).items():
             name = posixpath.basename(path)
             if name and info["type"] == "file" and not (HIDDEN.search(path[len(folder) :]) or SIDE_FILE.search(name)):
                 yield path, info
             else:
-                self.passed.add(path)
+                self.skipped.add(path)

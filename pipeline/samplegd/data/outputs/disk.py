@@ -4,9 +4,9 @@ import ctypes
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
@@ -19,48 +19,31 @@ from samplegd.errors import InputError, RunError
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # from Linux's fcntl.h and fs.h
 
 
-@contextmanager
-def on_disk(folder: Folder, run_id: str) -> Iterator["Disk"]:
-    """Lock the folder for this run, and leave nothing of the run behind but what it published."""
-    out = Path(folder.root)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{folder.shown} is a file. The output needs a folder.")
-    pinned = out.is_dir() and (_is_mount(out) or not os.access(out.parent, os.W_OK))
-    work = out / ".samplegd" if pinned else out.with_name(f".{out.name}.samplegd")
-    with ExitStack() as stack:
-        for parent in reversed([work, *(parent for parent in work.parents if not parent.exists())]):
-            parent.mkdir(exist_ok=True)
-            stack.callback(_remove_if_empty, parent)
-        try:
-            stack.enter_context(FileLock(work / "lock", timeout=0))
-        except Timeout:
-            raise RunError(f"Another run is writing to {folder.shown}. Try again when it has ended.") from None
-        stack.callback(_unlink_lock, work / "lock")
-        disk = Disk(folder, run_id, work)
-        disk.tidy()
-        stack.callback(disk.tidy)
-        disk.staged.mkdir(parents=True)
-        yield disk
-
-
-@dataclass(frozen=True)
 class Disk:
-    """`work` holds `stage/<run>` while a run writes, and `swap` and `old` for the moment of the swap."""
+    """One run's publication to a disk. The folder `work` holds `stage/<run>`, and `swap` and `old` during a swap."""
 
-    folder: Folder
-    run_id: str
-    work: Path
+    def __init__(self, folder: Folder, run_id: str) -> None:
+        self.folder, self.run_id, self.out = folder, run_id, (out := Path(folder.root))
+        if out.exists() and not out.is_dir():
+            raise InputError(f"{folder.shown} is a file. The output needs a folder.")
+        immovable = out.is_dir() and (_is_mount(out) or not os.access(out.parent, os.W_OK))
+        self.work = out / ".samplegd" if immovable else out.with_name(f".{out.name}.samplegd")
+        self.staged = self.work / "stage" / run_id
+        self.parts_folder = replace(folder, root=str(self.staged))
 
-    @property
-    def out(self) -> Path:
-        return Path(self.folder.root)
-
-    @property
-    def staged(self) -> Path:
-        return self.work / "stage" / self.run_id
-
-    def parts_folder(self) -> Folder:
-        return replace(self.folder, root=str(self.staged))
+    def begin(self, cleanup: ExitStack) -> None:
+        """Lock the folder. Once `cleanup` closes, nothing of the run is left but what it published."""
+        for parent in reversed([self.work, *(parent for parent in self.work.parents if not parent.exists())]):
+            parent.mkdir(exist_ok=True)
+            cleanup.callback(_if_possible, parent.rmdir)
+        try:
+            cleanup.enter_context(FileLock(lock := self.work / "lock", timeout=0))
+        except Timeout:
+            raise RunError(f"Another run is writing to {self.folder.shown}. Try again when it has ended.") from None
+        cleanup.callback(_if_possible, lock.unlink)  # while it is held: `filelock` never locks a file that is gone
+        self._tidy()
+        cleanup.callback(self._tidy)
+        self.staged.mkdir(parents=True)
 
     def written_parts(self) -> list[str]:
         return sorted(_files(self.staged))
@@ -82,7 +65,7 @@ class Disk:
         else:
             self._move_in([*parts, *files], old)
 
-    def tidy(self) -> None:
+    def _tidy(self) -> None:
         """Clear the work folder, after this run or after one that was killed at any point."""
         if (self.work / "old").exists() and not self.out.exists():
             (self.work / "old").rename(self.out)
@@ -92,14 +75,14 @@ class Disk:
         shutil.rmtree(self.work / "stage", ignore_errors=True)
 
     def _can_swap(self, owned: set[str]) -> bool:
-        """A folder that is in use for more than results keeps its identity, for whoever has it open."""
+        """Say whether the folder holds results alone. If not, it keeps its identity, for whoever has it open."""
         if self.work.is_relative_to(self.out) or Path.cwd().is_relative_to(self.out):
             return False
         ours = {self.out / parent for name in owned for parent in PurePosixPath(name).parents}
         return all(Path(root, name) in ours for root, folders, _ in os.walk(self.out) for name in folders)
 
     def _link(self, names: set[str]) -> bool:
-        """Give the stage the files that stay, so that they are never absent. Not every file system can."""
+        """Link the files that stay into the stage, so that they are never absent. Return False if that fails."""
         try:
             for name in names:
                 (self.staged / name).parent.mkdir(parents=True, exist_ok=True)
@@ -118,6 +101,7 @@ class Disk:
         _sync_folder(self.out.parent)  # before the old result is deleted
 
     def _move_in(self, names: list[str], old: set[str]) -> None:
+        """Replace the result file by file, under a list of all its files in case the run is killed."""
         _write_synced(self.staged / PENDING, to_json({"run_id": self.run_id, "output_files": [*old, *names]}).encode())
         for name in [PENDING, *names]:
             _move(self.staged / name, self.out / name)
@@ -127,9 +111,7 @@ class Disk:
 
     def _drain(self, retired: Path) -> None:
         """Delete a folder that was swapped out. A file that someone saved in it at the last moment is moved."""
-        place = replace(self.folder, root=str(retired))
-        owned = place.owned()
-        for name in set(_files(retired)) - owned:
+        for name in set(_files(retired)) - replace(self.folder, root=str(retired)).owned():
             saved, current = retired / name, self.out / name
             if not os.path.lexists(current) or saved.lstat().st_mtime_ns > current.lstat().st_mtime_ns:
                 _move(saved, current)
@@ -138,7 +120,7 @@ class Disk:
 
 
 def _write_synced(path: Path, data: bytes) -> None:
-    """A rename can reach the disk before the file's content does, and a power cut would then leave it empty."""
+    """Write through to the disk. A rename may get there first, and a power cut would then leave the file empty."""
     with open(path, "wb") as sink:
         sink.write(data)
         sink.flush()
@@ -181,15 +163,9 @@ def _delete(root: Path, names: Iterable[str]) -> None:
     for name in names:
         (root / name).unlink(missing_ok=True)
         for parent in PurePosixPath(name).parents[:-1]:
-            _remove_if_empty(root / parent)
+            _if_possible((root / parent).rmdir)
 
 
-def _remove_if_empty(folder: Path) -> None:
+def _if_possible(action: Callable[[], None]) -> None:
     with suppress(OSError):
-        folder.rmdir()
-
-
-def _unlink_lock(lock: Path) -> None:
-    """Unlinked while it is held: `filelock` never grants a lock on a file that is gone."""
-    with suppress(OSError):
-        lock.unlink()
+        action()

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from glob import has_magic
 from pathlib import PurePosixPath
@@ -16,7 +17,7 @@ from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
-from samplegd.errors import InputError
+from samplegd.errors import InputError, RunError
 
 RECORD, ROWS_RECORD = "result.json", "_result.json"
 PENDING = "_samplegd.pending"  # lists the files of a replacement that is under way, in case it is cut short
@@ -27,6 +28,8 @@ StorageOptions = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder on any file system, which need not exist yet."""
+
     fs: AbstractFileSystem = field(repr=False)
     root: str = field(repr=False)
     shown: str  # as the user typed it, without credentials
@@ -48,12 +51,12 @@ class Folder:
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def exists(self, name: str) -> bool:
-        self.fs.invalidate_cache()
-        return self.fs.exists(self.path(name))
+    def writing(self) -> AbstractContextManager[None]:
+        """Return a context in which the file system's failures become a message that names this folder."""
+        return reported(RunError, f"Cannot write to {self.shown}", self.fs.storage_options)
 
-    def listing(self, name: str) -> dict[str, Any] | None:
-        """The JSON file `name`, if it is one of ours: those carry a run id and list the run's files."""
+    def manifest(self, name: str) -> dict[str, Any] | None:
+        """Return the JSON file `name` if it is one of ours, which carry a run id and list the run's files."""
         self.fs.invalidate_cache()
         try:
             content = json.loads(self.fs.cat_file(self.path(name)))
@@ -63,19 +66,20 @@ class Folder:
         return content if ours else None
 
     def record(self) -> dict[str, Any] | None:
-        return self.listing(RECORD) or self.listing(ROWS_RECORD)
+        return self.manifest(RECORD) or self.manifest(ROWS_RECORD)
 
     def owned(self) -> set[str]:
-        """The files that earlier runs wrote here. No other file is ever replaced or deleted."""
+        """Return the files that earlier runs wrote here. No other file is ever replaced or deleted."""
         names: set[str] = set()
         for name in (RECORD, ROWS_RECORD, PENDING):
-            if content := self.listing(name):
+            if content := self.manifest(name):
                 names.update([name], content["output_files"], content.get("parts", ()))
         return {name for name in names if stays_inside(name)}
 
     def refuse_foreign(self, names: Iterable[str], owned: set[str]) -> None:
+        self.fs.invalidate_cache()
         for name in names:
-            if name not in owned and self.exists(name):
+            if name not in owned and self.fs.exists(self.path(name)):
                 raise InputError(
                     f"{self.shown} holds a {name} that samplegd did not write. Move it, or choose another folder."
                 )
@@ -87,7 +91,7 @@ def stays_inside(name: str) -> bool:
 
 
 def read_record(folder: Location, storage_options: StorageOptions = None) -> dict[str, Any]:
-    """The record of the result in `folder`."""
+    """Return the record of the result in `folder`."""
     place = Folder.at(folder, storage_options)
     with reported(InputError, f"Cannot read {place.shown}", storage_options):
         record = place.record()
@@ -126,7 +130,7 @@ def on_same_storage(place: Folder, inputs: Iterable[Location], storage_options: 
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON: NumPy's values become plain ones, and a number that is not finite becomes null."""
+    """Return strict JSON: NumPy's values become plain ones, and a number that is not finite becomes null."""
     return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
 
 

@@ -4,12 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from samplegd.data.failures import reported
 from samplegd.data.outputs.folder import Folder, stays_inside
 from samplegd.errors import RunError
 
@@ -23,7 +21,7 @@ def part_suffix(run_id: str) -> str:
 
 @dataclass(frozen=True)
 class PartWriter:
-    """Small enough to send with every task. A part appears whole or not at all, so a task may run twice."""
+    """Writes a run's Parquet parts from its tasks. A part appears whole or not at all, so a task may run twice."""
 
     target: Folder
     run_id: str
@@ -37,16 +35,15 @@ class PartWriter:
         name = str(PurePosixPath(folder, f"part-{index:08d}{part_suffix(self.run_id)}"))
         if not stays_inside(name):
             raise ValueError(f"{folder!r} is not a folder inside the output")
-        writing = partial(reported, RunError, f"Cannot write to {self.target.shown}", self.target.fs.storage_options)
         with ExitStack() as stack:
-            with writing():
+            with self.target.writing():
                 sink = stack.enter_context(self._local(name) if self.target.local else self._remote(name))
                 writer = pq.ParquetWriter(sink, schema, **parquet)
                 stack.callback(_abandon, writer)
             for batch in batches:  # a failure to produce a batch is not a failure to write
-                with writing():
+                with self.target.writing():
                     writer.write_batch(batch)
-            with writing():
+            with self.target.writing():
                 writer.close()
                 stack.close()
         return name
@@ -57,9 +54,8 @@ class PartWriter:
 
         root = Path(self.target.root)
         if not root.is_dir():
-            raise RunError(
-                f"A worker cannot see {self.target.shown}. Give --out a shared file system or an object store."
-            )
+            shown = self.target.shown
+            raise RunError(f"A worker cannot see {shown}. Give --out a shared file system or an object store.")
         # One level at a time, so that a task that outlives its run cannot bring the stage back.
         for parent in reversed(PurePosixPath(name).parents[:-1]):
             (root / parent).mkdir(exist_ok=True)

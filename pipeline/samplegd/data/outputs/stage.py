@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from samplegd.data.failures import reported
-from samplegd.data.outputs.disk import Disk, on_disk
+from samplegd.data.outputs.disk import Disk
 from samplegd.data.outputs.folder import (
     RECORD,
     ROWS_RECORD,
@@ -21,16 +21,16 @@ from samplegd.data.outputs.folder import (
     to_json,
 )
 from samplegd.data.outputs.parts import PartWriter
-from samplegd.data.outputs.store import Store, on_store
+from samplegd.data.outputs.store import Store
 from samplegd.errors import InputError, RunError
 
 
 class Stage:
-    """Nothing replaces the last good result before `commit`."""
+    """The files of a run that is under way. Nothing replaces the last good result before `commit`."""
 
     def __init__(self, target: Disk | Store, previous: dict[str, Any] | None) -> None:
         self.previous = previous  # the record that a commit would replace
-        self.parts = PartWriter(target.parts_folder(), target.run_id)
+        self.parts = PartWriter(target.parts_folder, target.run_id)
         self._target = target
         self._files: dict[str, bytes] = {}
 
@@ -40,32 +40,25 @@ class Stage:
 
     def commit(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """Publish, and return the record as written. Without `record["parts"]`, every written part counts."""
-        with self._writing():
+        with self._target.folder.writing():
             written = self._target.written_parts()
-            parts = sorted(record.get("parts", written))
-            if lost := set(parts) - set(written):
-                raise RunError(
-                    f"{min(lost)} is missing from {self._target.folder.shown}. "
-                    "Another run has replaced the result, or the workers write to another place of that name."
-                )
-            rows = {"parts": list(record.get("parts", parts))} if parts or "parts" in record else {}
-            whole = {**record, **rows, "run_id": self._target.run_id, "output_files": sorted(self._files)}
-            self._target.commit(self._with_record(whole), parts)
-        return whole
+        parts = list(record.get("parts", written))
+        if lost := set(parts) - set(written):
+            raise RunError(
+                f"{min(lost)} is missing from {self._target.folder.shown}. "
+                "Another run has replaced the result, or the workers write to another place of that name."
+            )
+        rows = {"parts": parts} if parts or "parts" in record else {}
+        complete = {**record, **rows, "run_id": self._target.run_id, "output_files": sorted(self._files)}
+        self._publish(complete, sorted(parts))
+        return complete
 
-    def _amend(self, record: dict[str, Any]) -> None:
-        whole = {**record, "output_files": sorted({*record["output_files"], *self._files})}
-        with self._writing():
-            self._target.commit(self._with_record(whole), [], record["run_id"])
-
-    def _with_record(self, record: Mapping[str, Any]) -> dict[str, bytes]:
-        if "parts" in record and (visible := [name for name in self._files if not name.startswith("_")]):
-            raise ValueError(f"{visible[0]} would be read as rows: start its name with an underscore")
-        return {**self._files, ROWS_RECORD if "parts" in record else RECORD: to_json(record).encode()}
-
-    def _writing(self) -> Any:
-        folder = self._target.folder
-        return reported(RunError, f"Cannot write to {folder.shown}", folder.fs.storage_options)
+    def _publish(self, record: Mapping[str, Any], parts: list[str], amends: str | None = None) -> None:
+        with self._target.folder.writing():
+            if "parts" in record and (visible := [name for name in self._files if not name.startswith("_")]):
+                raise ValueError(f"{visible[0]} would be read as rows: start its name with an underscore")
+            name = ROWS_RECORD if "parts" in record else RECORD
+            self._target.commit({**self._files, name: to_json(record).encode()}, parts, amends)
 
 
 @contextmanager
@@ -77,7 +70,7 @@ def publish(
     rows: bool = False,
     names: Iterable[str] = (),
 ) -> Iterator[Stage]:
-    """A stage for the folder `out`. Leaving without a commit changes nothing.
+    """Yield a stage for the folder `out`. Leaving without a commit changes nothing.
 
     `rows` and `names` announce what will be written, so that a clash is refused before any work.
     """
@@ -85,13 +78,10 @@ def publish(
     folder = Folder.at(out, storage_options)
     refuse_inside(out, inputs, "--out", storage_options)
     run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(3)}"  # sorts by the time of starting
-    with ExitStack() as stack:
+    with ExitStack() as cleanup:
         with reported(InputError, f"Cannot write to --out {folder.shown}", storage_options):
-            target: Disk | Store = (
-                stack.enter_context(on_disk(folder, run_id))
-                if folder.local
-                else stack.enter_context(on_store(folder, run_id))
-            )
+            target = Disk(folder, run_id) if folder.local else Store(folder, run_id)
+            target.begin(cleanup)
             owned = folder.owned()
             folder.refuse_foreign([ROWS_RECORD if rows else RECORD, *names], owned)
             for source in on_same_storage(folder, inputs, storage_options):
@@ -101,7 +91,7 @@ def publish(
 
 
 def _refuse_holding(folder: Folder, source: Folder, owned: set[str], rows: bool) -> None:
-    """An input may lie in the output folder, unless it would be replaced, or read as part of the output."""
+    """Refuse an input inside the output folder, if it would be replaced, or read as part of the output."""
     if not PurePosixPath(source.root).is_relative_to(folder.root):
         return
     inside = PurePosixPath(source.root).relative_to(folder.root)
@@ -115,4 +105,5 @@ def add_files(folder: Location, files: Mapping[str, bytes | str], storage_option
     with publish(folder, storage_options=storage_options, rows=rows, names=files) as stage:
         for name, data in files.items():
             stage.write(name, data)
-        stage._amend(stage.previous or read_record(folder, storage_options))
+        record = stage.previous or read_record(folder, storage_options)
+        stage._publish(record | {"output_files": sorted({*record["output_files"], *files})}, [], record["run_id"])

@@ -1,8 +1,8 @@
 """Publish on an object store: the parts, then the record that lists them, then delete the old parts."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from glob import has_magic
 
 from samplegd.data.failures import reason
@@ -14,23 +14,16 @@ STARTED = "_samplegd.run-"  # an empty marker for each unfinished run, by which 
 TURN_SECONDS = 30.0  # a run that has been publishing for longer is taken for dead
 
 
-@contextmanager
-def on_store(folder: Folder, run_id: str) -> Iterator["Store"]:
-    store = Store(folder, run_id)
-    folder.fs.pipe_file(folder.path(STARTED + run_id), b"")  # also proves, before any work, that we may write
-    try:
-        yield store
-    finally:
-        with suppress(Exception):  # if the store is gone, the marker stays and the next run clears up
-            store.tidy()
-
-
 class Store:
-    def __init__(self, folder: Folder, run_id: str) -> None:
-        self.folder, self.run_id = folder, run_id
+    """One run's publication to a store. Its parts go straight into the folder, and only the record makes them count."""
 
-    def parts_folder(self) -> Folder:
-        return self.folder
+    def __init__(self, folder: Folder, run_id: str) -> None:
+        self.folder, self.parts_folder, self.run_id = folder, folder, run_id
+
+    def begin(self, cleanup: ExitStack) -> None:
+        """Mark the run as started, which also proves, before any work, that we may write."""
+        self.folder.fs.pipe_file(self.folder.path(STARTED + self.run_id), b"")
+        cleanup.callback(self._tidy)
 
     def written_parts(self) -> list[str]:
         return [name for name in self._names() if name.endswith(part_suffix(self.run_id))]
@@ -60,10 +53,11 @@ class Store:
             self._delete(earlier)
         self._delete([PENDING])
 
-    def tidy(self) -> None:
+    def _tidy(self) -> None:
         """Delete this run's parts, unless the record lists them."""
-        self._delete(set(self.written_parts()) - self.folder.owned())
-        self._delete([STARTED + self.run_id])
+        with suppress(Exception):  # if the store is gone, the marker stays and the next run clears up
+            self._delete(set(self.written_parts()) - self.folder.owned())
+            self._delete([STARTED + self.run_id])
 
     def _take_turn(self) -> set[str]:
         """Wait until no other run is publishing, and return the files that earlier runs own."""
@@ -72,7 +66,7 @@ class Store:
             with suppress(FileExistsError):
                 self._write_pending([], mode="create")
                 return self.folder.owned()
-            if (current := self.folder.listing(PENDING)) != holder:
+            if (current := self.folder.manifest(PENDING)) != holder:
                 holder, since = current, time.monotonic()
             if time.monotonic() - since > TURN_SECONDS:
                 owned = self.folder.owned()
@@ -89,9 +83,9 @@ class Store:
         return sorted(path.removeprefix(self.folder.path("")) for path in self.folder.fs.find(self.folder.root))
 
     def _delete(self, names: Iterable[str]) -> None:
-        """`rm` deletes in bulk, but hides S3's refusal of a key, and takes a hive value such as `[a]` for a pattern.
+        """Delete files in bulk, and then one by one any that are still there, which reports a refusal.
 
-        So whatever is still there afterwards is deleted by itself, which reports a refusal.
+        The bulk `rm` hides S3's refusal of a key, and takes a hive value such as `[a]` for a pattern.
         """
         left = set(names)
         plain = [path for path in map(self.folder.path, left) if not has_magic(path)]

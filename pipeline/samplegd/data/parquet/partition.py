@@ -1,4 +1,4 @@
-"""Stream the rows of Parquet files."""
+"""What one task reads of some Parquet files: open each, stream its rows, and notice if it has changed."""
 
 import mmap
 import multiprocessing
@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -19,9 +18,8 @@ from samplegd.common.redaction import redact
 from samplegd.data.failures import is_missing, is_outage, raise_unchained, reason, reported
 from samplegd.data.listing import File
 from samplegd.data.listing.versions import Version
-from samplegd.data.parquet.decoding import Reading
-from samplegd.data.parquet.footers import UNREAD, OddFileError, RowGroup, Signature, row_groups
-from samplegd.data.schema import LEVELS, conform
+from samplegd.data.parquet.decoding import Decoder
+from samplegd.data.parquet.footers import UNREAD, OddFileError, RowGroup, Signature
 from samplegd.data.source import Chunk, RowRange, chunk_rows, coalesce
 from samplegd.engine.runner import Readable
 from samplegd.errors import InputError, RunError
@@ -43,12 +41,14 @@ class Piece(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """What reading it costs."""
+        """The cost of reading it, in bytes."""
         return FILE_COST + sum(group.bytes for group in self.groups)
 
 
 @dataclass(frozen=True)
 class FilePartition(Readable):
+    """The `Partition` that consists of row groups of Parquet files."""
+
     fs: AbstractFileSystem
     pieces: tuple[Piece, ...]
     presumed: Signature | None = None  # the signature of files whose footers have not been read
@@ -62,69 +62,64 @@ class FilePartition(Readable):
         return sum(piece.bytes for piece in self.pieces)
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
-        pieces, size = self.pieces if limit is None else _head(self.pieces, limit), chunk_rows(schema)
-        reading = Reading(schema, size, limit is None, self.presumed)
-        chunks = coalesce(chain.from_iterable(read(self.fs, piece, reading) for piece in pieces), size // 4)
-        return chunks if isinstance(self.fs, LocalFileSystem) else _ahead(chunks)
+        pieces = self.pieces
+        if limit is not None:
+            pieces = tuple(Piece(piece.file, _first_groups(piece.groups, n)) for piece, n in _until(pieces, limit))
+        decoder = Decoder(schema, chunk_rows(schema), limit is not None, self.presumed)
+        chunks = coalesce(chain.from_iterable(read(self.fs, piece, decoder) for piece in pieces), decoder.size // 4)
+        return chunks if isinstance(self.fs, LocalFileSystem) else _prefetched(chunks)
 
 
-def _head(pieces: Sequence[Piece], rows: int) -> Iterator[Piece]:
-    for piece in pieces:
+def _until(parts: Sequence[Any], rows: int) -> Iterator[tuple[Any, int]]:
+    """Yield the pieces or row groups that hold the first `rows` rows, each with the number that is wanted of it."""
+    for part in parts:
         if rows <= 0:
             return
-        yield Piece(piece.file, _first(piece.groups, rows))
-        rows -= piece.rows
+        yield part, min(part.rows, rows)
+        rows -= part.rows
 
 
-def _first(groups: Sequence[RowGroup], rows: int) -> tuple[RowGroup, ...]:
-    """The row groups of the first `rows`, with the last one cut short."""
-    left = accumulate((-group.rows for group in groups), initial=rows)
-    return tuple(replace(group, rows=min(group.rows, n)) for group, n in zip(groups, left, strict=False) if n > 0)
+def _first_groups(groups: Sequence[RowGroup], rows: int) -> tuple[RowGroup, ...]:
+    return tuple(replace(group, rows=wanted) for group, wanted in _until(groups, rows))
 
 
-def read(fs: AbstractFileSystem, piece: Piece, reading: Reading) -> Iterator[Chunk]:
-    file, groups, schema, local = piece.file, piece.groups, reading.schema, isinstance(fs, LocalFileSystem)
-    at_hand = local or file.size <= SMALL_FILE
-    at_once = not at_hand and reading.whole and max(group.bytes for group in groups) <= LARGE_GROUP
-    with opened(fs, file, data=True) as (handle, release):
-        streamed = not (at_once or isinstance(handle, pa.BufferReader))
-        settings: dict[str, Any] = {
-            "pre_buffer": at_once,
-            "buffer_size": streamed * (1 << 16 if local else 1 << 21),
-            "coerce_int96_timestamp_unit": "us",
-            "page_checksum_verification": True,
-        }
-        reader, names = reading.open(handle, settings)
+def read(fs: AbstractFileSystem, piece: Piece, decoder: Decoder) -> Iterator[Chunk]:
+    """Yield the rows of a piece, and then check that its file has not changed since it was listed."""
+    file, groups, local = piece.file, piece.groups, isinstance(fs, LocalFileSystem)
+    cheap_seeks = local or file.size <= SMALL_FILE
+    pre_buffer = not cheap_seeks and not decoder.limited and max(group.bytes for group in groups) <= LARGE_GROUP
+    with opened(fs, file, for_rows=True) as (handle, release):
+        buffer_size = 0 if pre_buffer or isinstance(handle, pa.BufferReader) else 1 << 16 if local else 1 << 21
+        parquet = decoder.open(handle, pre_buffer=pre_buffer, buffer_size=buffer_size, page_checksum_verification=True)
         if groups[0].index == UNREAD:
-            groups = row_groups(reader.metadata) if reading.whole else _first(row_groups(reader.metadata), piece.rows)
+            groups = _first_groups(parquet.row_groups(), piece.rows) if decoder.limited else parquet.row_groups()
         for group in groups:
             first = group.first
-            for batch in reading.batches(reader, group.index, group.rows, names, at_hand, release):
-                chunk = Chunk.of(_conformed(batch, schema, file), RowRange(file.name, first, batch.num_rows))
-                first += batch.num_rows
-                yield chunk
-                del batch, chunk  # they may be views of the whole row group, and the next is about to be decoded
+            for batch in decoder.batches(parquet, group, cheap_seeks, release):
+                yield Chunk.of(decoder.conformed(batch, file.keys), RowRange(file.name, first, len(batch)))
+                first += len(batch)
+                del batch  # it may be a view of the whole row group, and the next is about to be decoded
     _check_unchanged(fs, file)
 
 
 def _may_map() -> bool:
-    """A mapped file that is cut short kills its reader, so only a process that a nanny would restart may map one."""
+    """Say whether a nanny would restart this process. A mapped file that is cut short kills its reader."""
     return multiprocessing.parent_process() is not None and hasattr(mmap, "MADV_DONTNEED")
 
 
 @contextmanager
-def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """The file, for Arrow to read, with a message that names it on any failure.
+def opened(fs: AbstractFileSystem, file: File, for_rows: bool = False) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """Yield a handle for Arrow to read, and turn any failure into a message that names the file.
 
-    Mapped pages count against a worker's memory limit, so the function that comes with it lets go of them.
+    With it comes a function that releases mapped pages, which count against a worker's memory limit.
     """
-    small = data and file.size <= SMALL_FILE
+    small = for_rows and file.size <= SMALL_FILE
     try:
         if not isinstance(fs, LocalFileSystem):
             address = file.address
             with pa.BufferReader(fs.cat_file(address)) if small else fs.open(address, cache_type="none") as handle:
                 yield handle, lambda: None
-        elif data and not small and _may_map():
+        elif for_rows and not small and _may_map():
             with open(file.path, "rb") as handle:
                 mapped = mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
             yield pa.BufferReader(pa.py_buffer(mapped)), partial(mapped.madvise, mmap.MADV_DONTNEED)
@@ -145,7 +140,7 @@ def opened(fs: AbstractFileSystem, file: File, data: bool = False) -> Iterator[t
 
 
 def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
-    """Passes over different contents would add up to a model of neither."""
+    """Fail if the file was rewritten or removed. Passes over different contents would add up to a model of neither."""
     try:
         if not Version.now(fs, file.address).differs(file.version):
             return
@@ -156,28 +151,7 @@ def _check_unchanged(fs: AbstractFileSystem, file: File) -> None:
     raise_unchained(RunError(f"{file.shown} changed during the run. Run the job again."))
 
 
-def _conformed(batch: pa.RecordBatch, schema: pa.Schema, file: File) -> pa.RecordBatch:
-    if batch.schema.equals(schema):
-        return batch
-    stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-    arrays: Sequence[pa.Array] = [
-        conform(stored[field.name], field.type)
-        if field.name in stored
-        else _constant(file.keys.get(field.name), field.type, batch.num_rows)
-        for field in schema
-    ]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else batch
-
-
-def _constant(value: str | None, type_: pa.DataType, rows: int) -> pa.Array:
-    if value is None:
-        return pa.nulls(rows, type_)
-    if type_ == LEVELS:
-        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.array([value]), safe=False)
-    return pa.repeat(pa.scalar(value).cast(type_), rows)
-
-
-def _ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def _prefetched(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """Fetch the next chunk while this one is being computed on."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, chunks, None)
