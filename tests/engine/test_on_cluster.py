@@ -39,12 +39,36 @@ def test_one_seed_gives_one_sample_and_model_wherever_it_runs(client, folder):
     assert fit(folder, seed=1).record["sample"]["coefficients"] != here["sample"]["coefficients"]
 
 
-def test_the_pca_runs_on_the_cluster_and_the_sample_is_fitted_in_one_task(client, folder):
+def test_a_worker_computes_the_principal_components(client, tmp_path):
+    def watch(dask_worker):
+        from unittest import mock
+
+        def svd(matrix, *arguments, original=np.linalg.svd, **options):
+            result = original(matrix, *arguments, **options)
+            dask_worker.spectra.append(result[1])
+            return result
+
+        dask_worker.spectra, dask_worker.patch = [], mock.patch("numpy.linalg.svd", svd)
+        dask_worker.patch.start()
+
+    def stop(dask_worker):
+        dask_worker.patch.stop()
+        return dask_worker.spectra
+
+    frame = table(20_000, columns=4)
+    client.run(watch)
+    try:
+        fit(write(frame, tmp_path), runner=ClusterRunner(client), sample_size=1000)
+    finally:
+        spectra = [each for own in client.run(stop).values() for each in own]
+    shares = np.linalg.eigvalsh(frame.drop(columns="y").corr())[::-1] / 4
+    assert any(len(each) == 4 and np.allclose(each**2 / np.sum(each**2), shares) for each in spectra)
+
+
+def test_the_sample_is_fitted_in_one_task(client, folder):
     with get_task_stream(client) as stream:
         fit(folder, runner=ClusterRunner(client))
-    keys = [str(task["key"]) for task in stream.data]
-    assert any("svd" in key or "qr" in key for key in keys)
-    assert sum("descend_on_sample" in key for key in keys) == 1
+    assert sum("descend_on_sample" in str(task["key"]) for task in stream.data) == 1
 
 
 @pytest.mark.parametrize("total_memory", [0, 10**10])
