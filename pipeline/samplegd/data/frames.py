@@ -53,6 +53,7 @@ class FramePartition:
         return Source(self.name, self.columns, [self], [self.rows])
 
     def _array(self, field: pa.Field, rows: RowRange) -> pa.Array:
+        """Return these rows of one column, in the field's type."""
         column = self.columns.get(field.name)
         if column is None or column.conflict:
             raise InputError(column.conflict if column else f"Column {field.name!r} is absent from {self.name}.")

@@ -54,6 +54,7 @@ Value = Decimal | Moment | UUID | Interval | str
 
 
 def kind_of(type_: pa.DataType) -> Kind:
+    """Return the family of an Arrow type. A dictionary has that of its values."""
     is_ = pa.types
     if is_.is_dictionary(type_):
         return kind_of(type_.value_type)

@@ -98,6 +98,7 @@ class TextTest(_Comparison):
         return ends is None or len(ends) > 1 or self.passes(ends[0].as_py())
 
     def passes(self, text: str | None) -> bool:
+        """Say whether a row that holds this text passes."""
         if text is None:
             return self.op == "null"
         if self.op in ("null", "present"):

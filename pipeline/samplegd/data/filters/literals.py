@@ -61,6 +61,7 @@ def key_test(name: str, key: KeyType, op: str, literals: Sequence[Literal]) -> T
 
 
 def _key_value(name: str, key: KeyType, op: str, literal: Literal) -> tuple[str, Any]:
+    """Return how to interpret a hive key's text, and the value to compare it with."""
     text, own = literal.text, spelling_of([literal.text])
     if key.spelling == "text" or (literal.quoted and key.spelling == "number" and not key.plain):
         return _text_value(name, op, literal)

@@ -50,6 +50,7 @@ class PartWriter:
 
     @contextmanager
     def _local(self, name: str) -> Iterator[Any]:
+        """Yield a draft file, and rename it into the stage once it is complete."""
         import pyarrow as pa
 
         root = Path(self.target.root)

@@ -107,6 +107,7 @@ def _concatenated(batches: Iterable[_Batch]) -> _Batch:
 
 
 def _read_footers(listing: Listing, files: Sequence[File], runner: Runner) -> Sequence[Footer]:
+    """Return the footers of `files`, of which a few give the extents of their integer columns."""
     with_extents = {file.name for file in spread(files, EXTENT_FILES)}
     known: dict[Signature, Signature] = {}  # equal signatures become one object, which travels once
 
