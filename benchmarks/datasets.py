@@ -90,7 +90,7 @@ def _generate(recipe: Recipe, home: Path) -> None:
     from samplegd.examples.generate import generate
 
     with publish(str(home / "rows"), inputs=[]) as stage:
-        record = generate(recipe, LocalRunner(), stage.parts)
+        record = generate(recipe, LocalRunner(), stage.parts).record
         stage.commit(record)
     (home / "truth.json").write_text(json.dumps({key: record[key] for key in ("intercept", "coefficients")}))
 

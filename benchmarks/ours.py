@@ -52,7 +52,7 @@ def _pca(data: Data, scratch: Path) -> Call:
 def _describe(data: Data, scratch: Path) -> Call:
     from samplegd.workflows.describe import describe
 
-    return lambda: _answer(describe(data.path, Options(), current_runner()))
+    return lambda: _answer(describe(data.path, Options(), current_runner()).record)
 
 
 def _sample(data: Data, scratch: Path) -> Call:

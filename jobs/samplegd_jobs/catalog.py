@@ -1,4 +1,4 @@
-"""Every job's help, settings and files. To add one, declare it here, run it in `runs`, and give it a summary.
+"""Every job's help, settings and files. A new job also needs a function in `runs`, and one in `report.text`.
 
 This module imports nothing heavy, so that `--help` stays quick.
 """
@@ -68,7 +68,13 @@ TUNED_HELP = {
     "batch_size": "Rows per step to try, for the solvers that have batches. One of them may be auto.",
 }
 
-TRAIN = Job(
+
+def _data_job(name: str, help: str, examples: tuple[str, ...], *settings: Setting, writes: tuple[str, ...] = ()) -> Job:
+    """Return a job that takes Parquet as its argument, and can run on a cluster."""
+    return Job(name, help, examples, (DATA, *settings, *PLACES), writes)
+
+
+TRAIN = _data_job(
     "train",
     "Fit a model.\n\nIt descends on a sample that the PCA picks, corrects the fit against all the rows, and reports "
     "how far it is from the full-data optimum.",
@@ -79,26 +85,24 @@ TRAIN = Job(
         "events/ --target clicked --state state --holdout 0.1 --max-loss-increase 0.02 --out model",
         "--config job.yaml --json",
     ),
-    (DATA, _out("The folder for model.json and result.json."), *_fit_options(), *_declared(Publishing), *PLACES),
+    _out("The folder for model.json and result.json."),
+    *_fit_options(),
+    *_declared(Publishing),
     writes=(MODEL,),
 )
-COMPARE = Job(
+COMPARE = _data_job(
     "compare",
     "Compare descent on the sample with descent on the full data.\n\nEvery run has the same training rows and the "
     "same holdout. The model that is kept is the default fit's.",
     ("sales/ --target revenue --out comparison", "users/ --target churned --solvers lbfgs,adam --out comparison"),
-    (
-        DATA,
-        _out("The folder for report.html, result.json and model.json."),
-        *_fit_options("state", "method", "correct", "project"),
-        Setting(
-            "solvers", Spec("columns", SOLVER, "More solvers to run, on the sample and on the full data.", SOLVERS), ()
-        ),
-        *PLACES,
+    _out("The folder for report.html, result.json and model.json."),
+    *_fit_options("state", "method", "correct", "project"),
+    Setting(
+        "solvers", Spec("columns", SOLVER, "More solvers to run, on the sample and on the full data.", SOLVERS), ()
     ),
     writes=(MODEL, REPORT),
 )
-TUNE = Job(
+TUNE = _data_job(
     "tune",
     "Search the sample's and the solver's options.\n\nGive lists of values for a grid, or none for a default grid. "
     "The candidates share one read of the data and one holdout. The best one's model is kept.",
@@ -107,17 +111,12 @@ TUNE = Job(
         "sales/ --target revenue --sample-size 1000,10000 --solver batch,adam --out tuned",
         "users/ --target churned --solver adam --learning-rate 0.0001:1 --batch-size 8:512 --trials 50 --out tuned",
     ),
-    (
-        DATA,
-        _out("The folder for model.json, result.json and report.html."),
-        *(Setting(name, Spec("columns", "Search", TUNED_HELP[name]), ()) for name in TUNED),
-        Setting(
-            "trials",
-            Spec("int", "Search", "Draw this many candidates at random. A value may then be a range, LOW:HIGH."),
-        ),
-        *_fit_options("state", "method", *TUNED),
-        *PLACES,
+    _out("The folder for model.json, result.json and report.html."),
+    *(Setting(name, Spec("columns", "Search", TUNED_HELP[name]), ()) for name in TUNED),
+    Setting(
+        "trials", Spec("int", "Search", "Draw this many candidates at random. A value may then be a range, LOW:HIGH.")
     ),
+    *_fit_options("state", "method", *TUNED),
     writes=(MODEL, REPORT),
 )
 PREDICT = Job(
@@ -133,35 +132,28 @@ PREDICT = Job(
         *PLACES,
     ),
 )
-PCA = Job(
+PCA = _data_job(
     "pca",
     "Find the principal components and the variance that they explain.",
     ("sensors/ --out components", "sensors/ --variance 0.99 --scale none --scores --out projected"),
-    (
-        DATA,
-        _out("The folder for the components."),
-        Setting("scores", Spec("flag", OUTPUT, "Also write each row's projection, as Parquet."), False),
-        *_declared(Options, *PCA_OPTIONS),
-        *PLACES,
-    ),
+    _out("The folder for the components."),
+    Setting("scores", Spec("flag", OUTPUT, "Also write each row's projection, as Parquet."), False),
+    *_declared(Options, *PCA_OPTIONS),
 )
-SAMPLE = Job(
+SAMPLE = _data_job(
     "sample",
     "Write a weighted sample that keeps the data's means and variances.\n\nThe output is Parquet: rows of the input, "
     "with the column sample_weight. With --target, rare outcomes are kept too.",
     ("sales/ --sample-size 50000 --out small", "users/ --target churned --out small"),
-    (
-        DATA,
-        _out("The folder for the picked rows."),
-        *_declared(Options, *PCA_OPTIONS, "target", "family", "sample_size", "seed"),
-        *PLACES,
-    ),
+    _out("The folder for the picked rows."),
+    *_declared(Options, *PCA_OPTIONS, "target", "family", "sample_size", "seed"),
 )
-DESCRIBE = Job(
+DESCRIBE = _data_job(
     "describe",
     "Show each column's type, missing values and spread, in one pass.",
     ("sales/", '"logs/2024-*/*.parquet" --features latency,region --json'),
-    (DATA, _out("A folder for result.json.", required=False), *_declared(Options, *COLUMNS), *PLACES),
+    _out("A folder for result.json.", required=False),
+    *_declared(Options, *COLUMNS),
 )
 ADD_REPORT = Job(
     "report",

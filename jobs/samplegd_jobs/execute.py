@@ -10,7 +10,7 @@ from typing import Any
 from samplegd.data.outputs import redact, to_json
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.report.parts import Record, Table
-from samplegd.report.summaries import SUMMARIES
+from samplegd.report.text import SUMMARIES
 from samplegd.report.wording import shown
 from samplegd_jobs import runs
 from samplegd_jobs.job import Job, resolve

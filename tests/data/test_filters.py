@@ -194,7 +194,7 @@ from samplegd.options import Options
 from samplegd.workflows.describe import describe
 for feature, test in [("x", "x > 0"), ("x", "salary > 3"), ("name", "x > 0")]:
     try:
-        print(describe(sys.argv[1], Options(features=[feature], filter=[test]), LocalRunner())["rows"])
+        print(describe(sys.argv[1], Options(features=[feature], filter=[test]), LocalRunner()).rows)
     except InputError as error:
         print(error)
 """

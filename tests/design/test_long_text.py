@@ -40,7 +40,7 @@ def watch():
 threading.Thread(target=watch, daemon=True).start()
 for data in [sys.argv[1] + "/dictionary.parquet", sys.argv[1] + "/delta.parquet", coded, shared]:
     assert abs(model.predict(data) - coded.y).max() < 1e-6
-    assert describe(data, Options(filter=["g != 'a'"]), LocalRunner())["columns"]["g"]["levels"] == 5
+    assert describe(data, Options(filter=["g != 'a'"]), LocalRunner()).columns["g"]["levels"] == 5
     assert SampleGDRegressor(filter=["g != 'a'"]).fit(data, "y").record_["rows"] == len(coded)
 assert abs(served.predict(coded[["g"]]) - coded.y).max() < 1e-6
 path = sys.argv[1] + "/dictionary.parquet"

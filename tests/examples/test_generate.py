@@ -24,7 +24,7 @@ def written(recipe: Recipe, out: Path, workers: int = 2) -> tuple[dict[str, Any]
     runner = LocalRunner()
     runner.workers = workers
     with publish(str(out), inputs=[]) as stage:
-        record = module.generate(recipe, runner, stage.parts)
+        record = module.generate(recipe, runner, stage.parts).record
         stage.commit(record)
     return record, pd.read_parquet(out)
 

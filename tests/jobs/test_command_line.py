@@ -18,9 +18,9 @@ import pytest
 from commands import COMMAND, in_empty_folder, samplegd  # noqa: F401
 from samplegd.engine.progress import Progress
 from samplegd.errors import InputError, NotPublished, RunError
-from samplegd.options import Options
+from samplegd.options import GROUPS, Options
 from samplegd.report.parts import Table
-from samplegd.report.summaries import SUMMARIES
+from samplegd.report.text import SUMMARIES
 from samplegd.workflows.search import Search
 from samplegd_jobs import catalog, progress, runs
 from samplegd_jobs.job import resolve
@@ -59,6 +59,11 @@ def test_examples_use_only_the_jobs_own_flags(job):
     help = samplegd(job.name, "--help").stdout
     flags, examples = (set(re.findall(r"--[a-z][\w-]+", part)) for part in help.split("Examples:"))
     assert examples and examples <= flags
+
+
+def test_the_help_keeps_its_sections_in_the_order_of_the_options_page():
+    sections = re.findall(r"^(\w[\w ]*):$", samplegd("train", "--help").stdout, re.MULTILINE)
+    assert sections == ["Arguments", "Output", *GROUPS, "Cluster"]
 
 
 def test_flags_become_options(options_from):

@@ -54,18 +54,20 @@ def test_train_and_predict(frame):
 
 
 @pytest.mark.parametrize(
-    ("flags", "line"),
+    ("flags", "present", "absent"),
     [
-        (["--method", "full", "--solver", "newton"], "Full-data fit"),
-        (["--no-correct", "--sample-size", "1000"], "not corrected"),
-        (["--alpha", "0.1", "--l1-ratio", "1"], "alpha 0.1, L1 ratio 1"),
-        (["--project"], "components kept"),
-        (["--robust", "--no-intercept"], "sandwich"),
+        (["--method", "full", "--solver", "newton"], "Full-data fit", "Sample's fit"),
+        (["--no-correct", "--sample-size", "1000"], "not corrected", "Correction"),
+        (["--alpha", "0.1", "--l1-ratio", "1"], "alpha 0.1, L1 ratio 1", "std. error"),
+        (["--project"], "components kept", "std. error"),
+        (["--robust", "--no-intercept"], "sandwich", "(intercept)"),
     ],
 )
-def test_the_summary_follows_the_method(frame, flags, line):
-    summary = succeeds("train", "data.parquet", "--target", "z", "--exclude", "twice", "--out", "model", *flags)
-    assert line in summary
+def test_the_summary_follows_the_method(frame, flags, present, absent):
+    command = ("train", "data.parquet", "--target", "z", "--exclude", "twice", "--out", "model")
+    summary = succeeds(*command, *flags)
+    assert present in summary and absent not in summary
+    assert absent in succeeds(*command, "--sample-size", 1000)
     assert ("(intercept)" in summary) == ("--no-intercept" not in flags)
 
 

@@ -20,7 +20,7 @@ START_SLOPE, START_INTERCEPT = 100.0, -120.0
 
 
 def plain_least_squares(x: np.ndarray, y: np.ndarray) -> Objective:
-    """Half the squared error of (intercept, slopes), on the columns of `x` as they are: no shift and no scaling."""
+    """Return half the squared error of (intercept, slopes), on the columns of `x` with no shift and no scaling."""
     rows, free = len(y), x.shape[1] + 1
     dense, family = np.ascontiguousarray(np.vstack([np.ones(rows), x.T])), Family.of("gaussian", Options())
     block = Block(dense, np.zeros((0, rows), np.int32), free, y)
@@ -30,7 +30,7 @@ def plain_least_squares(x: np.ndarray, y: np.ndarray) -> Objective:
 
 
 def fixed_steps(rate: float, epochs: int, **settings: Any) -> Settings:
-    """Exactly `epochs` steps of `rate` on the mean squared error, which is twice the solvers' loss."""
+    """Return settings for exactly `epochs` steps of `rate` on the mean squared error, twice the solvers' loss."""
     return Settings(rate=2 * rate, epochs=epochs, whiten=False, tol=-np.inf, **settings)
 
 

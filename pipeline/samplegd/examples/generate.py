@@ -5,8 +5,7 @@ they are cut into files.
 """
 
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,6 +18,7 @@ from scipy.special import expit
 from samplegd.data.outputs import PartWriter
 from samplegd.engine.runner import Runner
 from samplegd.examples.recipe import Recipe
+from samplegd.result import Result
 
 BLOCK_ROWS = 4096
 GROUP_ROWS = 2**20  # pyarrow's own row group size
@@ -28,6 +28,8 @@ MODEL_STREAM, PILOT_STREAM, ROW_STREAM = range(3)
 
 @dataclass(frozen=True)
 class Category:
+    """A categorical feature: how often each level occurs, and its effect."""
+
     labels: list[str]
     shares: np.ndarray
     effects: np.ndarray  # (levels, outputs); the first level is the reference
@@ -44,29 +46,31 @@ class Truth:
     categories: list[Category]
 
 
-def generate(recipe: Recipe, runner: Runner, parts: PartWriter) -> dict[str, Any]:
-    """Write the files in parallel. The record holds the true coefficients, named as `train` names them."""
-    started = time.perf_counter()
-    truth = _truth(recipe)
-    files = min(recipe.files, recipe.rows)
+@dataclass(frozen=True)
+class Generated(Result):
+    """What was written, and its true coefficients as `train` names them. A multinomial's are nested by class."""
+
+    rows: int
+    files: int
+    target: str
+    recipe: Recipe
+    intercept: float | dict[str, float]
+    coefficients: dict[str, Any]
+    parts: list[str]
+    seconds: float
+
+
+def generate(recipe: Recipe, runner: Runner, parts: PartWriter) -> Generated:
+    """Draw a model and its rows, and write the files in parallel."""
+    started, truth, files = time.perf_counter(), _truth(recipe), min(recipe.files, recipe.rows)
     write = partial(_write, recipe, truth, parts, files)
-    written = runner.fetch(runner.fold(write, range(files), _joined, "generate"))
-    return {
-        "rows": recipe.rows,
-        "files": files,
-        "target": "y",
-        "recipe": asdict(recipe),
-        **_coefficients(recipe, truth),
-        "parts": written,
-        "seconds": time.perf_counter() - started,
-    }
-
-
-def _joined(lists: list[list[str]]) -> list[str]:
-    return list(chain.from_iterable(lists))
+    written = runner.fetch(runner.fold(write, range(files), lambda lists: list(chain(*lists)), "generate"))
+    seconds = time.perf_counter() - started
+    return Generated(recipe.rows, files, "y", recipe, *_coefficients(recipe, truth), written, seconds)
 
 
 def _truth(recipe: Recipe) -> Truth:
+    """Draw the model: correlated features on different scales, and coefficients of a moderate total effect."""
     rng = np.random.default_rng([recipe.seed, MODEL_STREAM])
     width, outputs = recipe.columns, recipe.classes - 1 if recipe.family == "multinomial" else 1
     rotation, _ = np.linalg.qr(rng.standard_normal((width, width)))
@@ -83,7 +87,12 @@ def _truth(recipe: Recipe) -> Truth:
     counts = np.geomspace(recipe.levels, min(10, recipe.levels), recipe.categories)[::-1]
     categories = [_category(round(count), outputs, spread / 4, rng) for count in counts]
     truth = Truth(mixing, means, slopes, -means @ slopes, categories)
-    return _with_positive_share(recipe, truth) if recipe.family == "binomial" else truth
+    if recipe.family != "binomial":
+        return truth
+    pilot = np.random.default_rng([recipe.seed, PILOT_STREAM])  # rows on which to match the share of ones
+    eta = np.concatenate([_features(truth, pilot)[2] for _ in range(8)])
+    shift = brentq(lambda shift: expit(eta + shift).mean() - recipe.positive_share, -800, 800)
+    return replace(truth, intercept=truth.intercept + shift)
 
 
 def _category(count: int, outputs: int, spread: float, rng: np.random.Generator) -> Category:
@@ -94,19 +103,12 @@ def _category(count: int, outputs: int, spread: float, rng: np.random.Generator)
 
 
 def _labels(stem: str, count: int) -> list[str]:
-    """Padded, so that they sort in the order of their numbers."""
+    """Return numbered labels, padded so that they sort in the order of their numbers."""
     return [f"{stem}{i:0{len(str(count - 1))}}" for i in range(count)]
 
 
-def _with_positive_share(recipe: Recipe, truth: Truth) -> Truth:
-    rng = np.random.default_rng([recipe.seed, PILOT_STREAM])
-    eta = np.concatenate([_features(truth, rng)[2] for _ in range(8)])
-    shift = brentq(lambda shift: expit(eta + shift).mean() - recipe.positive_share, -800, 800)
-    return replace(truth, intercept=truth.intercept + shift)
-
-
 def _features(truth: Truth, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """One block: numbers (columns, rows), each category's codes, and the linear predictor (rows, outputs)."""
+    """Draw one block's numbers (columns, rows), each category's codes, and the linear predictor (rows, outputs)."""
     numbers = truth.mixing.T @ rng.standard_normal((len(truth.means), BLOCK_ROWS)) + truth.means[:, None]
     codes = [rng.choice(len(category.shares), BLOCK_ROWS, p=category.shares) for category in truth.categories]
     effects = sum(category.effects[code] for category, code in zip(truth.categories, codes, strict=True))
@@ -151,28 +153,22 @@ def _rows(recipe: Recipe, truth: Truth, start: int, stop: int) -> pa.RecordBatch
     return blocks.slice(start % BLOCK_ROWS, stop - start)
 
 
-def _groups(recipe: Recipe, truth: Truth, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-    row_bytes = 8 * (recipe.columns + 2 * recipe.categories + 1)
-    step = max(BLOCK_ROWS, min(GROUP_ROWS, GROUP_BYTES // row_bytes))
-    for first in range(start, stop, step):
-        yield _rows(recipe, truth, first, min(first + step, stop))
-
-
 def _write(recipe: Recipe, truth: Truth, parts: PartWriter, files: int, index: int) -> list[str]:
+    """Write file `index` of `files`, one row group at a time."""
     start, stop = (recipe.rows * i // files for i in (index, index + 1))
-    schema = _rows(recipe, truth, 0, 1).schema
-    return [parts.write(index, "", schema, _groups(recipe, truth, start, stop), compression=recipe.compression)]
+    step = max(BLOCK_ROWS, min(GROUP_ROWS, GROUP_BYTES // (8 * (recipe.columns + 2 * recipe.categories + 1))))
+    groups = (_rows(recipe, truth, first, min(first + step, stop)) for first in range(start, stop, step))
+    return [parts.write(index, "", _rows(recipe, truth, 0, 1).schema, groups, compression=recipe.compression)]
 
 
-def _coefficients(recipe: Recipe, truth: Truth) -> dict[str, Any]:
+def _coefficients(recipe: Recipe, truth: Truth) -> tuple[Any, dict[str, Any]]:
+    """Return the intercept, and the other coefficients by name."""
     names = [f"x{j}" for j in range(recipe.columns)]
     names += [f"c{j}={label}" for j, category in enumerate(truth.categories) for label in category.labels[1:]]
     values = np.vstack([truth.slopes, *(category.effects[1:] for category in truth.categories)])
     named = [dict(zip(names, output, strict=True)) for output in values.T.tolist()]
     if recipe.family != "multinomial":
-        return {"intercept": truth.intercept.item(), "coefficients": named[0]}
+        return truth.intercept.item(), named[0]
     classes = _labels("class", recipe.classes)
-    return {
-        "intercept": dict(zip(classes, [0.0, *truth.intercept.tolist()], strict=True)),
-        "coefficients": dict(zip(classes, [dict.fromkeys(names, 0.0), *named], strict=True)),
-    }
+    intercepts = dict(zip(classes, [0.0, *truth.intercept.tolist()], strict=True))
+    return intercepts, dict(zip(classes, [dict.fromkeys(names, 0.0), *named], strict=True))

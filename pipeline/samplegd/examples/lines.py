@@ -13,6 +13,7 @@ Path = list[list[float]]  # (b, m) at each step
 
 
 def points(x: np.ndarray, y: np.ndarray) -> list[list[float]]:
+    """Return evenly spaced rows, few enough to draw."""
     return np.stack([x, y])[:, :: -(-len(x) // MOST_POINTS)].round(4).tolist()
 
 
@@ -20,7 +21,7 @@ def line_views(
     x: np.ndarray, y: np.ndarray, path: Path, panels: dict[str, tuple[Objective, dict[str, Path]]],
     optimum: list[float], colours: list[int],
 ) -> dict[str, Any]:  # fmt: skip
-    """The lines of `path` over the points, and for each panel the squared error over (m, b) with its own paths."""
+    """Return the lines of `path` over the points, and each panel's squared error over (m, b) with its own paths."""
     steps = np.vstack([each for _, paths in panels.values() for each in paths.values()])
     reach = 1.15 * np.abs(steps - optimum).max()
     intercepts, slopes = (optimum + np.linspace(-1, 1, GRID)[:, None] * reach).T

@@ -58,8 +58,7 @@ def tune(record: Record) -> Page:
     )
     tiles = [(typeset(len(candidates)), "candidates" + f", of which {len(failed):,} failed" * bool(failed))]
     tiles += _score_tile(best)
-    if "passes" in record:
-        tiles += [(typeset(record["passes"], 3), "passes in all"), (seconds(record["seconds"]), "in all")]
+    tiles += [(typeset(record["passes"], 3), "passes in all"), (seconds(record["seconds"]), "in all")]
     errors = [[_settings(each["options"]), each["error"]] for each in failed]
     search: list[Item] = [
         model_charts.accuracy_against_cost(candidates, record["best"]),

@@ -1,11 +1,12 @@
-"""What `describe` adds up: counts, ranges, levels, pairwise moments and a few random rows. It all merges."""
+"""The statistics that `describe` gathers. Unlike those of a fit, they take raw columns, missing values and all."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from samplegd.data.hashing import uniform
 from samplegd.data.schema import as_numbers
@@ -13,12 +14,59 @@ from samplegd.data.source import Chunk
 from samplegd.data.values import as_levels
 from samplegd.design.columns import is_missing
 from samplegd.design.roles import MOST_LEVELS
+from samplegd.engine.runner import FAN_IN
+from samplegd.glm.gram import cross_products
 from samplegd.glm.scratch import scratch
+from samplegd.scan.statistic import Sum, Together
+
+Sample = tuple[np.ndarray, np.ndarray]  # each row's uniform draw, and the rows' numbers as (numbers, rows)
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Moments of each two numbers, over the rows where both are finite. Entry [i, j] is about number i."""
+class Rows:
+    """A chunk with its numeric columns decoded once, for all the statistics."""
+
+    chunk: Chunk
+    values: np.ndarray  # (numbers, rows), with NaN for whatever is not finite
+    ranges: np.ndarray  # (2, numbers): the least values, and the negatives of the greatest
+    gaps: np.ndarray  # (2, numbers): the counts of missing values, and of infinite ones
+
+    @classmethod
+    def of(cls, chunk: Chunk, numbers: Sequence[str]) -> "Rows":
+        values = scratch("dense", (len(numbers), len(chunk)))
+        for name, row in zip(numbers, values, strict=True):
+            row[:] = as_numbers(chunk.batch.column(name))
+        ranges = np.array([values.min(axis=1, initial=np.inf), -values.max(axis=1, initial=-np.inf)])
+        gaps = np.zeros(ranges.shape)
+        for j in np.flatnonzero(~np.isfinite(ranges).all(axis=0)):
+            gaps[:, j] = np.isnan(values[j]).sum(), np.isinf(values[j]).sum()
+            values[j, np.isinf(values[j])] = np.nan
+            ranges[:, j] = np.fmin.reduce(values[j], initial=np.inf), -np.fmax.reduce(values[j], initial=-np.inf)
+        return cls(chunk, values, ranges, gaps)
+
+
+@dataclass(frozen=True)
+class Merged:
+    """The statistic that merges `each(rows)` of one or more batches, whenever it holds `most` such values."""
+
+    each: Callable[[Rows], Any]
+    merge: Callable[[Sequence[Any]], Any]
+    most: int = 2
+
+    def empty(self) -> list[Any]:
+        return []
+
+    def update(self, state: list[Any], rows: Rows) -> list[Any]:
+        state.append(self.each(rows))
+        return [self.merge(state)] if len(state) >= self.most else state
+
+    def finish(self, state: list[Any]) -> Any:
+        return self.merge(state)
+
+
+@dataclass(frozen=True)
+class PairwiseMoments:
+    """Moments about `shift` of each two numbers, over the rows that have both. Entry [i, j] is about number i."""
 
     shift: np.ndarray
     counts: np.ndarray
@@ -26,119 +74,90 @@ class Pairs:
     squares: np.ndarray
     products: np.ndarray
 
-    def shifted(self, shift: np.ndarray) -> "Pairs":
+    @classmethod
+    def of(cls, rows: Rows) -> "PairwiseMoments":
+        """Return the moments of one batch. Only the numbers with gaps need more than the one cross-product."""
+        (p, n), gappy = rows.values.shape, np.flatnonzero(rows.gaps.any(axis=0))
+        shift = np.where(np.isfinite(rows.ranges[0]), rows.ranges[0], 0)
+        x = np.subtract(rows.values, shift[:, None], out=scratch("scaled", (p, n)))
+        present = ~np.isnan(x[gappy]) * 1.0
+        x[gappy] = np.nan_to_num(x[gappy])
+        lower = cross_products(x, None, np.float64)
+        products, counts = np.where(np.tri(p, dtype=bool), lower, lower.T), np.full((p, p), float(n))
+        sums, squares = (np.repeat(each[:, None], p, axis=1) for each in (x.sum(axis=1), np.diagonal(products)))
+        if len(gappy):
+            counts[gappy], counts[:, gappy] = present.sum(axis=1)[:, None], present.sum(axis=1)
+            counts[np.ix_(gappy, gappy)] = present @ present.T
+            sums[:, gappy] = x @ present.T
+            squares[:, gappy] = np.square(x, out=x) @ present.T
+        return cls(shift, counts, sums, squares, products)
+
+    def plus(self, other: "PairwiseMoments") -> "PairwiseMoments":
+        shift = np.where(np.diagonal(self.counts) > 0, self.shift, other.shift)
+        return PairwiseMoments(shift, *map(np.add, self._about(shift), other._about(shift)))
+
+    def _about(self, shift: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the counts, sums, squares and products about another shift."""
         by = (self.shift - shift)[:, None]
         products = self.products + by * self.sums.T + by.T * self.sums + by * by.T * self.counts
         squares = self.squares + by * (2 * self.sums + by * self.counts)
-        return Pairs(shift, self.counts, self.sums + by * self.counts, squares, products)
+        return self.counts, self.sums + by * self.counts, squares, products
 
-    def plus(self, other: "Pairs") -> "Pairs":
-        shift = np.where(np.diagonal(self.counts) > 0, self.shift, other.shift)
-        a, b = self.shifted(shift), other.shifted(shift)
-        return Pairs(shift, a.counts + b.counts, a.sums + b.sums, a.squares + b.squares, a.products + b.products)
-
-    def finished(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The means, the standard deviations and the correlation matrix."""
+    @np.errstate(all="ignore")  # a column with no values, or no spread, gets NaN
+    def summary(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the means, the standard deviations and the correlation matrix."""
         means = self.sums / self.counts
         scatter = np.maximum(self.squares - self.sums * means, 0)
         correlation = (self.products - self.sums * means.T) / np.sqrt(scatter) / np.sqrt(scatter.T)
+        correlation = np.where(scatter * scatter.T > 0, correlation.clip(-1, 1), np.nan)
         deviations = np.sqrt(np.diagonal(scatter) / (np.diagonal(self.counts) - 1))
-        return (
-            self.shift + np.diagonal(means),
-            deviations,
-            np.where(scatter * scatter.T > 0, correlation.clip(-1, 1), np.nan),
-        )
+        return self.shift + np.diagonal(means), deviations, correlation
 
 
-@dataclass(frozen=True)
-class Profile:
-    rows: int
-    missing: Counter[str]
-    infinite: Counter[str]
-    levels: Mapping[str, Counter[str] | None]  # None past the limit
-    ranges: np.ndarray  # (2, numbers): the least values, and the negatives of the greatest
-    pairs: Pairs
-    u: np.ndarray  # of the rows that are kept for the quartiles: those with the least
-    kept: np.ndarray  # (numbers, rows)
+def profile(categories: Sequence[str], others: Sequence[str], size: int, share: float, wide: bool) -> Together[Rows]:
+    """Return all the statistics as one. Its uniform sample has `size` rows, out of a random `share` of them all."""
+    return Together(
+        {
+            "rows": Sum(lambda rows: len(rows.chunk)),
+            "gaps": Sum(lambda rows: rows.gaps),
+            "missing": Together({name: Sum(partial(_missing, name)) for name in (*categories, *others)}),
+            "levels": Together({name: Merged(partial(_levels, name), _add_levels) for name in categories}),
+            "ranges": Merged(lambda rows: rows.ranges, partial(np.min, axis=0)),
+            "moments": Merged(PairwiseMoments.of, partial(reduce, PairwiseMoments.plus)),
+            "sample": Merged(partial(_candidates, share), partial(_least_draws, size), 2 if wide else FAN_IN),
+        }
+    )
 
 
-@dataclass(frozen=True)
-class Profiler:
-    numbers: tuple[str, ...]
-    categories: tuple[str, ...]
-    others: tuple[str, ...]
-    keep: int  # rows for the quartiles
-    share: float  # of the rows that are worth considering for that
-
-    def of(self, chunk: Chunk) -> Profile:
-        batch, n = chunk.batch, len(chunk)
-        values = scratch("dense", (len(self.numbers), n))
-        for name, row in zip(self.numbers, values, strict=True):
-            row[:] = as_numbers(batch.column(name))
-        ranges = np.array([values.min(axis=1, initial=np.inf), -values.max(axis=1, initial=-np.inf)])
-        missing = Counter({name: int(is_missing(batch.column(name)).sum()) for name in self.categories + self.others})
-        infinite: Counter[str] = Counter()
-        gappy = np.flatnonzero(~np.isfinite(ranges).all(axis=0))
-        for j in gappy:
-            missing[self.numbers[j]], infinite[self.numbers[j]] = (
-                int(f(values[j]).sum()) for f in (np.isnan, np.isinf)
-            )
-            values[j, np.isinf(values[j])] = np.nan
-            ranges[:, j] = np.fmin.reduce(values[j], initial=np.inf), -np.fmax.reduce(values[j], initial=-np.inf)
-        u = uniform(chunk.ids, 0, "quartiles")
-        rows = np.flatnonzero(u < self.share)
-        kept = values[:, rows]
-        pairs = _pairs(values, np.where(np.isfinite(ranges[0]), ranges[0], 0), gappy)
-        levels = {name: _level_counts(batch.column(name)) for name in self.categories}
-        return Profile(n, missing, infinite, levels, ranges, pairs, u[rows], kept)
-
-    def merge(self, parts: Sequence[Profile]) -> Profile:
-        total = parts[0]
-        for part in parts[1:]:
-            levels = {name: _joined(counts, part.levels[name]) for name, counts in total.levels.items()}
-            total = replace(
-                total,
-                rows=total.rows + part.rows,
-                missing=total.missing + part.missing,
-                infinite=total.infinite + part.infinite,
-                levels=levels,
-                ranges=np.minimum(total.ranges, part.ranges),
-                pairs=total.pairs.plus(part.pairs),
-            )
-        u, kept = np.concatenate([part.u for part in parts]), np.hstack([part.kept for part in parts])
-        rows = np.argpartition(u, self.keep)[: self.keep] if len(u) > self.keep else slice(None)
-        return replace(total, u=u[rows], kept=kept[:, rows])
+def _missing(name: str, rows: Rows) -> int:
+    return is_missing(rows.chunk.batch.column(name)).sum()
 
 
-def _pairs(values: np.ndarray, shift: np.ndarray, gappy: np.ndarray) -> Pairs:
-    """Only the `gappy` numbers, which have missing values here, need more than one cross-product."""
-    p, n = values.shape
-    values -= shift[:, None]
-    present = ~np.isnan(values[gappy]) * 1.0
-    values[gappy] = np.nan_to_num(values[gappy])
-    products = values @ values.T
-    counts = np.full((p, p), float(n))
-    sums, squares = (np.repeat(each[:, None], p, axis=1) for each in (values.sum(axis=1), np.diagonal(products)))
-    if len(gappy):
-        counts[gappy], counts[:, gappy] = present.sum(axis=1)[:, None], present.sum(axis=1)
-        counts[np.ix_(gappy, gappy)] = present @ present.T
-        sums[:, gappy] = values @ present.T
-        squares[:, gappy] = np.square(values, out=values) @ present.T
-    return Pairs(shift, counts, sums, squares, products)
-
-
-def _level_counts(array: pa.Array) -> Counter[str] | None:
-    levels = as_levels(array)
+def _levels(name: str, rows: Rows) -> Counter[str] | None:
+    """Return the count of each level of a column, or None if it has too many."""
+    levels = as_levels(rows.chunk.batch.column(name))
     counts = np.bincount(levels.indices.drop_null().to_numpy())
-    used = np.flatnonzero(counts)
+    used, total = np.flatnonzero(counts), Counter[str]()
     if len(used) > MOST_LEVELS:
         return None
-    total: Counter[str] = Counter()
     for level, count in zip(levels.dictionary.take(used).to_pylist(), counts[used].tolist(), strict=True):
         total[level] += count  # 0.0 and -0.0 are two entries of the dictionary
     return total
 
 
-def _joined(a: Counter[str] | None, b: Counter[str] | None) -> Counter[str] | None:
-    joined = None if a is None or b is None else a + b
-    return None if joined is None or len(joined) > MOST_LEVELS else joined
+def _add_levels(parts: Sequence[Any]) -> Counter[str] | None:
+    total = None if None in parts else reduce(Counter.__add__, parts)
+    return None if total is None or len(total) > MOST_LEVELS else total
+
+
+def _candidates(share: float, rows: Rows) -> Sample:
+    draws = uniform(rows.chunk.ids, 0, "quartiles")
+    kept = np.flatnonzero(draws < share)
+    return draws[kept], rows.values[:, kept]
+
+
+def _least_draws(size: int, parts: Sequence[Sample]) -> Sample:
+    """Return the `size` rows with the least draws: a uniform sample, whichever way the rows were split."""
+    draws, values = (np.hstack(each) for each in zip(*parts, strict=True))
+    kept = np.argpartition(draws, size)[:size] if len(draws) > size else slice(None)
+    return draws[kept], values[:, kept]

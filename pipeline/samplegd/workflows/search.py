@@ -27,7 +27,7 @@ class Search:
     trials: int | str | None = None  # draw this many candidates at random, in place of the whole grid
 
     def candidates(self, options: Options, sample_size: int | None) -> list[Options]:
-        """Each is `options` with one combination of the values. `sample_size` is the automatic one, once known."""
+        """Return `options` with each combination of the values. `sample_size` is the automatic one, once known."""
         values = self._values(options, sample_size)
         if self.trials is None:
             _check_grid(values)
@@ -44,14 +44,14 @@ class Search:
         return list(found.values())
 
     def _values(self, options: Options, sample_size: int | None) -> dict[str, Sequence[Any]]:
-        """If there is nothing to choose between, the options that were not given get default lists."""
+        """Return the values by option. If they leave no choice, the options that were not given get defaults."""
         for name in self.values:
             if name not in TUNED:
                 raise InputError(f"tune cannot search {name!r}. {nearest(name, TUNED)}")
         given = {name: [_parsed(name, value) for value in own] for name, own in self.values.items() if len(own)}
         solvers = PROXIMAL if options.l1_ratio else BATCHED if "batch_size" in given else DEFAULT_SOLVERS
         defaults: dict[str, Sequence[Any]] = {}
-        if not any(len(own) > 1 or isinstance(own[0], _Span) for own in given.values()):
+        if not any(len(own) > 1 or isinstance(own[0], _Range) for own in given.values()):
             sizes = [sample_size and max(sample_size // divisor, 1) for divisor in DEFAULT_DIVISORS]
             variances = DEFAULT_VARIANCES if options.project else [options.variance]
             defaults = {"solver": solvers, "sample_size": sizes, "variance": variances}
@@ -64,28 +64,31 @@ class Search:
 
 
 @dataclass(frozen=True)
-class _Span:
+class _Range:
+    """The ends of `LOW:HIGH`."""
+
     low: float
     high: float
 
 
 def _parsed(name: str, value: Any) -> Any:
-    """Every value is checked here, so that a wrong one is refused even if no draw reaches it."""
+    """Return a checked value or range, or None for auto. A wrong one is refused even if no draw would reach it."""
     if (value is None or spelled(value) == "auto") and name in ("learning_rate", "batch_size"):
         return None
     if name != "solver" and ":" in str(value):
-        return _Span(*sorted(_checked(name, end) for end in value.split(":", 1)))
+        return _Range(*sorted(_checked(name, end) for end in value.split(":", 1)))
     return _checked(name, value)
 
 
 def _checked(name: str, value: Any) -> Any:
+    """Return the value as `Options` reads it, beside a solver that takes every tuned option."""
     alone: dict[str, Any] = {"solver": BATCHED[0], name: value}
     return getattr(Options(**alone), name)
 
 
 def _check_grid(values: Mapping[str, Sequence[Any]]) -> None:
     for name, own in values.items():
-        if any(isinstance(value, _Span) for value in own):
+        if any(isinstance(value, _Range) for value in own):
             raise InputError(f"{flag(name)} has a range, which needs a random search: give --trials.")
     count = math.prod(map(len, values.values()))
     if count > MOST_CANDIDATES:
@@ -93,8 +96,8 @@ def _check_grid(values: Mapping[str, Sequence[Any]]) -> None:
 
 
 def _drawn(name: str, value: Any, generator: random.Random) -> Any:
-    """From a range, every factor of ten is as likely as any other."""
-    if not isinstance(value, _Span):
+    """Return the value itself, or a log-uniform draw if it is a range."""
+    if not isinstance(value, _Range):
         return value
     number = value.low * (value.high / value.low) ** generator.random()
     rounded = round(number) if SPECS[name].kind == "int" else float(f"{number:.3g}")
@@ -102,7 +105,7 @@ def _drawn(name: str, value: Any, generator: random.Random) -> Any:
 
 
 def _combined(options: Options, values: dict[str, Any]) -> Options:
-    """A batch size applies to the solvers that have one."""
+    """Return the options with these values. A batch size applies only to the solvers that have batches."""
     batched = values.get("solver", options.solver) in BATCHED
     return replace(options, **(values if batched else values | {"batch_size": None}))
 

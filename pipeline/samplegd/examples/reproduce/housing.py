@@ -1,6 +1,6 @@
 """The classic tutorial on stochastic descent: California house values on median income."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ from samplegd.errors import InputError
 from samplegd.examples.gd_regressor import fixed_steps, plain_least_squares
 from samplegd.examples.lines import line_views, points
 from samplegd.options import Options
+from samplegd.result import Record, Result
 from samplegd.solvers.driver import Descent, descend
-from samplegd.workflows.describe import describe
+from samplegd.workflows.describe import Description, describe
 from samplegd.workflows.train import train
 
 # The two usual forms of the data: the columns of income and value, and what divides the value.
@@ -24,10 +25,31 @@ FORMS = (("median_income", "median_house_value", 100_000), ("MedInc", "MedHouseV
 FILTERS = ("value < 3.5", "income < 8")
 START, RATE, STEPS, BATCH = 0.5, 0.005, 100, 2
 SEEDS, UNDER = 1000, 0.40
+RECIPE = (
+    f"From m = b = {START}, {STEPS} steps at rate {RATE} on the mean squared error. A stochastic step draws {BATCH} "
+    "rows with replacement, and a batch step uses them all"
+)
+
+
+@dataclass(frozen=True)
+class Housing(Result):
+    """The tutorial's two descents, beside the exact optimum."""
+
+    name: str
+    rows: int
+    seed: int
+    filters: tuple[str, ...]
+    recipe: str
+    described: Description
+    optimum: Record  # the slope `m`, the intercept `b`, the `mse` and the `rows_read`
+    sgd: Record  # the same, with the `path` and the error's `history`
+    batch: Record
+    seeds: Record  # the spread of stochastic descent's last error, over many seeds
+    views: Record
 
 
 def load_housing(path: str | None, storage_options: StorageOptions = None) -> pd.DataFrame:
-    """The columns `income` and `value`, from a CSV or Parquet file, or without one from scikit-learn's loader."""
+    """Return the columns `income` and `value`, from a CSV or Parquet file, or else from scikit-learn's loader."""
     if path is None:
         with reported(InputError, "Give the California housing data with --data, since scikit-learn cannot fetch it"):
             frame = datasets.fetch_california_housing(as_frame=True).frame
@@ -47,12 +69,13 @@ def _two_columns(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     raise InputError(f"{name} needs the numeric columns {', or '.join(f'{a} and {b}' for a, b, _ in FORMS)}.")
 
 
-def reproduce_housing(frame: pd.DataFrame, runner: Runner, seed: int = 0) -> dict[str, Any]:
+def reproduce_housing(frame: pd.DataFrame, runner: Runner, seed: int = 0) -> Housing:
+    """Fit value on income by least squares, by batch descent, and by stochastic descent from `seed` onwards."""
     x, y = frame["income"].to_numpy(), frame["value"].to_numpy()
     objective, start = plain_least_squares(x[:, None], y), np.full(2, START)
 
     def stochastic(seed: int, epochs: int) -> Descent:
-        """Each epoch ends with the error on all the rows, so few epochs are quicker and many give the path."""
+        """Take all the steps in `epochs`. Each ends with the error on every row, so fewer are quicker."""
         settings = fixed_steps(RATE, epochs, solver="minibatch", batch_size=BATCH, draws=STEPS // epochs, seed=seed)
         return descend(objective, settings, start)
 
@@ -62,31 +85,16 @@ def reproduce_housing(frame: pd.DataFrame, runner: Runner, seed: int = 0) -> dic
     batch = _ending(descend(objective, fixed_steps(RATE, STEPS), start), STEPS * len(y))
     errors = np.array([2 * stochastic(each, 1).history[-1].loss for each in range(seed, seed + SEEDS)])
     counts, edges = np.histogram(errors, 60)
+    seeds = {"count": SEEDS, "median_mse": np.median(errors), "under": UNDER, "share_under": np.mean(errors < UNDER)}
+    seeds |= {"counts": counts, "edges": edges}
     panels = {"Stochastic": (objective, {"SGD": sgd["path"]}), "Batch": (objective, {"batch descent": batch["path"]})}
-    seeds = {"count": SEEDS, "median_mse": float(np.median(errors)), "under": UNDER}
-    return {
-        "name": "housing",
-        "rows": len(y),
-        "seed": seed,
-        "filters": list(FILTERS),
-        "recipe": f"From m = b = {START}, {STEPS} steps at rate {RATE} on the mean squared error. A stochastic step "
-        f"draws {BATCH} rows with replacement, and a batch step uses them all",
-        "described": describe(frame, Options(), runner),
-        "optimum": {"m": m, "b": b, "mse": best["deviance"] / len(y), "rows_read": len(y)},
-        "sgd": sgd,
-        "batch": batch,
-        "seeds": seeds | {"share_under": float(np.mean(errors < UNDER)), "counts": counts, "edges": edges},
-        "views": line_views(x, y, sgd["path"], panels, [b, m], [0, 1]) | {"scaled": points(*minmax_scale(frame).T)},
-    }
+    views = line_views(x, y, sgd["path"], panels, [b, m], [0, 1]) | {"scaled": points(*minmax_scale(frame).T)}
+    optimum = {"m": m, "b": b, "mse": best["deviance"] / len(y), "rows_read": len(y)}
+    described = describe(frame, Options(), runner)
+    return Housing("housing", len(y), seed, FILTERS, RECIPE, described, optimum, sgd, batch, seeds, views)
 
 
-def _ending(descent: Descent, rows_read: int) -> dict[str, Any]:
+def _ending(descent: Descent, rows_read: int) -> Record:
     path, errors = [epoch.v.tolist() for epoch in descent.history], [2 * epoch.loss for epoch in descent.history]
-    return {
-        "m": path[-1][1],
-        "b": path[-1][0],
-        "mse": errors[-1],
-        "rows_read": rows_read,
-        "path": path,
-        "history": errors,
-    }
+    b, m = path[-1]
+    return {"m": m, "b": b, "mse": errors[-1], "rows_read": rows_read, "path": path, "history": errors}

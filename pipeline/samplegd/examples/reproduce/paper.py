@@ -1,7 +1,6 @@
 """The experiment of Ganie and Dadvandipour (2023), computed by this pipeline."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from samplegd.engine.runner import Runner
 from samplegd.examples.gd_regressor import GDRegressor, plain_least_squares
 from samplegd.examples.lines import line_views
 from samplegd.options import Options
+from samplegd.result import Record, Result
 from samplegd.workflows import holdout
 from samplegd.workflows.compare import uniform_run
 from samplegd.workflows.pca import project
@@ -26,8 +26,22 @@ PICKED, SEEDS = 80, 25
 OPTIONS = Options(target="y", features=("x",), holdout_filter="test == 1")
 
 
-def reproduce_paper(runner: Runner, seed: int = 0) -> dict[str, Any]:
-    """`seed` is the first of the row selection's. The paper's own recipe is fixed."""
+@dataclass(frozen=True)
+class Paper(Result):
+    """The paper's scores and epochs, beside those computed here."""
+
+    name: str
+    published: Record
+    computed: Record
+    digits: int  # on which all the scores agree
+    n_components: int
+    descents: list[Record]  # on the sample, on all the rows, and on the sample at the latter's rate
+    selection: Record
+    views: Record
+
+
+def reproduce_paper(runner: Runner, seed: int = 0) -> Paper:
+    """Run the paper's recipe, which is fixed, and then our own selection of rows from `seed` onwards."""
     x, y = make_regression(n_samples=1000, n_features=1, n_informative=1, noise=20, random_state=13)
     table, training = _split(x, y)
     pca = project(pa.table({"x": x[training, 0]}), Options(variance=0.9, scale="none"), runner).record
@@ -44,16 +58,10 @@ def reproduce_paper(runner: Runner, seed: int = 0) -> dict[str, Any]:
         "Before sampling: all rows": (plain_least_squares(x, y), {f"rate {SLOW:g}": whole["path"]}),
         "After sampling": (plain_least_squares(scores, kept), {f"rate {FAST:g}": sampled["path"]}),
     }
-    return {
-        "name": "paper",
-        "published": PUBLISHED,
-        "computed": computed,
-        "digits": int(-np.log10(max(worst, 1e-16))),
-        "n_components": pca["n_components"],
-        "descents": [sampled, whole, equal],
-        "selection": _selection(table, fits["original"].record, range(seed, seed + SEEDS), runner),
-        "views": line_views(scores[:, 0], kept, sampled["path"], panels, whole["optimum"], [1, 0]),
-    }
+    digits, descents = int(-np.log10(max(worst, 1e-16))), [sampled, whole, equal]
+    selection = _selection(table, fits["original"].record, range(seed, seed + SEEDS), runner)
+    views = line_views(scores[:, 0], kept, sampled["path"], panels, whole["optimum"], [1, 0])
+    return Paper("paper", PUBLISHED, computed, digits, pca["n_components"], descents, selection, views)
 
 
 def _split(x: np.ndarray, y: np.ndarray) -> tuple[pa.Table, np.ndarray]:
@@ -61,9 +69,8 @@ def _split(x: np.ndarray, y: np.ndarray) -> tuple[pa.Table, np.ndarray]:
     return pa.table({"x": x[:, 0], "y": y, "test": np.isin(np.arange(len(y)), test).astype(int)}), training
 
 
-def _descent(
-    name: str, x: np.ndarray, y: np.ndarray, rate: float, published: str | None, runner: Runner
-) -> dict[str, Any]:
+def _descent(name: str, x: np.ndarray, y: np.ndarray, rate: float, published: str | None, runner: Runner) -> Record:
+    """Return the paper's descent at this rate, with the first epoch whose loss is within 1% of the least."""
     fitted = GDRegressor(rate, EPOCHS).fit(x, y)
     best = train(pa.table({"x": x[:, 0], "y": y}), Options(target="y"), runner).record
     close = np.flatnonzero(fitted.loss_curve_ <= CLOSE * best["deviance"] / len(y))
@@ -72,8 +79,8 @@ def _descent(
     return about | {"mse": fitted.loss_curve_.tolist(), "path": fitted.path_.tolist(), "optimum": optimum}
 
 
-def _selection(table: pa.Table, whole: dict[str, Any], seeds: range, runner: Runner) -> dict[str, Any]:
-    """Picked rows against as many uniform ones, each fitted alone."""
+def _selection(table: pa.Table, whole: Record, seeds: range, runner: Runner) -> Record:
+    """Return the median outcome of fitting the picked rows alone, and of fitting as many uniform ones."""
     outcomes = []
     for seed in seeds:
         options = replace(OPTIONS, sample_size=PICKED, correct=False, seed=seed)
@@ -89,5 +96,5 @@ def _selection(table: pa.Table, whole: dict[str, Any], seeds: range, runner: Run
     return {"rows": PICKED, "seeds": len(seeds), "fits": fits}
 
 
-def _outcome(record: dict[str, Any]) -> list[float]:
+def _outcome(record: Record) -> list[float]:
     return [record["holdout"]["mae"], record["holdout"]["r2"], record["distance"]]
