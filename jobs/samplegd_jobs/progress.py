@@ -37,7 +37,7 @@ class Passes:
         self.last_line: dict[str, float] = {}
 
     def label(self, step: Progress) -> str:
-        """Return the pass's name, numbered if it is not the first of its kind. A report of no tasks starts a pass."""
+        """Return the pass's name, numbered if it is not the first of its kind. A pass starts with no task done."""
         self.counts[step.what] += step.done == 0
         return step.what if self.counts[step.what] == 1 else f"{step.what} {self.counts[step.what]}"
 

@@ -41,7 +41,7 @@ class Output:
         return bool(self.stage and self.stage.previous and MODEL in self.stage.previous["output_files"])
 
     def finish(self, result: Any, data: Listing | None = None, **more: Any) -> Record:
-        """Publish a workflow's result with its model and report, and return its record with how it was made."""
+        """Publish a workflow's result with its model and report. Return its record, with `more` and its provenance."""
         job, out, files = self.request.job, self.request["out"], dict[str, str | bytes]()
         record = {"job": job.name, **getattr(result, "record", result), **more}
         if MODEL in job.writes:

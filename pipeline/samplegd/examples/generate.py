@@ -116,6 +116,7 @@ def _features(truth: Truth, rng: np.random.Generator) -> tuple[np.ndarray, list[
 
 
 def _target(recipe: Recipe, eta: np.ndarray, rng: np.random.Generator) -> pa.Array:
+    """Draw the target from the family's distribution. A multinomial's class comes from the Gumbel-max trick."""
     first = eta[:, 0]
     match recipe.family:
         case "gaussian":

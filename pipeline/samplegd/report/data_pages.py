@@ -1,4 +1,4 @@
-"""The pages of the jobs that fit no model."""
+"""The pages of the jobs that fit no model. The function of a job's name returns its page."""
 
 from samplegd.report import data_charts, model_charts
 from samplegd.report.fit_pages import data_facts

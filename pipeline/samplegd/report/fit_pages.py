@@ -1,4 +1,4 @@
-"""The pages of the jobs that fit a model."""
+"""The pages of the jobs that fit a model. The function of a job's name returns its page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

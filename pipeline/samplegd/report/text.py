@@ -243,6 +243,7 @@ def _method_facts(record: Record) -> Iterator[Fact]:
 
 
 def _column_facts(record: Record) -> Iterator[Fact]:
+    """Yield what a reader of the coefficients must know: reference levels, aliasing, separation and the edge."""
     if record["references"]:
         yield "References", f"{listed(record['references'], MOST_NAMES)}: the levels that the others are measured from"
     causes = record.get("aliased_with", {})

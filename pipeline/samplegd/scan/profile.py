@@ -33,6 +33,7 @@ class Rows:
 
     @classmethod
     def of(cls, chunk: Chunk, numbers: Sequence[str]) -> "Rows":
+        """Decode the chunk into this thread's scratch memory, so the result holds only until the next call."""
         values = scratch("dense", (len(numbers), len(chunk)))
         for name, row in zip(numbers, values, strict=True):
             row[:] = as_numbers(chunk.batch.column(name))
