@@ -46,7 +46,7 @@ def _published(scratch: Path, write: Callable[[Any], dict[str, Any]]) -> Answer:
 def _pca(data: Data, scratch: Path) -> Call:
     from samplegd.workflows.pca import pca
 
-    return lambda: _answer(pca(data.path, Options(exclude=(data.target,)), current_runner()))
+    return lambda: _answer(pca(data.path, Options(exclude=(data.target,)), current_runner()).record)
 
 
 def _describe(data: Data, scratch: Path) -> Call:
@@ -59,7 +59,7 @@ def _sample(data: Data, scratch: Path) -> Call:
     from samplegd.workflows.sample import sample
 
     options = Options(target=data.target)
-    return lambda: _published(scratch, lambda parts: sample(data.path, options, current_runner(), parts))
+    return lambda: _published(scratch, lambda parts: sample(data.path, options, current_runner(), parts).record)
 
 
 def _predict(data: Data, scratch: Path) -> Call:

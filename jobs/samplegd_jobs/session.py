@@ -43,7 +43,7 @@ class Output:
     def finish(self, result: Any, data: Listing | None = None, **more: Any) -> Record:
         """Publish a workflow's result with its model and report. Return its record, with `more` and its provenance."""
         job, out, files = self.request.job, self.request["out"], dict[str, str | bytes]()
-        record = {"job": job.name, **getattr(result, "record", result), **more}
+        record = {"job": job.name, **result.record, **more}
         if MODEL in job.writes:
             files[MODEL] = result.model.to_json()
         if REPORT in job.writes:

@@ -22,7 +22,7 @@ from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Category, Date, Number
 from samplegd.errors import InputError
 from samplegd.glm.families import DISTRIBUTIONS, Family
-from samplegd.options import Options
+from samplegd.options import SourceOptions
 
 FILE, FORMAT, VERSION = "model.json", "samplegd-model", 1
 LABEL_TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64()}
@@ -55,7 +55,7 @@ class Model:
 
     def decision_function(self, data: Any) -> np.ndarray:
         """The linear predictor of each row of a frame or array in memory; one for each class of a multinomial."""
-        source, evaluator = open_frame(data, Options()), Evaluator(self.predictor)
+        source, evaluator = open_frame(data, SourceOptions()), Evaluator(self.predictor)
         eta = evaluator.eta_of(source.partitions, self.predictor.schema(source))
         warn_of_unseen(evaluator.unseen)
         return by_row(eta)

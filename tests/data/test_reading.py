@@ -15,8 +15,8 @@ from samplegd.design import design
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
-from samplegd.survey.sweep import survey
-from samplegd.workflows.train import study_for
+from samplegd.survey.sweep import Survey
+from samplegd.workflows.studying import study_to_fit
 
 WAYS = {"at once": {}, "by column": {"CALL_VALUES": 1}, "streamed": {"WHOLE_GROUP": 0}}
 
@@ -62,7 +62,7 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
     monkeypatch.setattr(planning, "PARTITION_BYTES", (1 << 30, 1 << 30))
     rows, columns = 60_000, 20
     folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
-    studied = study_for(folder, Options(target="y", method="full"), LocalRunner())
+    studied = study_to_fit(folder, Options(target="y", method="full"), LocalRunner())
     (partition,), held, decode = studied.source.partitions, [], decoding.Decoder.batches
 
     def watched(*arguments):
@@ -70,7 +70,7 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
         return decode(*arguments)
 
     monkeypatch.setattr(decoding.Decoder, "batches", watched)
-    survey(studied.plan, partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
+    Survey(studied.plan).of(partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
     assert len(held) == 3
     assert max(held) - held[0] < 8 * rows * columns / 10
 

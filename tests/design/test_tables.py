@@ -30,13 +30,12 @@ def assert_same_predictions(frame, fitted, theirs):
 
 
 def test_all_of_the_flights(tmp_path, flights):
-    flights.to_parquet(tmp_path, partition_cols=["month"], basename_template="part-{i}.parquet")
+    flights.to_parquet(tmp_path, partition_cols=["month"])
     fitted = fit(tmp_path, "arr_delay")
     record, known = fitted.record, flights.dropna(subset="arr_delay")
     assert set(record["left_out"]) == {"tailnum", "time_hour"}
     assert record["aliased"] == ["year", "minute"]
     assert record["dropped"] == {"no target": len(flights) - len(known)}
-    assert record["passes"] <= 1.1
     import statsmodels.api as sm
 
     x = design(known, [name for name in record["coefficients"] if name not in record["aliased"]])

@@ -12,7 +12,7 @@ from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.workflows.compare import compare
-from samplegd.workflows.sample import sample_rows
+from samplegd.workflows.sample import sample
 from servers import dask_processes
 
 
@@ -31,7 +31,7 @@ def test_one_seed_gives_one_sample_and_model_wherever_it_runs(client, folder):
     alone = LocalRunner()
     alone.workers = 1
     runners = [alone, ClusterRunner(client)]
-    here, there = (r.fetch(sample_rows(folder, Options(target="y"), r)[0]).to_pandas() for r in runners)
+    here, there = (r.fetch(sample(folder, Options(target="y"), r).table).to_pandas() for r in runners)
     pd.testing.assert_frame_equal(here, there, rtol=1e-7)
     here, there = (fit(folder, runner=runner).record for runner in runners)
     assert here["inputs"]["partitions"] > 2
@@ -97,7 +97,7 @@ def test_compare(client, tmp_path, rows, family):
     assert {(run["rows"], run["holdout"]["rows"]) for run in runs.values()} == {(record["rows"], rows - record["rows"])}
     assert runs["uniform sample"]["sample_rows"] == runs["sample"]["sample_rows"] < record["rows"]
     assert max(runs[name]["distance"] for name in ("sample", "full batch", "full newton", "full lbfgs")) < 0.01
-    assert runs["sample alone"]["distance"] < runs["uniform sample"]["distance"]
+    assert runs["sample"]["distance"] < min(runs[name]["distance"] for name in ("sample alone", "uniform sample"))
     assert runs["sample projected"]["columns"] < runs["sample"]["columns"]
     assert runs["sample"]["passes"] < runs["full batch"]["passes"]
 

@@ -109,9 +109,9 @@ def assert_undisturbed(record, data, **options):
     ("phase", "task", "options"),
     [
         ("survey", 6, SAMPLED),
-        ("_descend_on_sample", 0, SAMPLED),
+        ("descend_on_sample", 0, SAMPLED),
         ("verify", 6, SAMPLED),
-        pytest.param("_correct_on_sample", 0, SAMPLED, marks=pytest.mark.slow),
+        pytest.param("correct", 0, SAMPLED, marks=pytest.mark.slow),
         ("epoch", 30, FULL),
     ],
 )

@@ -55,7 +55,8 @@ def test_the_paper(tmp_path):
     descents = [(each["rows"], each["rate"], each["epochs"]) for each in record["descents"]]
     assert descents == [(800, 0.001, 8), (1000, 0.0001, 19), (800, 0.0001, 24)]
     _, picked, uniform = record["selection"]["fits"]
-    assert picked["distance"] < 0.01 < 1 < uniform["distance"]
+    assert picked["distance"] < 0.01  # weights that match the cross-products make least squares exact
+    assert uniform["distance"] == pytest.approx(3.5, rel=0.5)  # the median of √((800/80 - 1) χ²₂)
     assert "16.646637991384672" in result.stdout
     assert "step size alone" in (tmp_path / "out/paper/report.html").read_text()
 

@@ -19,9 +19,9 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.report import render
 from samplegd.report.findings import compare_verdict
-from samplegd.survey.study import study
 from samplegd.workflows import views
 from samplegd.workflows.compare import compare
+from samplegd.workflows.studying import study
 
 ODD = r"<script>x</script> $\frac{$"
 CHARTS = {"costs", "loss", "contours", "surface", "coefficients", "fit", "variance", "correlations", "sample"}
@@ -81,7 +81,7 @@ def test_the_views_are_true_to_rows_that_they_do_not_hold():
 
 def test_the_weights_give_the_sample_the_datas_density():
     frame, options = table(20_000, columns=1).drop(columns="y"), Options(sample_size=4000)
-    studied = study(frame, options, LocalRunner(), sample=True, pilot=False)
+    studied = study(frame, options, LocalRunner(), candidates=True)
     components = studied.components(options, levels=False)
     seen = views.of_sample(studied, components, studied.sample(components, 4000, 1e-9))["sample"]
     normal = np.exp(-np.square(seen["x"]) / 2)

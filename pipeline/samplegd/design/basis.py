@@ -41,10 +41,13 @@ class Basis:
 
     def over(self, keys: Sequence[Key]) -> "Basis":
         """Return the same basis for blocks that have these levels. A level that is new to it plays no part."""
-        dense, index = self.dense, {key: i for i, key in enumerate(self.keys)}
-        places = [*range(dense), *(dense + index[key] if key in index else -1 for key in keys)]
-        both = np.pad(np.vstack([self.rows, self.anchor]), ((0, 0), (0, 1)))[:, places]
+        both = self.rearranged(np.vstack([self.rows, self.anchor]), self.keys, keys)
         return replace(self, keys=tuple(keys), rows=both[:-1], anchor=both[-1])
+
+    def rearranged(self, theta: np.ndarray, old: Sequence[Key], new: Sequence[Key]) -> np.ndarray:
+        """Take rows of working coefficients from the `old` levels to the `new`. One that was not there gets 0."""
+        index = {key: self.dense + i for i, key in enumerate(old)}
+        return np.pad(theta, ((0, 0), (0, 1))).take([*range(self.dense), *(index.get(key, -1) for key in new)], axis=1)
 
     @property
     def matrix(self) -> sparse.csr_array:

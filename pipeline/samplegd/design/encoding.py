@@ -41,6 +41,12 @@ class Encoding:
         """Whether the target holds class labels."""
         return self.family is None and self.rows.columns.target is not None
 
+    def outcomes(self, y: np.ndarray) -> np.ndarray:
+        """Return each row's class. A count is 0, or 1 if it is above; a rate is 0, 1, or 2 between; the rest are 0."""
+        if self.family is None or self.family.rates:
+            return (y if self.family is None else np.where(y == y.round(), y, 2)).astype(np.int32)
+        return (y > 0).astype(np.int32) if self.family.has_zeros else np.zeros(len(y), np.int32)
+
     def blocks(self, partition: Partition, persist: bool = False) -> Iterator[Block]:
         """Read a partition, and yield its training rows. Each block overwrites the last, unless they `persist`."""
         encoder = Encoder(self, grow=False)
@@ -62,6 +68,12 @@ class Encoder:
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(str(label) for _, label in self.labels.index)
+
+    @property
+    def outcomes(self) -> int:
+        """The number of values that `Encoding.outcomes` can give so far."""
+        family = self.encoding.family
+        return 1 + family.has_zeros + 2 * family.rates if family else max(len(self.labels.index), 1)
 
     def encode(self, chunk: Chunk, persist: bool = False, split: bool = True) -> Iterator[Block]:
         """Yield the chunk as blocks, or without `split` as one. Each overwrites the last, unless they `persist`."""

@@ -11,7 +11,7 @@ from samplegd.estimators.loading import Fitted, estimator_of
 from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, with_options
 from samplegd.options import SOLVERS, chosen
 from samplegd.workflows import compare as comparing
-from samplegd.workflows.sample import as_text, sample_rows
+from samplegd.workflows import sample as sampling
 
 COMPARE = all_but("target", "state", "method", "correct", "project")
 SAMPLE = (*COLUMNS, "family", "variance", "scale", "sample_size", "seed")
@@ -59,8 +59,8 @@ def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
     refuse_unknown("sample", options, SAMPLE)
     with python_wording():
         task = fit_task(data, options, {"target": target})
-        table, record = sample_rows(task.data, task.options, task.runner)
-        rows = task.runner.fetch(table)
-    frame = rows.cast(as_text(rows.schema)).to_pandas()
-    frame.attrs["record"] = task.full_record("sample", record)
+        result = sampling.sample(task.data, task.options, task.runner)
+        rows = task.runner.fetch(result.table)
+    frame = rows.cast(sampling.as_text(rows.schema)).to_pandas()
+    frame.attrs["record"] = task.full_record("sample", result.record)
     return frame

@@ -12,7 +12,7 @@ from samplegd.estimators.applying import apply
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import fit_task, is_path
 from samplegd.estimators.parameters import COLUMNS, python_wording, with_options
-from samplegd.workflows.pca import project
+from samplegd.workflows.pca import pca
 
 
 @with_options([*COLUMNS, "variance", "scale"])
@@ -23,7 +23,7 @@ class SamplePCA(TransformerMixin, Estimator):
         """`X` is a path, a frame or an array. `y` is there for pipelines, and is not read."""
         with python_wording():
             task = fit_task(X, self.get_params(), {"weight": sample_weight}, all_features=True)
-            found = project(task.data, task.options, task.runner)
+            found = pca(task.data, task.options, task.runner)
         record, kept = task.full_record("pca", found.record), found.record["n_components"]
         self._set_record(record)
         self._predictor = found.predictor

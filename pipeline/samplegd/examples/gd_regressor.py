@@ -8,12 +8,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from samplegd.errors import RunError
-from samplegd.glm.block import Block, InMemory
+from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.objective import Objective, Problem, Space
 from samplegd.glm.penalties import ElasticNet
+from samplegd.glm.problem import Problem, Space
 from samplegd.options import Options
+from samplegd.scan.dataset import InMemory
 from samplegd.solvers.driver import Diverged, descend
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
 
 START_SLOPE, START_INTERCEPT = 100.0, -120.0

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from samplegd.glm.objective import Objective
+from samplegd.solvers.objective import Objective
 from samplegd.workflows.views.losses import GRID
 
 MOST_POINTS = 3000

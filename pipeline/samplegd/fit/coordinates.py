@@ -16,7 +16,7 @@ from samplegd.design.basis import Basis
 from samplegd.fit.parametrisation import ALIASED, Parametrisation
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import ROUNDING, gram_schmidt, inverse_rows, replacing, residual_rows, skipping_cholesky
-from samplegd.glm.objective import Problem, Space
+from samplegd.glm.problem import Problem, Space
 from samplegd.glm.sums import output_diagonals
 
 MOST_INFLATION = 1e8  # of a Hessian's rounding errors, which leaves it about seven digits

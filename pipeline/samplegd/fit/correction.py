@@ -4,12 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samplegd.glm.block import Block, View
+from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.families import Family
-from samplegd.glm.objective import Objective, Point, Problem
-from samplegd.glm.sums import DerivativeRequest, Sums, assembled, tally
+from samplegd.glm.problem import Point, Problem
+from samplegd.glm.sums import Sums, assembled
+from samplegd.sampling.selection import Sample
+from samplegd.scan.dataset import View, through
+from samplegd.scan.derivatives import DerivativeRequest
 from samplegd.solvers.driver import descend
+from samplegd.solvers.objective import Objective, sums_of
 from samplegd.solvers.rules import Settings
 
 INNER_EPOCHS, BISECTIONS = 60, 45
@@ -29,7 +33,7 @@ class Question:
     """A pass's result, as it travels to the sample's worker."""
 
     problem: Problem
-    view: View  # what the pass did to each block
+    views: tuple[View, ...]  # what the pass did to each block
     point: Point
     curvature: Curvature
     pins: np.ndarray
@@ -48,21 +52,21 @@ class Correction:
     minimum: np.ndarray | None = None
 
 
-def correct(question: Question, sample: Block, chances: np.ndarray) -> Correction:
+def correct(question: Question, picked: Sample) -> Correction:
     """Finish with Newton's step if it is certain to end within the tolerance, and else descend on the corrected sample.
 
     If the rows' curvatures change by the share k along a Newton step, in the root mean square, the step leaves at most
     k / 2 of the distance. k is read off the sample, which holds the rows of most leverage, and is doubled for safety.
     """
     problem, point, curvature, request = question.problem, question.point, question.curvature, question.request
-    sample, length = question.view(sample), curvature.norm(question.step)
+    sample, length = through(question.views, picked.block), curvature.norm(question.step)
     theta, move = problem.space.theta(point.v), problem.space.theta(question.step)
     changes, typical = curvature_changes(problem.family, sample, theta, move)
     left = length / np.sqrt(point.dispersion) * (typical + (FLOAT32_ERROR if request.float32 else 1e-9))
     if left <= question.tol:
         leverage = _leverage(problem, sample, theta, curvature)
         steady = changes[leverage > 1e-6 / len(sample)].max(initial=0) <= (STEADY_ROBUST if request.meat else STEADY)
-        precise = (changes * np.sqrt(leverage * (1 - chances))).max() <= HESSIAN_ERROR
+        precise = (changes * np.sqrt(leverage * (1 - picked.chances))).max() <= HESSIAN_ERROR
         if steady and precise and (final := _stepped(question, sample)):
             return Correction(final, left)
     corrected = corrected_objective(problem, sample, theta, point.sums, request.float32)
@@ -105,12 +109,12 @@ def corrected_objective(
 ) -> Objective:
     """Return the sample's loss, plus the quadratic that gives it the `full` gradient and Hessian at `anchor`."""
     family = problem.family
-    own = tally(family, anchor, DerivativeRequest(hessian=True, float32=float32), [sample])
+    own = sums_of(sample, family, anchor, DerivativeRequest(hessian=True, float32=float32))
     gap = replace(full, squares={"hessian": full.squares["hessian"]}).plus(own, -1)
     bend = assembled(gap.squares["hessian"], family.outputs)
 
     def measure(theta: np.ndarray, request: DerivativeRequest) -> Sums:
-        sums = tally(family, theta, DerivativeRequest(), [sample])
+        sums = sums_of(sample, family, theta)
         u = (theta - anchor).ravel()
         pull = bend @ u
         loss = sums.loss + gap.loss + (gap.gradient.ravel() + pull / 2) @ u
@@ -184,7 +188,7 @@ def _stepped(question: Question, sample: Block) -> Point | None:
     """
     problem, sums, v = question.problem, question.point.sums, question.point.v
     request = replace(question.request, hessian=True, meat=False, null=None)
-    before, after = (tally(problem.family, problem.space.theta(at), request, [sample]) for at in (v, v + question.step))
+    before, after = (sums_of(sample, problem.family, problem.space.theta(at), request) for at in (v, v + question.step))
     if Curvature.of(problem, before.information - COVERAGE * sums.information, v, question.pins).factor.lift:
         return None
     move = problem.space.theta(question.step)

@@ -1,24 +1,26 @@
 """Choose the penalty's strength from a path, by k-fold cross-validation that reads no row again."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
 from samplegd.engine.runner import Handle
 from samplegd.errors import InputError
-from samplegd.fit.parametrisation import Parametrisation, parametrise
-from samplegd.glm.block import Block, InMemory
+from samplegd.fit.parametrisation import parametrise
+from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.linalg import unit_diagonal
-from samplegd.glm.objective import Objective, Problem
 from samplegd.glm.penalties import ElasticNet
-from samplegd.glm.sums import DerivativeRequest, measure_gram
-from samplegd.options import Options
+from samplegd.glm.problem import Problem
+from samplegd.options import ModelOptions
 from samplegd.sampling.selection import Sample
+from samplegd.scan.dataset import InMemory
+from samplegd.scan.derivatives import DerivativeRequest
 from samplegd.scan.layout import Layout
-from samplegd.solvers.rules import advance
+from samplegd.solvers.driver import descend
+from samplegd.solvers.objective import Objective, least_squares
+from samplegd.solvers.rules import Settings
 from samplegd.survey.study import Study
 
 EXACT_STEPS, SAMPLED_STEPS = 100, 50  # penalties on a path, for least squares and for the other families
@@ -31,42 +33,41 @@ MOST_STEPS = 30  # for one penalty
 Search = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-def cross_validate(study: Study, options: Options, sample: Handle | None) -> tuple[Options, dict[str, Any]]:
-    """The options with the best penalty in place of cv, and the search's record. Least squares needs no `sample`."""
-    posed = parametrise(study.layout, study.family, replace(options, alpha=1.0, folds=Options.folds))
-    exact, runner = study.family.least_squares, study.runner
-    if exact:
-        alphas, path, weights, deviances = _search_summaries(posed.problem, study.layout)
+@dataclass(frozen=True)
+class CrossValidation:
+    """The search over a path of penalties."""
+
+    alphas: np.ndarray
+    mean_deviance: np.ndarray  # on the held-out folds
+    std_error: np.ndarray
+    path: dict[str, np.ndarray]  # each coefficient at each penalty, fitted on all the folds
+    best: float
+    folds: int
+    exact: bool  # from all the rows, not from the sample
+
+
+def cross_validate(study: Study, options: ModelOptions, sample: Handle | None) -> CrossValidation:
+    """Find the penalty with the least held-out deviance. Least squares needs no `sample`."""
+    model, runner = parametrise(study.layout, study.family, replace(options, alpha=1.0)), study.runner
+    if exact := study.family.least_squares:
+        alphas, path, weights, deviances = _search_summaries(model.problem, study.layout)
     else:
-        alphas, path, weights, deviances = runner.fetch(runner.submit(_search_sample, posed.problem, sample))
+        alphas, path, weights, deviances = runner.fetch(runner.submit(_search_sample, model.problem, sample))
     with np.errstate(invalid="ignore"):  # a held-out mean outside the family's range has infinite deviance
         mean = np.average(deviances, axis=0, weights=weights)
         error = np.sqrt(np.average((deviances - mean) ** 2, axis=0, weights=weights) / (len(weights) - 1))
-    best = float(alphas[np.argmin(mean)])
-    record = {
-        "alphas": alphas.tolist(),
-        "mean_deviance": mean.tolist(),
-        "std_error": error.tolist(),
-        "path": _named(study, posed, path),
-        "best": best,
-        "folds": len(weights),
-        "exact": exact,
-    }
-    return replace(options, alpha=best, folds=Options.folds), record
-
-
-def _named(study: Study, posed: Parametrisation, path: np.ndarray) -> dict[str, list[float]]:
-    coefficients = np.stack([posed.coefficients(v) for v in path], axis=-1)
+    coefficients = np.stack([model.coefficients(v) for v in path], axis=-1)
     suffixes = [f" ({label})" for label in study.encoding.classes] if len(coefficients) > 1 else [""]
-    return {
-        name + suffix: own[j].tolist()
+    named = {
+        name + suffix: own[j]
         for suffix, own in zip(suffixes, coefficients, strict=True)
         for j, name in study.layout.names.items()
     }
+    return CrossValidation(alphas, mean, error, named, float(alphas[np.argmin(mean)]), len(weights), exact)
 
 
 def _penalties(whole: Objective, count: int) -> np.ndarray:
-    """From a penalty that leaves next to nothing of any coefficient, to one that even the smallest column ignores.
+    """Return penalties from one that leaves next to nothing of any coefficient, to one that no column notices.
 
     Here and below, a problem comes with the penalty of alpha 1.
     """
@@ -103,7 +104,7 @@ def _elastic_net(problem: Problem) -> ElasticNet:
 
 
 def _filled(weights: np.ndarray) -> np.ndarray:
-    """The folds that have rows. With few rows, or few --holdout-by groups, some have none."""
+    """Return the folds that have rows. With few rows, or few --holdout-by groups, some have none."""
     folds = np.flatnonzero(weights)
     if len(folds) < 2:
         raise InputError(
@@ -115,14 +116,17 @@ def _filled(weights: np.ndarray) -> np.ndarray:
 def _search_summaries(problem: Problem, layout: Layout) -> Search:
     """Least squares, exactly: a fold's cross-products give its residuals, and the other folds' give its fit."""
     moments, live, anchor = layout.moments, layout.live, layout.basis.anchor
-    folds = _filled(moments.grams[:, 0, 0])
-    grams, residuals = moments.grams[folds] * np.outer(live[:-1], live[:-1]), moments.residuals[folds] * live * live[-1]
-    alphas = _penalties(Objective(problem, measure_gram(layout.gram, anchor, layout.residual)), EXACT_STEPS)
+    folds = _filled(moments["grams"][:, 0, 0])
+    grams, residuals = (
+        moments["grams"][folds] * np.outer(live[:-1], live[:-1]),
+        moments.residuals[folds] * live * live[-1],
+    )
+    alphas = _penalties(Objective(problem, least_squares(layout.gram, anchor, layout.residual)), EXACT_STEPS)
     deviances = []
     for k, (gram, residual) in enumerate(zip(grams, residuals, strict=True)):
-        rest = (np.delete(each, k, axis=0).sum(axis=0) for each in (grams, residuals))
-        held = measure_gram(gram, anchor, residual)
-        path = _quadratic_path(problem, *rest, anchor, alphas)  # type: ignore[call-arg, arg-type]
+        rest, rest_residual = (np.delete(each, k, axis=0).sum(axis=0) for each in (grams, residuals))
+        held = least_squares(gram, anchor, residual)
+        path = _quadratic_path(problem, rest, rest_residual, anchor, alphas)
         deviances.append([2 * held(problem.space.theta(v), DerivativeRequest()).loss / gram[0, 0] for v in path])
     path = _quadratic_path(problem, layout.gram, layout.residual, anchor, alphas)
     return alphas, path, grams[:, 0, 0], np.array(deviances)
@@ -131,8 +135,9 @@ def _search_summaries(problem: Problem, layout: Layout) -> Search:
 def _quadratic_path(
     problem: Problem, gram: np.ndarray, residual: np.ndarray, anchor: np.ndarray, alphas: np.ndarray
 ) -> np.ndarray:
+    """Return the least-squares parameters at each penalty, from cross-products as `least_squares` takes them."""
     problem, unit = replace(problem, weight=gram[0, 0]), _elastic_net(problem)
-    measure = measure_gram(gram, anchor, residual)
+    measure = least_squares(gram, anchor, residual)
     if not unit.l1.any():
         pull = problem.space.matrix @ (gram @ anchor + residual[:-1]) * problem.scale
         return _ridge_path(problem.space.square(gram[None]) * problem.scale, pull, unit.l2, alphas)
@@ -158,6 +163,7 @@ def _ridge_path(hessian: np.ndarray, pull: np.ndarray, l2: np.ndarray, alphas: n
 
 
 def _search_sample(problem: Problem, sample: Sample) -> Search:
+    """Any other family, on the folds of the sample."""
     block = sample.block
     assert block.fold is not None
     weights = np.bincount(block.fold, block.weights)
@@ -172,22 +178,16 @@ def _search_sample(problem: Problem, sample: Sample) -> Search:
 
 
 def _path(problem: Problem, block: Block, alphas: np.ndarray) -> np.ndarray:
-    """Newton steps from each solution to the next. A Hessian is kept for as long as two steps are enough."""
+    """Descend from each penalty's solution to the next. A Hessian is kept for as long as two steps are enough."""
     problem = replace(problem, weight=float(block.weights.sum()))
-    rows, tol = Objective.over(problem, InMemory([block])), PATH_TOL * np.sqrt(problem.rows / len(block))
-    point = rows.at(problem.start, hessian=True)
-    square, path = point.sums.squares["hessian"], []
+    rows = Objective.over(problem, InMemory([block]))
+    settings = Settings(epochs=MOST_STEPS, tol=PATH_TOL * np.sqrt(problem.rows / len(block)), confirm=False)
+    path, square = [problem.start], None
     for alpha in alphas:
         objective = replace(rows, problem=_at_strength(problem, alpha))
-        point = objective.problem.point(point.v, point.sums)
-        curvature = Curvature.of(objective.problem, square, point.v)
-        for taken in range(MOST_STEPS):
-            step = curvature.step(point)
-            done = curvature.norm(step) <= tol * np.sqrt(point.dispersion)
-            if done or not (new := advance(objective, point, step, fixed=False, hessian=taken >= 2)):
-                break
-            point = new
-            if point.has_hessian:
-                square, curvature = point.sums.squares["hessian"], Curvature.at(objective.problem, point)
-        path.append(point.v + step * done)
-    return np.array(path)
+        square = rows.at(path[-1], hessian=True).sums.information if square is None else square
+        curvature = Curvature.of(objective.problem, square, path[-1])
+        descent = descend(objective, settings, path[-1], curvature)
+        path.append(descent.point.v + curvature.step(descent.point) * (descent.status == "converged"))
+        square = square if descent.epochs <= 2 else None
+    return np.array(path[1:])

@@ -7,11 +7,10 @@ optimum may lie on that edge. A pass reports the rows that a step has taken beyo
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
-from samplegd.glm.objective import Point, Problem
+from samplegd.glm.problem import Point, Problem
 
 KEPT = 1e-3  # the share of its gap to the edge that a row keeps in one step
 NEAREST = 1e-10  # as a share of the average linear predictor: the gap that no step closes
@@ -33,6 +32,7 @@ class Edge:
         return len(self.offsets)
 
     def with_rows(self, problem: Problem, block: Block) -> "Edge":
+        """Return the constraints, with one more for each new row of `block`."""
         offsets = np.zeros(len(block)) if block.offset is None else block.offset
         new = problem.family.edge * np.c_[block.dot(problem.space.matrix.toarray()).T, offsets]
         known = np.c_[self.rows, self.offsets]
@@ -50,6 +50,8 @@ class Edge:
         needs = np.maximum(KEPT * gaps, np.minimum(gaps, self.nearest)) - gaps - self.rows @ free
         if needs.max(initial=0) <= 0:
             return free, False
+        from scipy.optimize import nnls  # slow to import, and seldom needed
+
         normals = curvature.factor.whiten(self.rows.T)
         lengths = np.linalg.norm(normals, axis=0)
         size = (needs / lengths).max()

@@ -7,6 +7,7 @@ is one, and otherwise Newton's. Least squares reads nothing, since the survey's 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from samplegd.fit.correction import Correction
 from samplegd.fit.edge import Edge
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
-from samplegd.glm.block import Dataset, View, in_turn
 from samplegd.glm.curvature import Curvature, float32_suffices
-from samplegd.glm.objective import Point, Problem
-from samplegd.glm.sums import DerivativeRequest, Measure, measure_rows
+from samplegd.glm.problem import Point, Problem
+from samplegd.scan.dataset import Dataset, View
+from samplegd.scan.derivatives import DerivativeRequest
 from samplegd.solvers.driver import Status, completely_separated
-from samplegd.solvers.rules import lower
+from samplegd.solvers.objective import Measure, Objective
+from samplegd.solvers.rules import is_lower
 
 MOST_PASSES, MOST_FREE_READS = 60, 400
 CUTS = 12  # of a step, each to a quarter
@@ -62,9 +64,13 @@ class Position:
         return self.coordinates.problem
 
     @property
-    def view(self) -> View:
+    def views(self) -> tuple[View, ...]:
         """What was done to each block."""
-        return in_turn(self.separation, partial(with_columns, self.coordinates.added))
+        return self.separation, partial(with_columns, self.coordinates.added)
+
+    def requesting(self, **changes: Any) -> "Position":
+        """Return the same position, as a pattern for reads with another request."""
+        return replace(self, request=replace(self.request, **changes))
 
     @property
     def square(self) -> np.ndarray:
@@ -159,13 +165,13 @@ class Reader:
         """Read at the parameters `v`, under the same coordinates, separation and request as `like`."""
         self.reads += 1
         problem, exact = like.problem, None if like.request.meat else self.exact
-        measure = exact or measure_rows(problem.family, self.data.viewed(like.view))
+        measure = exact or Objective.over(problem, self.data.viewed(*like.views)).measure
         return replace(like, point=problem.point(v, measure(problem.space.theta(v), like.request)))
 
     def checked(self, here: Position) -> Position:
         """Return `here`, read again for as long as its Hessian proves to be spoilt by rounding."""
         if here.request.float32 and not here.float32_suffices:
-            here = self.at(here.point.v, _with(here, float32=False))
+            here = self.at(here.point.v, here.requesting(float32=False))
         for _ in range(REFINEMENTS):
             better = here.coordinates.refined(here.square) if here.doubtful else None
             if better is None:
@@ -229,12 +235,8 @@ def minimise(reader: Reader, here: Position, goal: Goal, corrector: Corrector | 
 
 def _question(here: Position, tol: float, descend: bool) -> correction.Question:
     return correction.Question(
-        here.problem, here.view, here.point, here.curvature, here.pins, here.request, here.step, tol, descend
+        here.problem, here.views, here.point, here.curvature, here.pins, here.request, here.step, tol, descend
     )
-
-
-def _with(here: Position, **request: bool) -> Position:
-    return replace(here, request=replace(here.request, **request))  # type: ignore[arg-type]
 
 
 def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: float) -> tuple[Position | None, bool]:
@@ -247,9 +249,9 @@ def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: flo
     while cuts < CUTS and not reader.spent:
         guessed, tries = bool(guesses), tries + 1
         there = reader.at(
-            guesses.pop() if guessed else here.point.v + here.step / 4**cuts, _with(here, float32=float32)
+            guesses.pop() if guessed else here.point.v + here.step / 4**cuts, here.requesting(float32=float32)
         )
-        if lower(here.problem, here.point, there.point, ceiling):
+        if is_lower(here.problem, here.point, there.point, ceiling):
             return there, tries == 1
         beyond = there.point.sums.beyond
         edge = here.edge if beyond is None else here.edge.with_rows(here.problem, beyond)
@@ -258,7 +260,9 @@ def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: flo
         elif here.request.convex:
             here = replace(here, edge=edge)
         else:  # near the edge, a row's loss can bend the wrong way without limit
-            here = reader.checked(reader.at(here.point.v, _with(replace(here, edge=edge), convex=True, float32=False)))
+            here = reader.checked(
+                reader.at(here.point.v, replace(here, edge=edge).requesting(convex=True, float32=False))
+            )
     return None, False
 
 
@@ -269,7 +273,7 @@ def _without_fading(reader: Reader, here: Position) -> Position | None:
     """
     space, v = here.coordinates.model.problem.space, here.point.v
     separation = here.separation.and_fading(space.theta(v), space.theta(v + here.step))
-    rest = reader.at(v, _with(replace(here, separation=separation), float32=False))
+    rest = reader.at(v, replace(here, separation=separation).requesting(float32=False))
     return reader.checked(rest) if rest.point.sums.separated > here.point.sums.separated else None
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from samplegd.fit.parametrisation import null_problem
-from samplegd.glm.block import Block, Dataset, InMemory
+from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.objective import Objective, Point, Problem
-from samplegd.options import Options
+from samplegd.glm.problem import Point, Problem
+from samplegd.scan.dataset import Dataset, InMemory
 from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
 
 CLOSE = 1e-4  # a guess this close, as a share of the loss, is finished by its quadratic
@@ -20,40 +21,41 @@ CLOSE = 1e-4  # a guess this close, as a share of the loss, is finished by its q
 class NullModel:
     """As in R: an intercept and the offsets, or the offsets alone if the model has no intercept."""
 
-    problem: Problem
+    problem: Problem | None  # None where the survey's sums give the deviance
     intercept: bool
     offsets: bool
-    known: float | None  # where the survey is enough
+    known: float | None = None
 
     @classmethod
-    def of(cls, layout: Layout, family: Family, options: Options) -> "NullModel":
-        moments, offsets, known = layout.moments, bool(options.offset or options.exposure), None
+    def of(cls, layout: Layout, family: Family, intercept: bool, offsets: bool) -> "NullModel":
+        weight, classes = layout.moments.weight, layout.moments["outcome_weights"]
         if family.least_squares:
-            known = moments.weight * (layout.target_spread**2 + (0 if options.intercept else layout.target_mean**2))
-        elif family.classifies and options.intercept and not offsets:
-            known = -2 * moments.outcome_weights @ np.log(moments.outcome_weights / moments.weight)
-        return cls(null_problem(layout, family), options.intercept, offsets, known)
+            return cls(
+                None, intercept, offsets, weight * (layout.target_spread**2 + layout.target_mean**2 * (not intercept))
+            )
+        if family.classifies and intercept and not offsets:
+            return cls(None, intercept, offsets, float(-2 * classes @ np.log(classes / weight)))
+        return cls(null_problem(layout, family), intercept, offsets)
 
     def guess(self, sample: Block | None) -> np.ndarray | None:
-        if self.known is not None:
+        """Return the intercepts at which the next passes should evaluate the null model, if they need to."""
+        if self.problem is None:
             return None
         v = self.problem.start
         if self.offsets and self.intercept and sample is not None:
-            v = descend(Objective.over(self.problem, InMemory([sample.intercept_only()])), Settings("newton")).point.v
+            v = self._fitted(InMemory([sample]), Settings.tol).v
         return self.problem.space.theta(v) * self.intercept
 
     def deviance(self, point: Point, data: Dataset) -> float | None:
+        """Return the null deviance from the sums at `point`. It takes passes over `data` only if the guess was poor."""
         sums = point.sums.null
-        if self.known is not None or sums is None:
+        if self.problem is None or sums is None:
             return self.known
-        if not self.intercept:
-            return 2 * sums.loss
-        gain = sums.gradient[0, 0] ** 2 / (2 * sums.squares["hessian"][0, 0, 0])
-        if 0 <= gain <= CLOSE * sums.loss:
-            return 2 * (sums.loss - gain)
-        return (
-            2
-            * descend(
-                Objective.over(self.problem, data.viewed(Block.intercept_only)), Settings("newton", tol=0.1)
-            ).point.sums.loss
-        )
+        gain = sums.gradient[0, 0] ** 2 / (2 * sums.squares["hessian"][0, 0, 0]) if self.intercept else 0
+        return 2 * (sums.loss - gain if 0 <= gain <= CLOSE * sums.loss else self._fitted(data, 0.1).sums.loss)
+
+    def _fitted(self, data: Dataset, tol: float) -> Point:
+        assert self.problem is not None
+        return descend(
+            Objective.over(self.problem, data.viewed(Block.intercept_only)), Settings("newton", tol=tol)
+        ).point

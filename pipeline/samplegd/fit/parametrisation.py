@@ -9,9 +9,9 @@ from scipy import sparse
 from samplegd.errors import InputError
 from samplegd.glm.families import CURVES, Family
 from samplegd.glm.linalg import Factor, residual_rows, skipping_cholesky
-from samplegd.glm.objective import Problem, Space
 from samplegd.glm.penalties import ElasticNet
-from samplegd.options import Options
+from samplegd.glm.problem import Problem, Space
+from samplegd.options import ModelOptions
 from samplegd.sampling.pca import Components
 from samplegd.scan.layout import Layout
 
@@ -32,6 +32,8 @@ class Parametrisation:
     mixing: sparse.csc_array
     free: np.ndarray  # (outputs, entries of c)
     to_user: sparse.csr_array  # (outputs * width, parameters): gives the intercepts and the features' coefficients
+    intercept: bool = True
+    classical: bool = False  # neither penalised nor projected, so that it has standard errors
     references: frozenset[int] = frozenset()
     aliased: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # each with the columns that determine it
     absent: np.ndarray | None = None  # (outputs, levels): the limits of the levels that lack an outcome, else 0
@@ -42,7 +44,7 @@ class Parametrisation:
 
 
 def parametrise(
-    layout: Layout, family: Family, options: Options, components: Components | None = None
+    layout: Layout, family: Family, options: ModelOptions, components: Components | None = None
 ) -> Parametrisation:
     """Return the model that the options ask for. `components` are needed for --project."""
     if options.project:
@@ -85,6 +87,8 @@ def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisat
     users = sparse.diags_array(np.r_[intercept, np.ones(width - 1)]) @ users
     return replace(
         _over(layout, family, basis, users, intercept or bool(sharing)),
+        intercept=intercept,
+        classical=True,
         references=frozenset(references) - set(sharing),
         aliased={j: columns for j, columns in aliased.items() if j},
         absent=absent if absent.any() else None,
@@ -118,7 +122,7 @@ def null_problem(layout: Layout, family: Family) -> Problem:
     return replace(_over(layout, family, ones, ones, True).problem, gram=layout.gram[:1, :1])
 
 
-def _penalised(layout: Layout, family: Family, options: Options) -> Parametrisation:
+def _penalised(layout: Layout, family: Family, options: ModelOptions) -> Parametrisation:
     """The penalty settles what the data cannot, so every level and every copy of a column keeps its coefficient."""
     width, intercept = layout.moments.width, options.intercept
     live = [j for j in layout.names if layout.spreads[j] > 0 or (layout.means[j] and not intercept)]
@@ -139,6 +143,7 @@ def _penalised(layout: Layout, family: Family, options: Options) -> Parametrisat
         sparse.csc_array(basis)[np.r_[layout.moments.dense : width, : layout.moments.dense]],
         free,
         sparse.csr_array(Space.of(users, free, problem.start).matrix.T),
+        intercept,
         aliased=dict.fromkeys(set(layout.names) - set(live), ()),
     )
 
@@ -197,7 +202,7 @@ def _through_origin(
 
 def _absent(layout: Layout, family: Family) -> np.ndarray:
     """Return the limit of each linear predictor in each level whose outcomes separate it, and elsewhere 0."""
-    counts = layout.moments.outcomes[:, 1:]
+    counts = layout.moments["level_rows"]
     if family.outputs > 1:
         return np.where(counts == 0, -np.inf, 0)
     limits = np.zeros((1, counts.shape[1]))
@@ -208,7 +213,7 @@ def _absent(layout: Layout, family: Family) -> np.ndarray:
 
 
 def _null_eta(layout: Layout, family: Family) -> np.ndarray:
-    shares = layout.moments.outcome_weights / layout.moments.weight
+    shares = layout.moments["outcome_weights"] / layout.moments.weight
     if family.outputs > 1:
         return np.log(shares / shares[0])
     mean = shares[1] if family.classifies else layout.target_mean
@@ -224,7 +229,7 @@ def _null_eta(layout: Layout, family: Family) -> np.ndarray:
 def _problem(layout: Layout, family: Family, basis: sparse.csc_array, free: np.ndarray, intercept: bool) -> Problem:
     """Start from the best constant, or without an intercept from what comes nearest to it."""
     moments, eta = layout.moments, _null_eta(layout, family)
-    offset, constant = moments.offset / moments.weight, np.eye(1, basis.shape[1])[0]
+    offset, constant = moments.mean_offset, np.eye(1, basis.shape[1])[0]
     if not intercept:
         products = basis.T @ layout.gram
         constant = Factor.of(basis.T @ products.T).solve(products[:, 0])

@@ -6,7 +6,6 @@ that is predicted well, and it is treated alike. At the end, the coefficients th
 get finite values.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,13 +15,16 @@ from scipy import sparse
 from samplegd.errors import RunError, listed
 from samplegd.fit.coordinates import NullSpace
 from samplegd.fit.parametrisation import Parametrisation
-from samplegd.glm.block import Block, Dataset
+from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor, mirrored
-from samplegd.glm.objective import Objective, Problem, Space
 from samplegd.glm.penalties import ElasticNet, OneEvent, Penalty
+from samplegd.glm.problem import Problem, Space
+from samplegd.scan.dataset import Dataset
 from samplegd.scan.layout import Layout
+from samplegd.scan.statistic import Sum
 from samplegd.solvers.driver import descend
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
 
 FADING = 0.7  # a row is on its way to certainty if a step within the tolerance leaves less of its curvature than this
@@ -75,6 +77,12 @@ def separated_features(layout: Layout, model: Parametrisation, null: NullSpace) 
     return moved.any(axis=1).reshape(len(model.free), -1)
 
 
+def main_features(layout: Layout, model: Parametrisation, v: np.ndarray) -> np.ndarray:
+    """Return the coefficients that do most to the predictions at `v`. Under complete separation they are to blame."""
+    effects = np.abs(model.coefficients(v)) * np.r_[0, layout.spreads[1:]]
+    return effects > 0.1 * effects.max()
+
+
 def finite_effects(
     layout: Layout, model: Parametrisation, data: Dataset, v: np.ndarray, null: NullSpace, dispersion: float
 ) -> tuple[np.ndarray, int]:
@@ -89,7 +97,8 @@ def finite_effects(
     numeric = np.flatnonzero(
         moves.reshape(len(moves), problem.family.outputs, -1)[:, :, layout.numbers].any(axis=(1, 2))
     )
-    count, inseparable, sizes = rows.fold(partial(_measure, problem.family, moves[numeric]), _added, "separation")
+    totals = rows.sweep(Sum(partial(_totals, problem.family, moves[numeric])), "separation")
+    count, inseparable, sizes = int(totals[0]), totals[1], totals[2:].reshape(-1, 2).T
     if inseparable or not null.exact:
         names = [layout.names[j] for j in layout.names if separated_features(layout, model, null)[:, j].any()]
         raise RunError(
@@ -127,7 +136,7 @@ def _towards(problem: Problem, rows: Dataset, gap: np.ndarray, unit: float) -> n
     v = problem.start
     for _ in range(MOST_REWEIGHTINGS):
         theta = gap + problem.space.theta(v)
-        gram = mirrored(rows.fold(partial(_reweighted_gram, theta, unit), partial(np.sum, axis=0), "separation"))
+        gram = mirrored(rows.sweep(Sum(partial(_reweighted_gram, theta, unit)), "separation"))
         step = replace(problem, gram=gram).nearest(-theta)
         v = v + step
         if np.abs(step).max() < 0.1:
@@ -135,10 +144,9 @@ def _towards(problem: Problem, rows: Dataset, gap: np.ndarray, unit: float) -> n
     return v
 
 
-def _reweighted_gram(theta: np.ndarray, unit: float, blocks: Iterable[Block]) -> np.ndarray:
-    gram = np.zeros((theta.shape[1], theta.shape[1]))
-    for block in blocks:
-        block.add_gram(gram, 1 / np.maximum(np.abs(block.dot(theta)).max(axis=0), unit))
+def _reweighted_gram(theta: np.ndarray, unit: float, block: Block) -> np.ndarray:
+    gram = np.zeros((block.width, block.width))
+    block.add_gram(gram, 1 / np.maximum(np.abs(block.dot(theta)).max(axis=0), unit))
     return gram
 
 
@@ -164,21 +172,11 @@ def _moved_rows(probe: np.ndarray, block: Block) -> Block:
     return block.take(np.flatnonzero(np.abs(block.dot(probe)).max(axis=0) > 1e-8))
 
 
-def _measure(family: Family, moves: np.ndarray, blocks: Iterable[Block]) -> tuple[int, int, np.ndarray]:
-    """Count the rows, and those of them that cannot be separated. Add up the size of each move, and its square."""
-    count, inseparable, sizes = 0, 0, np.zeros((2, len(moves)))
-    for block in blocks:
-        count += len(block)
-        inseparable += int(np.count_nonzero(~family.limits(block.y).any(axis=0)))
-        for k, move in enumerate(moves):
-            size = np.abs(block.dot(move.reshape(family.outputs, -1))).max(axis=0)
-            sizes[:, k] += size.sum(), size @ size
-    return count, int(inseparable), sizes
-
-
-def _added(parts: list[tuple[int, int, np.ndarray]]) -> tuple[int, int, np.ndarray]:
-    counts, inseparable, sizes = zip(*parts, strict=True)
-    return sum(counts), sum(inseparable), np.sum(sizes, axis=0)
+def _totals(family: Family, moves: np.ndarray, block: Block) -> np.ndarray:
+    """Return the number of rows, of those that cannot be separated, and each move's summed size and squared size."""
+    sizes = (np.abs(block.dot(move.reshape(family.outputs, -1))).max(axis=0) for move in moves)
+    inseparable = np.count_nonzero(~family.limits(block.y).any(axis=0))
+    return np.array([len(block), inseparable, *(total for size in sizes for total in (size.sum(), size @ size))])
 
 
 def _around(typical: np.ndarray, theta: np.ndarray, reach: float, block: Block) -> Block:

@@ -1,16 +1,13 @@
-"""Encoded rows, the products that a design matrix needs, and datasets of such blocks."""
+"""Encoded rows, and the three products that a design matrix needs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 
 from samplegd.glm.gram import cross_products
 from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -115,55 +112,3 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 def cut(rows: slice, *columns: np.ndarray | None) -> list[np.ndarray | None]:
     """Return some rows of each of a block's optional columns."""
     return [None if column is None else column[rows] for column in columns]
-
-
-View = Callable[[Block], Block]
-"""A change to each block as it is read. It must not alter its argument."""
-
-
-class Dataset(Protocol):
-    """Rows to learn from: map a function over their blocks, and merge the results."""
-
-    @property
-    def parts(self) -> int: ...
-
-    @property
-    def passes(self) -> float:
-        """The reads of all the input's rows so far."""
-
-    def fold(self, fn: Callable[[Iterable[Block]], T], merge: Callable[[list[T]], T], what: str) -> T:
-        """`fn` gets one part's blocks. A block is valid only until the next one is asked for."""
-
-    def viewed(self, view: View) -> "Dataset":
-        """Return the same rows, with `view` applied to each block."""
-
-    def subset(self, view: View) -> "Dataset":
-        """Read once, and keep in memory the few rows that `view` copies from each block."""
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """Blocks in this process. Sweeps over them read nothing, so they are no passes."""
-
-    blocks: Sequence[Block]
-    passes: float = 0.0
-    parts: int = 1
-
-    def fold(self, fn: Callable[[Iterable[Block]], T], merge: Callable[[list[T]], T], what: str) -> T:
-        return fn(self.blocks)
-
-    def viewed(self, view: View) -> "InMemory":
-        return InMemory([view(block) for block in self.blocks])
-
-    subset = viewed
-
-
-def in_turn(*views: View) -> View:
-    """Return the view that applies these, from first to last."""
-    return partial(_in_turn, views)
-
-
-def _in_turn(views: Sequence[View], block: Block) -> Block:
-    for view in views:
-        block = view(block)
-    return block

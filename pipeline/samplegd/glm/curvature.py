@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from samplegd.glm.linalg import RESOLVED, Factor
-from samplegd.glm.objective import Point, Problem
+from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import assembled, output_diagonals
 
 FLOAT32_INFLATION = 100

@@ -12,7 +12,7 @@ from scipy import special
 from samplegd.errors import InputError
 from samplegd.glm import losses
 from samplegd.glm.scratch import scratch
-from samplegd.options import Options
+from samplegd.options import FamilyOptions
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -90,19 +90,12 @@ class Family:
     rates: bool = False  # a binomial target holds shares of successes, not labels
 
     @classmethod
-    def of(cls, name: str, options: Options, classes: int = 0) -> "Family":
+    def of(cls, name: str, options: FamilyOptions, classes: int = 0) -> "Family":
         """Return the family that the options ask for, of a target that has this many `classes`, or none."""
         known = DISTRIBUTIONS[name]
         link = options.link or known.links[0]
         if link not in known.links:
             raise InputError(f"--link {link} does not go with the {name} family. Use {' or '.join(known.links)}.")
-        if name == "multinomial" and (options.offset or options.exposure):
-            raise InputError("--offset and --exposure do not go with the multinomial family: it has no single link.")
-        if options.exposure and link in ("identity", "inverse"):
-            raise InputError(
-                f"--exposure multiplies the mean, which the {name} family's {link} link cannot do. "
-                "For counts use --family poisson, and otherwise --link log."
-            )
         shape = options.power or options.theta or known.shape
         return cls(
             name, link, float(shape), classes if name == "multinomial" else 1, name == "binomial" and not classes

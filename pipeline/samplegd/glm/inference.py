@@ -5,7 +5,7 @@ from scipy import sparse, special
 
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.families import Family
-from samplegd.glm.objective import Point, Problem
+from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import assembled
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -155,16 +154,6 @@ class Factor:
     def inflation(self) -> float:
         """Return the largest variance inflation factor: about how much rounding errors in the matrix are magnified."""
         return float(np.einsum("ij,ij->j", self._inverse, self._inverse).max(initial=1))
-
-
-def spread(array: np.ndarray, index: np.ndarray, size: int, axes: int) -> np.ndarray:
-    """Return `array` with the entries of its last one or two axes moved to `index` among `size`. The rest are 0."""
-    if len(index) == size and (index == np.arange(size)).all():
-        return array
-    out = np.zeros((*array.shape[:-axes], *[size] * axes))
-    places: Any = (..., *np.ix_(*[index] * axes))
-    out[places] = array
-    return out
 
 
 def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:

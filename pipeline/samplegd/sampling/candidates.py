@@ -1,28 +1,34 @@
 """The rows that a survey keeps for the sample to be picked from."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-UNIFORM, SCORED = 1.25, 1.6  # the candidates that each rule aims at, in sample sizes
-SLACK = 1.5
+from samplegd.common.jit import compiled
+from samplegd.data.hashing import uniform
+from samplegd.data.source import text_hash
+from samplegd.design.encoding import Encoder, Encoding
+from samplegd.glm.linalg import padded
+from samplegd.sampling.scores import Masses, scores
+from samplegd.scan.totals import Encoded
 
-Cell = tuple[str, str | None, str]
-"""A column, one of its levels, and an outcome. A sample without a row of some cell would separate that level."""
+UNIFORM, SCORED = 1.25, 1.6  # the candidates that each half of the rule aims at, in sample sizes
+SLACK = 1.5  # how far above its aim each half may go before it is tightened
 
 
 @dataclass(frozen=True)
-class Net:
-    """A row is a candidate if its random number u is below `max(floor, rate * score)`, or is the least of its cell."""
+class InclusionRule:
+    """Poisson sampling: a row is a candidate if its random number u is below `max(floor, rate * score)`."""
 
     size: int  # of the sample
     floor: float
     rate: float
 
     @classmethod
-    def of(cls, size: int, rows: float) -> "Net":
+    def of(cls, size: int, rows: float) -> "InclusionRule":
+        """Return the rule for a sample of `size` from about this many `rows`."""
         return cls(size, UNIFORM * (size + 4 * size**0.5 + 10) / max(rows, 1), SCORED * size)
 
     def chance(self, score: np.ndarray) -> np.ndarray:
@@ -31,12 +37,18 @@ class Net:
 
 @dataclass(frozen=True)
 class Candidates:
-    net: Net
+    """The rows that pass a rule, and the row of least u in each *cell*: a level together with an outcome.
+
+    A sample without a row of some cell would separate that level.
+    """
+
+    rule: InclusionRule
     table: pa.Table  # the rows as they were read
     ids: np.ndarray
     u: np.ndarray
     score: np.ndarray
-    least: Mapping[Cell, float]  # each cell's least u
+    cells: np.ndarray  # a hash of each
+    least: np.ndarray  # each cell's least u
 
     def __len__(self) -> int:
         return len(self.u)
@@ -45,37 +57,25 @@ class Candidates:
         return self.table.get_total_buffer_size() + 3 * self.u.nbytes
 
     @property
-    def standing_for_levels(self) -> np.ndarray:
-        return np.isin(self.u, list(self.least.values()))
+    def first_in_cell(self) -> np.ndarray:
+        return np.isin(self.u, self.least)
 
-    def thinned(self, net: Net | None = None) -> "Candidates":
-        """Tighten the net, to `net` and until each rule holds a bounded number of rows. Merge order cannot matter."""
-        size, floor, rate = self.net.size, self.net.floor, self.net.rate
+    def thinned(self, rule: InclusionRule | None = None) -> "Candidates":
+        """Tighten the rule, to `rule` and until each half holds a bounded number of rows. Merge order cannot matter."""
+        size, other = self.rule.size, rule or self.rule
         with np.errstate(divide="ignore"):
-            floor = min(floor, _past(self.u, SLACK * Net.of(size, 1).floor), net.floor if net else np.inf)
-            rate = min(rate, _past(self.u / self.score, SLACK * SCORED * size), net.rate if net else np.inf)
-        net = Net(size, floor, rate)
-        keep = (self.u < net.chance(self.score)) | self.standing_for_levels
-        if keep.all():
-            return replace(self, net=net)
-        return Candidates(net, self.table.filter(keep), self.ids[keep], self.u[keep], self.score[keep], self.least)
+            floor = min(self.rule.floor, other.floor, _threshold(self.u, SLACK * InclusionRule.of(size, 1).floor))
+            rate = min(self.rule.rate, other.rate, _threshold(self.u / self.score, SLACK * SCORED * size))
+        rule = InclusionRule(size, floor, rate)
+        keep = (self.u < rule.chance(self.score)) | self.first_in_cell
+        table = self.table if keep.all() else self.table.filter(keep)
+        table = pa.table(list(map(_compact, table.columns)), schema=table.schema)
+        return replace(self, rule=rule, table=table, ids=self.ids[keep], u=self.u[keep], score=self.score[keep])
 
 
-def _past(values: np.ndarray, count: float) -> float:
-    """The least threshold that `count` of the values are below."""
-    k = int(count)
-    return float(np.partition(values, k)[k]) if len(values) > k else np.inf
-
-
-def merge(parts: Sequence[Candidates]) -> Candidates:
-    least: dict[Cell, float] = {}
-    for part in parts:
-        least |= {key: u for key, u in part.least.items() if u < least.get(key, 1)}
-    net = Net(parts[0].net.size, min(part.net.floor for part in parts), min(part.net.rate for part in parts))
-    table = pa.concat_tables([part.table for part in parts], promote_options="permissive").combine_chunks()
-    ids, u, score = (np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "u", "score"))
-    thinned = Candidates(net, table, ids, u, score, least).thinned()
-    return replace(thinned, table=pa.table(list(map(_compact, thinned.table.columns)), schema=table.schema))
+def _threshold(values: np.ndarray, count: float) -> float:
+    """Return the least threshold that `count` of the values are below."""
+    return float(np.partition(values, int(count))[int(count)]) if len(values) > int(count) else np.inf
 
 
 def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
@@ -85,3 +85,81 @@ def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     levels = column.combine_chunks()
     used = levels.indices.dictionary_encode()
     return pa.DictionaryArray.from_arrays(used.indices, levels.dictionary.take(used.dictionary), safe=False)
+
+
+@dataclass
+class _Gathering:
+    """One task's candidates so far."""
+
+    parts: list[Candidates]  # the first has the rule as it stands, and the others wait to be thinned
+    least: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # (outcomes, levels)
+    encoder: Encoder | None = None
+    chunk: tuple[np.ndarray, ...] = ()  # the present chunk's u and scores, and which of its rows pass
+
+
+@dataclass(frozen=True)
+class CandidateRows:
+    """The statistic that gathers `Candidates`. It reads the running totals `cross_products` and `counts`."""
+
+    rule: InclusionRule
+    expected: Masses  # over all the rows, as far as a peek can tell
+    encoding: Encoding
+
+    def empty(self) -> _Gathering:
+        ids, none = np.zeros(0, np.uint64), np.zeros(0)
+        return _Gathering([Candidates(self.rule, self.encoding.schema.empty_table(), ids, none, none, ids, none)])
+
+    def update(self, state: _Gathering, rows: Encoded) -> _Gathering:
+        chunk, rule, n = rows.chunk, state.parts[0].rule, len(rows.chunk)
+        if not rows.rows.start:
+            state.chunk = uniform(chunk.ids, self.encoding.rows.split.seed, "sample"), np.empty(n), np.empty(n, bool)
+        (u, score, passes), own = state.chunk, rows.rows
+        # A mass is what the peek suggests, or what this partition alone has shown, whichever is more.
+        masses = Masses.of({**rows.so_far["cross_products"], **rows.so_far["counts"]}).at_least(self.expected)
+        score[own] = scores(rows.block, rows.residual, rows.outcome, self.encoding, masses)
+        np.less(u[own], rule.chance(score[own]), out=passes[own])
+        state.least, state.encoder = (
+            padded(state.least, (len(masses.outcomes), rows.lengths["levels"]), 1),
+            rows.encoder,
+        )
+        _lower_least(rows.block.codes, rows.outcome, u[own], state.least, passes[own])
+        if own.stop == n:
+            kept, names = np.flatnonzero(passes), self.encoding.schema.names
+            table = pa.table(
+                (chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)).take(kept)
+            )
+            state.parts.append(replace(state.parts[0], table=table, ids=chunk.ids[kept], u=u[kept], score=score[kept]))
+            if sum(map(len, state.parts[1:])) > 2 * rule.size:
+                state.parts = [self.finish(state)]
+        return state
+
+    def finish(self, state: _Gathering) -> Candidates:
+        if state.encoder is None:
+            return state.parts[0]
+        outcomes, levels = np.nonzero(state.least < 1)
+        labels = np.array([text_hash(label) for label in state.encoder.classes or "012"], np.uint64)
+        keys = np.array([text_hash(repr(key)) for key in state.encoder.levels.index], np.uint64)
+        first = replace(state.parts[0], cells=keys[levels] ^ labels[outcomes], least=state.least[outcomes, levels])
+        return self.merge([first, *state.parts[1:]])
+
+    def merge(self, values: Sequence[Candidates]) -> Candidates:
+        rules = [value.rule for value in values]
+        rule = InclusionRule(rules[0].size, min(each.floor for each in rules), min(each.rate for each in rules))
+        table = pa.concat_tables([value.table for value in values], promote_options="permissive").combine_chunks()
+        ids, u, score, cells, least = (
+            np.concatenate([getattr(value, name) for value in values])
+            for name in ("ids", "u", "score", "cells", "least")
+        )
+        order = np.argsort(least)
+        cells, first = np.unique(cells[order], return_index=True)
+        return Candidates(rule, table, ids, u, score, cells, least[order[first]]).thinned()
+
+
+@compiled
+def _lower_least(codes: np.ndarray, outcome: np.ndarray, u: np.ndarray, least: np.ndarray, passes: np.ndarray) -> None:
+    """Lower the least u of each outcome and level. A row that does so passes."""
+    for i in range(len(u) if len(codes) else 0):
+        for c in range(len(codes)):
+            level = codes[c, i]
+            if level >= 0 and u[i] < least[outcome[i], level]:
+                least[outcome[i], level], passes[i] = u[i], True

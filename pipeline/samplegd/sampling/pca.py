@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samplegd.glm.linalg import skipping_cholesky
-from samplegd.options import Options
+from samplegd.options import SamplingOptions
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
@@ -15,7 +15,18 @@ _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a gr
 
 
 @dataclass(frozen=True)
+class PcaSummary:
+    """What a job's record says of its PCA."""
+
+    n_components: int
+    explained_variance_ratio: np.ndarray
+    engine: str
+
+
+@dataclass(frozen=True)
 class Components:
+    """A PCA, of which the first `kept` components explain the share of variance that was asked for."""
+
     features: np.ndarray  # the features that the PCA is of
     scales: np.ndarray  # what each was divided by
     axes: np.ndarray  # (components, features)
@@ -28,20 +39,21 @@ class Components:
         return self.variances / (self.variances.sum() or 1)
 
     def working(self, layout: Layout, components: slice) -> np.ndarray:
-        """The working coefficients that give these components' scores, as (components, width)."""
+        """Return the working coefficients that give these components' scores, as (components, width)."""
         return np.ascontiguousarray((layout.deviations(self.features) @ (self.axes[components] / self.scales).T).T)
 
-    def record(self) -> dict[str, Any]:
-        return {"n_components": self.kept, "explained_variance_ratio": self.ratios.tolist(), "engine": self.engine}
+    @property
+    def summary(self) -> PcaSummary:
+        return PcaSummary(self.kept, self.ratios, self.engine)
 
 
 def fewest(variances: np.ndarray, share: float) -> int:
-    """The fewest components that explain `share` of the variance."""
+    """Return the fewest components that explain `share` of the variance."""
     reached = np.cumsum(variances) >= (share - 1e-12) * variances.sum()
     return int(np.argmax(reached)) + 1 if len(variances) else 0
 
 
-def principal_components(layout: Layout, features: np.ndarray, options: Options, scheduler: Any) -> Components:
+def principal_components(layout: Layout, features: np.ndarray, options: SamplingOptions, scheduler: Any) -> Components:
     """With a Dask `scheduler`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here."""
     if not len(features):
         return Components(features, np.zeros(0), np.zeros((0, 0)), np.zeros(0), 0, "none")
@@ -58,7 +70,7 @@ def principal_components(layout: Layout, features: np.ndarray, options: Options,
 
 
 def scatter_factor(layout: Layout, features: np.ndarray) -> np.ndarray:
-    """`L`, with at least as many rows as columns, such that `LᵀL` is the features' centred cross-products."""
+    """Return `L`, with at least as many rows as columns, such that `LᵀL` is the features' centred cross-products."""
     deviations = layout.deviations(features)
     used = np.union1d([0], deviations.indices)
     factor = (deviations[used].T @ skipping_cholesky(layout.gram[np.ix_(used, used)], 1e-14)).T
@@ -70,8 +82,7 @@ def _scales(layout: Layout, features: np.ndarray, scale: str) -> np.ndarray:
     if scale == "standard":
         scales = layout.spreads
     elif scale == "minmax":
-        assert layout.moments.ranges is not None
-        scales[layout.numbers] = -layout.moments.ranges.sum(axis=0)
+        scales[layout.numbers] = -layout.moments["ranges"].sum(axis=0)
     return np.where(scales[features] > 0, scales[features], 1)
 
 

@@ -1,7 +1,8 @@
 """Adjust a sample's weights, keeping them positive, until its moments are the full data's.
 
-Each weight is multiplied by exp(f(row)), where f is a quadratic in the numbers plus an effect for each level. The f
-that matches the moments minimises a convex function, whose gradient is the error that remains.
+This is raking, or calibration with the exponential distance (Deville and Särndal, 1992). Each weight is multiplied
+by exp(f(row)), where f is a quadratic in the numbers plus an effect for each level. The f that matches the moments
+minimises a convex function, whose gradient is the error that remains.
 """
 
 from dataclasses import replace
@@ -12,7 +13,6 @@ from scipy.linalg import solve_triangular
 
 from samplegd.glm.block import Block
 from samplegd.glm.gram import cross_products
-from samplegd.glm.lbfgs import InverseHessian
 from samplegd.glm.linalg import mirrored, skipping_cholesky
 
 ROOM = 8  # rows needed for each moment that is to be matched
@@ -22,7 +22,7 @@ LEAST_EFFECTIVE = 0.2  # the share of its effective size that a sample must keep
 
 
 def rake(block: Block, weights: np.ndarray, gram: np.ndarray, tol: float | None) -> tuple[np.ndarray, float, str]:
-    """The new weights, the largest error left in a standardised moment, and what was matched.
+    """Return the new weights, the largest error left in a standardised moment, and what was matched.
 
     Without a `tol`, only the count is.
     """
@@ -40,7 +40,7 @@ def rake(block: Block, weights: np.ndarray, gram: np.ndarray, tol: float | None)
 
 
 def _standardiser(moments: np.ndarray, d: int) -> np.ndarray:
-    """The matrix that keeps the ones, and centres and scales the other dense columns that vary."""
+    """Return the matrix that keeps the ones, and centres and scales the other dense columns that vary."""
     means = moments[0, :d]
     spreads = np.sqrt(np.maximum(np.diagonal(moments)[:d] - means**2, 0))
     matrix = np.eye(d)
@@ -48,60 +48,68 @@ def _standardiser(moments: np.ndarray, d: int) -> np.ndarray:
     return matrix[spreads > 0] / spreads[spreads > 0, None]
 
 
-def _error(block: Block, weights: np.ndarray, moments: np.ndarray, whole: bool) -> float:
+def _error(block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool) -> float:
+    """Return the largest error in a standardised moment."""
     d = len(block.dense)
     matrix, gram = _standardiser(moments, d), np.zeros((d, d))
     replace(block, codes=block.codes[:0], width=d).add_gram(gram, weights)
     gaps = np.abs(matrix @ (mirrored(gram) - moments[:d, :d]) @ matrix.T)
     shares = moments[0, d:]
     levels = np.abs(block.sums(weights[None])[0, d:] - shares) / np.sqrt(shares)
-    return float(max(gaps.max() if whole else max(gaps[0].max(), np.diagonal(gaps).max()), levels.max(initial=0)))
+    return float(max(gaps.max() if covariance else max(gaps[0].max(), np.diagonal(gaps).max()), levels.max(initial=0)))
 
 
 class _Dual:
-    def __init__(self, block: Block, weights: np.ndarray, moments: np.ndarray, whole: bool, single: bool) -> None:
+    """The convex function that raking minimises, to match the `covariance` or else the variances."""
+
+    def __init__(self, block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool, float32: bool) -> None:
         d = len(block.dense)
-        self.weights, self.whole, self.shares = weights, whole, moments[0, d:]
-        if whole:
+        self.weights, self.covariance, self.shares = weights, covariance, moments[0, d:]
+        if covariance:
             lower = skipping_cholesky(moments[:d, :d], 1e-12)
             live = np.flatnonzero(np.diagonal(lower))
             matrix = solve_triangular(lower[np.ix_(live, live)], np.eye(d)[live], lower=True)
-            self.z = (matrix @ block.dense).astype(np.float32 if single else np.float64, copy=False)
+            self.z = (matrix @ block.dense).astype(np.float32 if float32 else np.float64, copy=False)
             self.room = np.empty_like(self.z)
         else:
             self.z = sparse.csr_array(_standardiser(moments, d)) @ block.dense
         self.levels = replace(block, dense=block.dense[:0], width=len(self.shares))
         m = len(self.z)
-        self.size = m * m if whole else 2 * m
-        if not whole:
+        self.size = m * m if covariance else 2 * m
+        if not covariance:
             self.squares = self.z**2 - 1
 
     def solve(self, tol: float) -> tuple[np.ndarray, float, float]:
-        """L-BFGS on the dual. Returns the best weights that it met, their error, and the error at the start."""
-        x = np.zeros(self.size + len(self.shares))
-        value, gradient, weights = self.evaluate(x)
-        best = first = np.abs(gradient).max()
-        best_weights, pairs, step = weights, InverseHessian(), None
-        for _ in range(int(-np.log10(tol) * EVALUATIONS_PER_DIGIT)):
-            if best <= tol:
-                break
-            step = -pairs.solve(gradient) if step is None else step
-            new_value, new_gradient, weights = self.evaluate(x + step)
-            if not new_value <= value + 1e-4 * (gradient @ step) + 1e-14:
-                step = step / 4
-                continue
-            pairs.add(step, new_gradient - gradient)
-            x, value, gradient, step = x + step, new_value, new_gradient, None
-            if np.abs(gradient).max() < best:
-                best, best_weights = np.abs(gradient).max(), weights
-        return best_weights, best, first
+        """Return the best weights that SciPy's L-BFGS meets, their error, and the error at the start.
+
+        It starts again from its best weights whenever the dual's value has too few digits left to guide it.
+        """
+        from scipy.optimize import minimize  # slow to import, and not needed for data that is fitted whole
+
+        origin, budget = np.zeros(self.size + len(self.shares)), int(-np.log10(tol) * EVALUATIONS_PER_DIGIT)
+        _, gradient, weights = self.evaluate(origin)
+        tried = [(np.abs(gradient).max(), gradient, weights)]  # the start, and each that did better
+
+        def scaled(x: np.ndarray, unit: float) -> tuple[float, np.ndarray]:
+            """In this `unit`, the first step of length 1 is Newton's, since the Hessian is about the identity."""
+            value, gradient, weights = self.evaluate(unit * x) if x.any() else (0.0, *tried[-1][1:])
+            tried[1:] = (
+                [(np.abs(gradient).max(), gradient, weights)] if np.abs(gradient).max() < tried[-1][0] else tried[1:]
+            )
+            return value / unit**2, gradient / unit
+
+        while tried[-1][0] > tol and budget > 1:
+            self.weights, unit = tried[-1][2], np.linalg.norm(tried[-1][1])
+            options = {"maxfun": budget, "gtol": tol / unit, "ftol": 0, "maxcor": 20}
+            budget -= minimize(scaled, origin, (unit,), "L-BFGS-B", jac=True, options=options).nfev
+        return tried[-1][2], tried[-1][0], tried[0][0]
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Every function of a row is taken less its full-data mean, so that the target of each is zero."""
+        """Return the dual's value, its gradient, and the weights. Each function of a row is less its full mean."""
         z, own, m = self.z, x[: self.size], len(self.z)
         effects = x[self.size :] / np.sqrt(self.shares)
         f = self.levels.dot(effects[None])[0] - effects @ self.shares
-        if self.whole:
+        if self.covariance:
             quadratic = own.reshape(m, m) / np.sqrt(2)
             if quadratic.any():
                 f += (
@@ -113,10 +121,11 @@ class _Dual:
         weights = self.weights * np.exp(np.maximum(f - top, -200))
         total = weights.sum()
         weights /= total
-        if self.whole:
+        if self.covariance:
             scaled = np.multiply(z, np.sqrt(weights).astype(z.dtype), out=self.room)
             gaps = (mirrored(cross_products(scaled, None, z.dtype.type)) - np.eye(m)).ravel() / np.sqrt(2)
         else:
             gaps = np.r_[0, z[1:] @ weights, self.squares @ weights / np.sqrt(2)]
         levels = (self.levels.sums(weights[None])[0] - self.shares) / np.sqrt(self.shares)
-        return float(top + np.log(total)), np.r_[gaps, levels], weights
+        value = np.log1p(self.weights @ np.expm1(f)) if np.abs(f).max() < 1 else top + np.log(total)
+        return float(value), np.r_[gaps, levels], weights

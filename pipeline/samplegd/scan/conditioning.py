@@ -28,7 +28,11 @@ def refined(moments: Moments, basis: Basis, limit: float, with_target: bool) -> 
     order = np.r_[dense:width, :dense, width]
     floor = moments.weight * noise(moments, basis) ** 2
     candidates = np.arange(width - dense + 1, width + with_target)
-    rows, magnification = gram_schmidt(moments.augmented()[np.ix_(order, order)], floor[order], candidates)
+    rows, magnification = gram_schmidt(
+        np.block([[moments.gram, moments.residual[:-1, None]], [moments.residual]])[np.ix_(order, order)],
+        floor[order],
+        candidates,
+    )
     if magnification.max(initial=0) <= limit:
         return None
     # Replacing a column costs time in every pass, so those that are nearly independent are left.
@@ -47,7 +51,7 @@ def refined(moments: Moments, basis: Basis, limit: float, with_target: bool) -> 
 
 def _on_the_ones(rows: np.ndarray, moments: Moments) -> np.ndarray:
     """Return the same combinations, with 0 for each category's median level, so that they suit a new level too."""
-    names, counts = np.array([name for name, _ in moments.keys], object), moments.outcomes[:, 1:].sum(axis=0)
+    names, counts = np.array([name for name, _ in moments.keys], object), moments.level_rows
     for name in dict.fromkeys(names):
         own = np.flatnonzero(names == name)
         if counts[own].sum() == moments.rows:

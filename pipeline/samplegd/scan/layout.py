@@ -19,6 +19,8 @@ from samplegd.scan.moments import Moments
 
 @dataclass(frozen=True)
 class Layout:
+    """A survey's moments in users' terms, with the linear maps between those and the working columns."""
+
     moments: Moments
     basis: Basis  # over the levels of `moments`
     design: Design
@@ -102,7 +104,7 @@ class Layout:
         moments, d = self.moments, self.moments.dense
         present = np.full(d, moments.weight)
         for j, column in self._indicators.items():
-            every = moments.outcomes[:, column - d + 1].sum() == moments.rows
+            every = moments["level_rows"][:, column - d].sum() == moments.rows
             present[j] = 0 if every else present[j] - moments.gram[column, column]
         sums = (self.basis.inverse @ moments.gram[0])[:d]
         return np.divide(sums, present, out=np.zeros(d), where=present > 0)[1:]
@@ -146,9 +148,7 @@ class Layout:
         """The standard deviation of each feature. It is exactly 0 for a constant."""
         moments, dense = self.moments, self.centred[:, : self.moments.dense]
         variances = np.r_[dense.multiply(self.gram @ dense).sum(axis=0) / moments.weight, self.means[moments.dense :]]
-        variances[moments.dense :] *= np.where(
-            moments.outcomes[:, 1:].sum(axis=0) == moments.rows, 0, 1 - variances[moments.dense :]
-        )
+        variances[moments.dense :] *= np.where(moments.level_rows == moments.rows, 0, 1 - variances[moments.dense :])
         spreads = np.sqrt(np.maximum(variances, 0))
         return np.where(spreads > ROUNDING * np.abs(self.means), spreads, 0)
 

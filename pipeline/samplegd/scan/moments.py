@@ -1,131 +1,103 @@
 """What a survey learns of some rows. All parts share one basis, so a merge lines up the levels and adds."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from samplegd.design.levels import Key
-from samplegd.glm.linalg import spread
 from samplegd.glm.sums import Sums
+from samplegd.scan.totals import Total, merge_totals
 
 
 @dataclass(frozen=True)
 class Moments:
-    keys: tuple[Key, ...]  # the levels, whose working columns follow the dense ones
+    """The `totals` of some rows, and the levels and classes that their axes stand for."""
+
+    dense: int  # the number of dense working columns, which the levels' follow
+    keys: tuple[Key, ...]
     classes: tuple[str, ...]
-    grams: np.ndarray  # (folds, width, width): the working columns' weighted cross-products
-    residuals: np.ndarray  # (folds, width + 1): those of the target's residual with them, and last with itself
-    outcomes: np.ndarray  # (outcomes, 1 + levels): rows in all, and in each level, by `survey.outcomes_of`
-    outcome_weights: np.ndarray
-    dropped: Counter[str]
-    offset: float = 0.0  # the weighted sum of the offsets
-    constant: float = 0.0  # of the log-likelihood
-    ranges: np.ndarray | None = None  # (2, numbers): the least values, and the negatives of the greatest
-    anchor: Sums | None = None  # at the pilot's coefficients
+    dropped: Counter[str]  # the rows that were not used, by reason
+    totals: Mapping[str, Total]
 
-    @cached_property
-    def gram(self) -> np.ndarray:
-        return self.grams[0] if len(self.grams) == 1 else self.grams.sum(axis=0)
-
-    @property
-    def residual(self) -> np.ndarray:
-        return self.residuals.sum(axis=0)
-
-    def augmented(self) -> np.ndarray:
-        """Return the cross-products of the working columns, and last of the target's residual."""
-        return np.block([[self.gram, self.residual[:-1, None]], [self.residual]])
-
-    @property
-    def squares(self) -> np.ndarray:
-        """The sums of squares that rows are scored by: of the dense columns, the target's residual, and the levels."""
-        return np.insert(np.diagonal(self.gram), self.dense, self.residual[-1])
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.totals[name].values
 
     @property
     def width(self) -> int:
-        return self.grams.shape[-1]
+        return self.dense + len(self.keys)
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The working columns' weighted cross-products."""
+        return self["grams"][0] if len(self["grams"]) == 1 else self["grams"].sum(axis=0)
 
     @property
-    def dense(self) -> int:
-        return self.width - len(self.keys)
+    def residuals(self) -> np.ndarray:
+        """For each fold, the products of the target's residual with each working column, and last with itself."""
+        return np.c_[self["residuals"], self["residual_squares"]]
 
-    @property
+    @cached_property
+    def residual(self) -> np.ndarray:
+        return self.residuals.sum(axis=0)
+
+    @cached_property
     def rows(self) -> int:
-        return int(self.outcomes[:, 0].sum())
+        return int(self["outcome_rows"].sum())
 
     @property
     def weight(self) -> float:
         return float(self.gram[0, 0])
 
-    def places(self, keys: Sequence[Key]) -> np.ndarray:
-        """Where each working column goes, in a layout that has `keys`."""
-        index = {key: self.dense + i for i, key in enumerate(keys)}
-        return np.array([*range(self.dense), *(index[key] for key in self.keys)], np.intp)
+    @property
+    def level_rows(self) -> np.ndarray:
+        return self["level_rows"].sum(axis=0)
 
-    def arranged(self, keys: tuple[Key, ...], classes: tuple[str, ...]) -> "Moments":
-        """With these levels and classes, which include the present ones. A pilot holds only for its own classes."""
-        if (keys, classes) == (self.keys, self.classes):
+    @property
+    def mean_offset(self) -> float:
+        return float(self["constants"][0]) / self.weight
+
+    @property
+    def likelihood_constant(self) -> float:
+        return float(self["constants"][1])
+
+    @property
+    def at_pilot(self) -> Sums | None:
+        """The sums at the pilot's coefficients, if there was a pilot and they are finite."""
+        if "pilot_hessian" not in self.totals or not np.isfinite(self["pilot_hessian"]).all():
+            return None
+        loss, pearson = self["pilot_losses"]
+        return Sums(loss, self["pilot_gradient"], pearson, squares={"hessian": self["pilot_hessian"]})
+
+    def arranged(self, keys: Sequence[Key], classes: Sequence[str]) -> "Moments":
+        """Return the same over these levels and classes. A pilot's sums need its own classes."""
+        if (tuple(keys), tuple(classes)) == (self.keys, self.classes):
             return self
-        places, width = self.places(keys), self.dense + len(keys)
-        outcomes = spread(self.outcomes, np.r_[0, places[self.dense :] - self.dense + 1], len(keys) + 1, 1)
-        weights, anchor = self.outcome_weights, self.anchor if classes == self.classes else None
-        if classes:
-            order = np.array([classes.index(label) for label in self.classes], np.intp)
-            outcomes, weights = (spread(a[: len(order)].T, order, len(classes), 1).T for a in (outcomes, weights))
-        anchor = anchor and anchor.moved(lambda array, axes: spread(array, places, width, axes))
-        grams, residuals = (
-            spread(self.grams, places, width, 2),
-            spread(self.residuals, np.r_[places, width], width + 1, 1),
-        )
-        return replace(
-            self,
-            keys=keys,
-            classes=classes,
-            grams=grams,
-            residuals=residuals,
-            outcomes=outcomes,
-            outcome_weights=weights,
-            anchor=anchor,
-        )
+        levels = _places(keys, self.keys)
+        order = _places(classes, self.classes) if classes else np.arange(len(self["outcome_rows"]))
+        columns = np.r_[: self.dense, np.where(levels < 0, -1, self.dense + levels)]
+        places = {"columns": columns, "levels": levels, "outcomes": order}
+        same = tuple(classes) == self.classes
+        totals = {n: total.taken(places) for n, total in self.totals.items() if same or not n.startswith("pilot")}
+        return Moments(self.dense, tuple(keys), tuple(classes), self.dropped, totals)
 
     def seen(self) -> "Moments":
-        """Without the levels and classes that no row has: a stored plan can name some that are gone."""
-        levels = np.flatnonzero(self.outcomes[:, 1:].any(axis=0))
-        rows = np.flatnonzero(self.outcomes[:, 0]) if self.classes else np.arange(len(self.outcomes))
-        if (len(levels), len(rows)) == (len(self.keys), len(self.outcomes)):
-            return self
-        kept = np.r_[: self.dense, self.dense + levels]
-        return replace(
-            self,
-            keys=tuple(self.keys[i] for i in levels),
-            classes=tuple(self.classes[i] for i in rows) if self.classes else (),
-            grams=self.grams[:, kept][:, :, kept],
-            residuals=self.residuals[:, np.r_[kept, -1]],
-            outcomes=self.outcomes[np.ix_(rows, np.r_[0, levels + 1])],
-            outcome_weights=self.outcome_weights[rows],
-            anchor=None,
-        )
+        """Return the same without the levels and classes that no row has: a stored plan can name some that are gone."""
+        keys = [key for key, rows in zip(self.keys, self.level_rows, strict=True) if rows]
+        return self.arranged(keys, [c for c, rows in zip(self.classes, self["outcome_rows"], strict=False) if rows])
 
 
-def merge(parts: Sequence[Moments]) -> Moments:
+def _places(wanted: Sequence[object], known: Sequence[object]) -> np.ndarray:
+    index = {item: place for place, item in enumerate(known)}
+    return np.array([index.get(item, -1) for item in wanted], np.intp)
+
+
+def merge_moments(parts: Sequence[Moments]) -> Moments:
     keys = tuple(dict.fromkeys(key for part in parts for key in part.keys))
     classes = tuple(dict.fromkeys(label for part in parts for label in part.classes))
-    return reduce(_add, (part.arranged(keys, classes) for part in parts))
-
-
-def _add(a: Moments, b: Moments) -> Moments:
-    return Moments(
-        a.keys,
-        a.classes,
-        a.grams + b.grams,
-        a.residuals + b.residuals,
-        a.outcomes + b.outcomes,
-        a.outcome_weights + b.outcome_weights,
-        a.dropped + b.dropped,
-        a.offset + b.offset,
-        a.constant + b.constant,
-        None if a.ranges is None or b.ranges is None else np.fmin(a.ranges, b.ranges),
-        a.anchor.plus(b.anchor) if a.anchor and b.anchor else None,
-    )
+    totals = parts[0].arranged(keys, classes).totals
+    for part in parts[1:]:  # one at a time, since wide ones are large
+        totals = merge_totals([totals, part.arranged(keys, classes).totals])
+    return Moments(parts[0].dense, keys, classes, sum((part.dropped for part in parts), Counter()), totals)

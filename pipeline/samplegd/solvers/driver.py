@@ -11,8 +11,9 @@ import numpy as np
 from samplegd.errors import RunError
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.linalg import Factor
-from samplegd.glm.objective import Objective, Point, Problem
+from samplegd.glm.problem import Point, Problem
 from samplegd.options import STOCHASTIC
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import RULES, Settings
 
 Status = Literal["converged", "levelled", "epochs", "stalled", "separated"]
@@ -21,7 +22,7 @@ MOST_EPOCHS = 1000
 REWHITEN = 40  # epochs after which an automatic step is whitened anew, by the Hessian where it has got to
 LEVEL, NEAR = 1e-4, 1e-3  # shares of the loss: a gain that counts for nothing, and a gap that counts as near
 PATIENCE, LONG_PATIENCE = 3, 15  # epochs without a gain that end a stochastic descent, near the optimum and anywhere
-STUCK = 100  # epochs or passes in which a descent that gains under a hundredth of what is left has stalled
+STUCK = 100
 RISING = 5  # epochs above the first loss that show divergence
 ROUND_RATES = [float(f"{digit}e{-power}") for power in range(-9, 40) for digit in (3, 1)]
 PROOF = 6  # epochs for which a rate is tried before a smaller one is suggested
@@ -29,6 +30,8 @@ PROOF = 6  # epochs for which a rate is tried before a smaller one is suggested
 
 @dataclass(frozen=True)
 class Epoch:
+    """Where one sweep of a solver over its dataset ended."""
+
     v: np.ndarray
     loss: float  # the mean over rows
     gradient_norm: float  # of the mean loss, in whitened coordinates
@@ -38,6 +41,8 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Descent:
+    """A solver's result."""
+
     point: Point
     distance: float
     status: Status
@@ -49,7 +54,7 @@ class Descent:
 
 
 class Diverged(RunError):
-    pass
+    """A fixed learning rate is too large."""
 
 
 def completely_separated(problem: Problem, point: Point) -> bool:
@@ -74,24 +79,24 @@ def descend(
     if not np.isfinite(first.loss):
         raise RunError(f"The {problem.family.link} link gives no valid mean at the start. Try another --link.")
     guess, whitened = (curvature, curvature) if curvature and settings.whiten else _curvatures(problem, settings)
-    watch = _Watch(objective, settings, guess, whitened, began)
-    status = watch.see(first)
-    points = _fixed_epochs(watch, first) if settings.rate else _automatic_epochs(watch, guess)
+    monitor = _Monitor(objective, settings, guess, whitened, began)
+    status = monitor.see(first)
+    points = _fixed_epochs(monitor, first) if settings.rate else _automatic_epochs(monitor, guess)
     limit = settings.epochs or MOST_EPOCHS
-    while status is None and len(watch.history) <= limit:
+    while status is None and len(monitor.history) <= limit:
         if (point := next(points, None)) is None:
             status = "stalled"
             break
-        status = watch.see(point)
+        status = monitor.see(point)
         if each_epoch:
-            each_epoch(watch.history[-1])
-    point, distance = watch.measured()
+            each_epoch(monitor.history[-1])
+    point, distance = monitor.measured()
     status = "converged" if status != "separated" and distance <= settings.tol else status or "epochs"
-    return Descent(point, distance, status, tuple(watch.history))
+    return Descent(point, distance, status, tuple(monitor.history))
 
 
 def _curvatures(problem: Problem, settings: Settings) -> tuple[Curvature, Curvature]:
-    """A first guess at the Hessian, and the curvature in which the columns have unit variance."""
+    """Return a first guess at the Hessian, and the curvature under which the columns have unit variance."""
     if not settings.whiten:
         plain = Curvature(Factor.of(problem.rows * np.eye(len(problem.start))), problem.penalty.l1)
         return plain, plain
@@ -107,19 +112,20 @@ def _epochs(objective: Objective, point: Point, curvature: Curvature, settings: 
     return RULES[settings.solver](objective, point, curvature, settings)
 
 
-class _Watch:
-    """Follows a descent. Its yardstick is the latest Hessian, so a new one is needed only to confirm the end."""
+class _Monitor:
+    """Follows a descent. It judges distances by the latest Hessian, so a new one is needed only to confirm the end."""
 
     def __init__(
         self, objective: Objective, settings: Settings, guess: Curvature, whitened: Curvature, began: float
     ) -> None:
         self.objective, self.settings, self.began = objective, settings, began
-        self.yardstick, self.whitened = guess, whitened
+        self.latest, self.whitened = guess, whitened
         self.history: list[Epoch] = []
         self.point: Point
-        self.fresh = False  # the yardstick is the Hessian at `point`
+        self.fresh = False  # `latest` is the Hessian at `point`
 
     def see(self, point: Point) -> Status | None:
+        """Record an epoch, and return the status to stop with, if any."""
         problem, settings = self.objective.problem, self.settings
         self.point, self.fresh = point, False
         norm = self.whitened.norm(self.whitened.step(point)) / np.sqrt(problem.rows)
@@ -137,64 +143,67 @@ class _Watch:
         return None
 
     def measured(self) -> tuple[Point, float]:
-        if not self.fresh:
+        """Return the present point with its Hessian, and its true distance."""
+        if self.settings.confirm and not self.fresh:
             self.point = self.point if self.point.has_hessian else self.objective.at(self.point.v, hessian=True)
-            self.yardstick, self.fresh = Curvature.at(self.objective.problem, self.point), True
-        return self.point, self.yardstick.distance(self.point)
+            self.latest, self.fresh = Curvature.at(self.objective.problem, self.point), True
+        return self.point, self.latest.distance(self.point)
 
     def _within(self, distance: float) -> bool:
-        likely = self.point.has_hessian or self.yardstick.distance(self.point) <= distance
+        likely = self.point.has_hessian or self.latest.distance(self.point) <= distance
         return likely and self.measured()[1] <= distance
 
     def _stuck(self) -> bool:
+        """Whether the last `STUCK` epochs or passes gained under a hundredth of what is left to gain."""
         now, rows = self.history[-1], self.objective.problem.rows
         earlier = [e.loss for i, e in enumerate(reversed(self.history)) if max(i, now.passes - e.passes) >= STUCK]
         if not earlier or self.settings.solver in STOCHASTIC:
             return False
         gain = rows * (min(earlier) - min(epoch.loss for epoch in self.history))
-        return gain < 0.01 * self.yardstick.distance(self.point) ** 2 / 2 * self.point.dispersion
+        return gain < 0.01 * self.latest.distance(self.point) ** 2 / 2 * self.point.dispersion
 
     def _flat(self, epochs: int) -> bool:
+        """Whether the last `epochs` have gained nothing on the best loss before them."""
         losses = [epoch.loss for epoch in self.history[1:]]
         return len(losses) > epochs and min(losses[-epochs:]) > (1 - LEVEL) * min(losses[:-epochs])
 
 
-def _automatic_epochs(watch: _Watch, curvature: Curvature) -> Iterator[Point]:
+def _automatic_epochs(monitor: _Monitor, curvature: Curvature) -> Iterator[Point]:
     """A deterministic rule starts again under the latest Hessian now and then, and when it can go no lower."""
-    settings = watch.settings
+    settings = monitor.settings
     count = REWHITEN if settings.whiten and settings.solver not in STOCHASTIC else None
     while True:
-        done = len(watch.history)
-        yield from islice(_epochs(watch.objective, watch.point, curvature, settings), count)
-        if count is None or len(watch.history) == done or watch.measured()[1] <= settings.tol:
+        done = len(monitor.history)
+        yield from islice(_epochs(monitor.objective, monitor.point, curvature, settings), count)
+        if count is None or len(monitor.history) == done or monitor.measured()[1] <= settings.tol:
             return
-        curvature = watch.yardstick
+        curvature = monitor.latest
 
 
-def _fixed_epochs(watch: _Watch, first: Point) -> Iterator[Point]:
+def _fixed_epochs(monitor: _Monitor, first: Point) -> Iterator[Point]:
     """A rate diverges if the loss is not finite, has soared, or stays above where it began."""
-    settings, above = watch.settings, 0
+    settings, above = monitor.settings, 0
     margin = 1.5 if settings.solver in STOCHASTIC else 1.001
-    for point in _epochs(watch.objective, first, watch.whitened, settings):
+    for point in _epochs(monitor.objective, first, monitor.whitened, settings):
         above = above + 1 if point.loss > margin * first.loss else 0
         if above == RISING or not point.loss <= 100 * first.loss:
             raise Diverged(
-                f"--learning-rate {settings.rate:g} diverged in epoch {len(watch.history)} of {settings.solver}. "
-                f"Try --learning-rate {_safe_rate(watch, first):g}, or leave it out for an automatic step."
+                f"--learning-rate {settings.rate:g} diverged in epoch {len(monitor.history)} of {settings.solver}. "
+                f"Try --learning-rate {_safe_rate(monitor, first):g}, or leave it out for an automatic step."
             )
         yield point
 
 
-def _safe_rate(watch: _Watch, first: Point) -> float:
-    """About a third of the largest rate that is seen to lower the loss steadily."""
-    settings = watch.settings
+def _safe_rate(monitor: _Monitor, first: Point) -> float:
+    """Return about a third of the largest rate that is seen to lower the loss steadily."""
+    settings = monitor.settings
     assert settings.rate
-    most = max(1, 1 / watch.objective.problem.row_curvature)
+    most = max(1, 1 / monitor.objective.problem.row_curvature)
     rates = [rate for rate in ROUND_RATES if rate < settings.rate and rate <= most] or [settings.rate]
     slack = 1.02 if settings.solver in STOCHASTIC else 1 + 1e-9
     for rate, smaller in pairwise(rates):
         lowest = first.loss
-        for point in islice(_epochs(watch.objective, first, watch.whitened, replace(settings, rate=rate)), PROOF):
+        for point in islice(_epochs(monitor.objective, first, monitor.whitened, replace(settings, rate=rate)), PROOF):
             if not point.loss <= slack * lowest + 1e-12 * first.loss:
                 break
             lowest = min(lowest, point.loss)

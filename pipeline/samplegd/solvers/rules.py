@@ -10,15 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from samplegd.glm.curvature import Curvature
-from samplegd.glm.lbfgs import InverseHessian
-from samplegd.glm.objective import Objective, Point, Problem
+from samplegd.glm.problem import Point, Problem
+from samplegd.options import SolverOptions
+from samplegd.solvers.objective import Objective
 
-TRIALS = 30
-MEMORY = 10
+TRIALS = 30  # of a line search
+MEMORY = 10  # the epochs whose highest loss a Barzilai-Borwein step must beat
+LBFGS_PAIRS = 20
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Which update rule to run, and for how long."""
+
     solver: str = "batch"
     rate: float | None = None  # a fixed step under the curvature; automatic if None
     epochs: int | None = None
@@ -27,13 +31,18 @@ class Settings:
     seed: int = 0
     whiten: bool = True  # False steps in the working columns as they are
     draws: int | None = None  # an epoch is this many batches drawn with replacement, in place of a shuffle
+    confirm: bool = True  # end with the Hessian, so that the distance is the true one
+
+    @classmethod
+    def of(cls, options: SolverOptions, seed: int) -> "Settings":
+        return cls(options.solver, options.learning_rate, options.epochs, options.batch_size, options.tol, seed)
 
 
 Rule = Callable[[Objective, Point, Curvature, Settings], Iterator[Point]]
 
 
-def lower(problem: Problem, before: Point, after: Point, ceiling: float | None = None) -> bool:
-    """Whether the step gained enough. Close to the optimum the loss is all rounding, and the slope decides."""
+def is_lower(problem: Problem, before: Point, after: Point, ceiling: float | None = None) -> bool:
+    """Whether the step meets Armijo's rule. Close to the optimum the loss is all rounding, and the slope decides."""
     if not np.isfinite(after.loss):
         return False
     l1, step = problem.penalty.l1, after.v - before.v
@@ -52,10 +61,10 @@ def advance(
     ceiling: float | None = None,
     hessian: bool = False,
 ) -> Point | None:
-    """The point after `step`, which is cut back until the loss falls unless it is `fixed`."""
+    """Return the point after `step`, which is cut back until the loss falls unless it is `fixed`."""
     for cuts in range(TRIALS):
         trial = objective.at(point.v + step, hessian)
-        if fixed or lower(objective.problem, point, trial, ceiling):
+        if fixed or is_lower(objective.problem, point, trial, ceiling):
             return trial
         slope = float(point.gradient @ step)
         bend = trial.loss - point.loss - slope
@@ -99,18 +108,38 @@ def cg(objective: Objective, point: Point, curvature: Curvature, settings: Setti
 
 
 def lbfgs(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
-    """A fixed rate is a share of the quasi-Newton step. The first has no curvature to go by, so a trial scales it."""
-    seen, size = InverseHessian(curvature.solve), settings.rate or 1.0
+    """L-BFGS, with `curvature` as the first guess at the Hessian.
+
+    A fixed rate is a share of the quasi-Newton step. The first has no curvature to go by, so a trial scales it.
+    """
+    pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=LBFGS_PAIRS)
     step = curvature.step(point)
     if settings.rate and (trial := advance(objective, point, step, fixed=False)):
         step = trial.v - point.v
-    while new := advance(objective, point, size * step, bool(settings.rate)):
+    while new := advance(objective, point, (settings.rate or 1.0) * step, bool(settings.rate)):
         yield new
-        seen.add(new.v - point.v, new.gradient - point.gradient)
-        point, step = new, -seen.solve(new.gradient)
+        if (new.v - point.v) @ (new.gradient - point.gradient) > 0:
+            pairs.append((new.v - point.v, new.gradient - point.gradient))
+        point, step = new, -_two_loops(new.gradient, pairs, curvature)
+
+
+def _two_loops(gradient: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]], guess: Curvature) -> np.ndarray:
+    """Return the inverse Hessian times `gradient`, from `pairs` of a step and the gradient's change along it."""
+    shares = []
+    for step, change in reversed(pairs):
+        shares.append(step @ gradient / (step @ change))
+        gradient = gradient - shares[-1] * change
+    result = guess.solve(gradient)
+    if pairs:
+        step, change = pairs[-1]
+        result *= step @ change / (change @ guess.solve(change))
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result
 
 
 def newton(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
+    """Newton's method, which gathers the Hessian in every epoch."""
     problem, size, fixed = objective.problem, settings.rate or 1.0, bool(settings.rate)
     while new := advance(objective, point, Curvature.at(problem, point).step(point, size), fixed, hessian=True):
         yield new

@@ -7,12 +7,15 @@ import numpy as np
 from samplegd.common.jit import compiled
 from samplegd.glm.losses import IDENTITY, MULTINOMIAL, row_terms, softmax_row
 
-SGD, MINIBATCH, MOMENTUM, NESTEROV, ADAM = range(5)  # the order of `options.STOCHASTIC`
+SGD, MINIBATCH, MOMENTUM, NESTEROV, ADAM = range(5)
+RULES = {"sgd": SGD, "minibatch": MINIBATCH, "momentum": MOMENTUM, "nesterov": NESTEROV, "adam": ADAM}
 MOVE, GRADIENT, MEAN, SQUARES = range(4)  # a rule's state: the move so far, a batch's sum, and two running averages
 KEEP, KEEP_SQUARES = 0.9, 0.99  # what the running averages keep at each step
 
 
 class Pace(NamedTuple):
+    """A rule, with the size of its batches and of its steps."""
+
     rule: int
     batch: int
     rate: float

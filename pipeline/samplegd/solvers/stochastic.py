@@ -5,23 +5,23 @@ the results are averaged. There the steps are *reduced*, as in SVRG: a row's gra
 that point plus the full data's gradient at it, so a partition of one class still heads for the full data's optimum.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count
 
 import numpy as np
 from scipy import linalg
 
-from samplegd.glm.block import Block, Dataset, InMemory
+from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor
-from samplegd.glm.objective import Objective, Point, Problem
+from samplegd.glm.problem import Point, Problem
 from samplegd.glm.scratch import scratch
-from samplegd.options import STOCHASTIC
+from samplegd.scan.dataset import Dataset, InMemory
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings, advance
-from samplegd.solvers.steps import ADAM, MOVE, Pace, Rows, run_steps, step
+from samplegd.solvers.steps import ADAM, MOVE, RULES, Pace, Rows, run_steps, step
 
 BATCH_SIZE, LEAST_BATCHES = 32, 50
 PIECE_VALUES = 1 << 21  # rows are whitened this many values at a time
@@ -60,6 +60,7 @@ class Whitening:
         return cls(back, working, ridge)
 
     def gradient(self, gradient: np.ndarray) -> np.ndarray:
+        """Take a gradient from the parameters to these coordinates."""
         whitened = np.zeros(self.ridge.shape)
         pieces = np.split(gradient, np.cumsum([len(rotation) for rotation in self.back[:-1]], dtype=int))
         for own, rotation, piece in zip(whitened, self.back, pieces, strict=True):
@@ -67,26 +68,37 @@ class Whitening:
         return whitened
 
     def parameters(self, move: np.ndarray) -> np.ndarray:
+        """Take a move from these coordinates to the parameters."""
         return np.concatenate([rotation @ own[: len(rotation)] for rotation, own in zip(self.back, move, strict=True)])
 
-    def rows(self, block: Block, single: bool) -> np.ndarray:
-        """The block in these coordinates, as (outputs, n, coordinates). `single` precision takes half the time."""
-        out = scratch("whitened", (len(self.back), len(block), self.ridge.shape[1]), np.float32 if single else float)
+    def rows(self, block: Block, float32: bool) -> np.ndarray:
+        """Return the block in these coordinates, as (outputs, n, coordinates). `float32` takes half the time."""
+        out = scratch("whitened", (len(self.back), len(block), self.ridge.shape[1]), np.float32 if float32 else float)
         if len(block.codes):
             for own, working in zip(out, self.working, strict=True):
                 own[:] = block.dot(working).T
             return out
         dense, working = block.dense, self.working[:, :, : len(block.dense)]
-        if single:  # with the columns' units taken out, so that both factors are within its range
+        if float32:  # with the columns' units taken out, so that both factors are within its range
             units = np.abs(working).max(axis=(0, 1))
             dense = np.multiply(dense, units[:, None], out=scratch("unitless", dense.shape, np.float32))
             working = (working / np.where(units > 0, units, 1)).astype(np.float32)
         return np.matmul(dense.T, working.transpose(0, 2, 1), out=out)
 
 
+@dataclass
+class _Progress:
+    """How far one task has come in an epoch."""
+
+    state: np.ndarray  # as `steps` lays it out
+    random: np.random.Generator
+    seen: int = 0
+    weight: float = 0.0
+
+
 @dataclass(frozen=True)
 class _Epoch:
-    """What a task needs to run its part of one epoch. Moves are measured from `theta`."""
+    """One epoch as a statistic. Its value is each task's move from `theta` times its rows' weight, and that weight."""
 
     family: Family
     whitening: Whitening
@@ -98,24 +110,32 @@ class _Epoch:
     pace: Pace
     seed: tuple[int, int]
     draws: int | None
+    averages: np.ndarray | None  # the state to go on from, if all the rows are in one place
 
-    def run(self, blocks: Iterable[Block], state: np.ndarray) -> tuple[np.ndarray, float]:
-        """The move over these rows times their weight, and their weight."""
-        random, seen, weight = np.random.default_rng(self.seed), 0, 0.0
+    def empty(self) -> _Progress:
+        state = _fresh_state(self.whitening) if self.averages is None else self.averages
         state[MOVE] = 0
+        return _Progress(state, np.random.default_rng(self.seed))
+
+    def update(self, progress: _Progress, block: Block) -> _Progress:
+        for piece in self._pieces(block, progress.random):
+            rows, order = self._rows(piece), progress.random.permutation(len(piece))
+            run_steps(*self.family.codes, self.pace, rows, order, progress.seen, self.drift, self.ridge, progress.state)
+            progress.seen += len(piece)
+        progress.weight += block.weights.sum()
+        return progress
+
+    def finish(self, progress: _Progress) -> tuple[np.ndarray, float]:
+        if progress.seen % self.pace.batch:
+            step(self.pace, progress.seen, self.drift, self.ridge, progress.state)
+        return progress.state[MOVE] * progress.weight, progress.weight
+
+    def merge(self, values: Sequence[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
         with np.errstate(all="ignore"):
-            for block in blocks:
-                for piece in self._pieces(block, random):
-                    rows, order = self._rows(piece), random.permutation(len(piece))
-                    run_steps(*self.family.codes, self.pace, rows, order, seen, self.drift, self.ridge, state)
-                    seen += len(piece)
-                weight += block.weights.sum()
-            if seen % self.pace.batch:
-                step(self.pace, seen, self.drift, self.ridge, state)
-            return state[MOVE] * weight, weight
+            return np.sum([move for move, _ in values], axis=0), sum(weight for _, weight in values)
 
     def _pieces(self, block: Block, random: np.random.Generator) -> Iterable[Block]:
-        """Random subsets, small enough to be whitened at once."""
+        """Return random subsets, small enough to be whitened at once."""
         n, most = len(block), max(PIECE_VALUES // self.ridge.size, 64)
         if self.draws is None and n <= most:
             return [block]
@@ -126,20 +146,11 @@ class _Epoch:
         eta, weights = block.eta(self.theta), block.weights * self.scale
         baseline = self.family.terms(block.y, eta, weights).slope if self.reduced else np.zeros(eta.shape)
         # A reduced step uses a row only for the change in its gradient, so rounding there cannot move the optimum.
-        return Rows(self.whitening.rows(block, single=self.reduced), block.y, weights, eta, baseline)
+        return Rows(self.whitening.rows(block, float32=self.reduced), block.y, weights, eta, baseline)
 
 
 def _fresh_state(whitening: Whitening) -> np.ndarray:
     return np.zeros((4, *whitening.ridge.shape))
-
-
-def _part(epoch: _Epoch, blocks: Iterable[Block]) -> tuple[np.ndarray, float]:
-    return epoch.run(blocks, _fresh_state(epoch.whitening))
-
-
-def _sum(parts: list[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
-    with np.errstate(all="ignore"):
-        return np.sum([move for move, _ in parts], axis=0), sum(weight for _, weight in parts)
 
 
 @dataclass(frozen=True)
@@ -164,7 +175,7 @@ class _Sweep:
         batch = 1 if settings.solver == "sgd" else settings.batch_size or np.clip(rows // LEAST_BATCHES, 2, BATCH_SIZE)
         batch = int(batch if settings.draws else min(batch, np.ceil(rows)))
         rows = settings.draws * batch if settings.draws else rows
-        return cls(problem, data, settings, block, block is None, STOCHASTIC.index(settings.solver), batch, rows)
+        return cls(problem, data, settings, block, block is None, RULES[settings.solver], batch, rows)
 
     @property
     def steps(self) -> int:
@@ -173,7 +184,7 @@ class _Sweep:
     def move(
         self, number: int, point: Point, whitening: Whitening, pace: Pace, state: np.ndarray, tether: float = 0.0
     ) -> np.ndarray:
-        """The change in the parameters over epoch `number`. Partitions start from a fresh `state` of their own."""
+        """Return the change in the parameters over epoch `number`. Partitions do not use `state`."""
         problem, block = self.problem, self.block
         known = point.gradient if self.reduced else problem.penalty.smooth(point.v)[1]
         epoch = _Epoch(
@@ -187,16 +198,15 @@ class _Sweep:
             pace=pace,
             seed=(self.settings.seed, number),
             draws=self.settings.draws,
+            averages=None if block is None else state,
         )
-        if block is None:
-            moves, weight = self.data.fold(partial(_part, epoch), _sum, "steps")
-        else:
-            moves, weight = epoch.run([block], state)
+        moves, weight = self.data.sweep(epoch, "steps")
         with np.errstate(all="ignore"):
             return whitening.parameters(moves / weight)
 
 
 def stochastic(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
+    """Yield the point after each epoch of the stochastic rule that `settings` name."""
     rule = _fixed if settings.rate else _automatic
     return rule(objective, point, curvature.factor.matrix, _Sweep.of(objective, settings))
 
@@ -245,7 +255,7 @@ def _automatic(objective: Objective, point: Point, first: np.ndarray, sweep: _Sw
 
 
 def _stretch(before: Point, after: Point, slope: float) -> float:
-    """The best multiple of an epoch's move, by the secant rule. `slope` is along the move before it was cut back."""
+    """Return the best multiple of an epoch's move, by the secant rule. `slope` is along the uncut move."""
     taken = after.v - before.v
     bend = (after.gradient - before.gradient) @ taken
     return float(np.clip((before.gradient @ taken) ** 2 / (-slope * bend), 0.25, 2)) if bend > 0 else 2.0

@@ -1,79 +1,105 @@
 """The workers' part: load an entry, or survey its rows and store it. Candidate rows never pass through the client."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import pyarrow as pa
 
 from samplegd.data.schema import conform
-from samplegd.sampling.candidates import Candidates, Net
+from samplegd.sampling.candidates import Candidates, InclusionRule
 from samplegd.scan.moments import Moments
+from samplegd.scan.totals import Total
+from samplegd.state.documents import Document
+from samplegd.state.folder import StateFolder
 from samplegd.state.grouping import Entry
-from samplegd.state.shelf import Shelf
-from samplegd.survey import sweep as survey
-from samplegd.survey.sweep import Plan, Survey
+from samplegd.survey.plan import Plan
+from samplegd.survey.sweep import Survey, Surveyed
 
 WORTH_THINNING = 0.8  # an entry is written again when only this share of its candidates is still needed
-
-
-@dataclass(frozen=True)
-class Stored:
-    moments: Moments
-    candidates: Candidates | None
-    rows: int  # in all the selected files, when the candidates were scored
+CANDIDATE_ARRAYS = ("ids", "u", "score", "cells", "least")
 
 
 @dataclass(frozen=True)
 class Gathered:
-    survey: Survey
-    read: tuple[str, ...]  # the entries whose rows had to be read
+    """The survey of some entries, and the names of those whose rows had to be read."""
+
+    surveyed: Surveyed
+    read: tuple[str, ...]
 
     def __sizeof__(self) -> int:
-        return self.survey.__sizeof__()
+        return self.surveyed.__sizeof__()
 
 
 @dataclass(frozen=True)
-class Gatherer:
-    shelf: Shelf
+class EntryCache:
+    """A survey whose value for each entry is kept in the state."""
+
+    folder: StateFolder
     plan: Plan
     plan_id: str
-    rows: int  # in all the selected files
+    file_rows: int  # in all the selected files
     reuse: bool
 
     def gather(self, entry: Entry) -> Gathered:
-        self.shelf.check_visible()
-        name = entry.cover.name(self.plan_id)
-        stored: Stored | None = self.shelf.read(name, (Stored, Moments, Candidates, Net)) if self.reuse else None
-        if stored is not None:
-            found = Gathered(Survey(stored.moments, self._up_to_date(stored)), ())
-            if len(found.survey.candidates or ()) >= WORTH_THINNING * len(stored.candidates or ()):
+        """Return an entry's survey: as stored, or else merged from its stored parts, or else read."""
+        self.folder.check_visible()
+        name = entry.coverage.name(self.plan_id)
+        if stored := self.reuse and self.folder.read(name):
+            found = Gathered(Surveyed(self._moments(stored), self._candidates(stored)), ())
+            if len(found.surveyed.candidates or ()) >= WORTH_THINNING * len(stored.rows or ()):
                 return found
         elif entry.parts:
             found = self.merge([self.gather(part) for part in entry.parts])
         else:
-            found = Gathered(survey.survey(self.plan, entry.partition), (name,))
-        if moments := found.survey.moments:
-            own = replace(moments.seen() if moments.rows else moments, anchor=None)
-            self.shelf.write(name, Stored(own, found.survey.candidates, self.rows))
+            found = Gathered(Survey(self.plan).of(entry.partition), (name,))
+        self.folder.write(name, self._document(found.surveyed))
         return found
 
     def merge(self, parts: Sequence[Gathered]) -> Gathered:
         read = tuple(name for part in parts for name in part.read)
-        return Gathered(survey.merge(self.plan, [part.survey for part in parts]), read)
+        return Gathered(Survey(self.plan).merge([part.surveyed for part in parts]), read)
 
-    def _up_to_date(self, stored: Stored) -> Candidates | None:
-        """Scores are shares of all the rows, so they fall as the data grows. The rate rises to keep each chance."""
-        old, net = stored.candidates, self.plan.net
-        if old is None or net is None:
+    def _document(self, surveyed: Surveyed) -> Document:
+        """A pilot's sums hold for one run only, so they are not kept."""
+        moments, candidates = surveyed.moments.seen(), surveyed.candidates
+        totals = {name: total for name, total in moments.totals.items() if not name.startswith("pilot")}
+        facts = {
+            "keys": moments.keys,
+            "classes": moments.classes,
+            "dropped": moments.dropped,
+            "totals": {name: [total.shape, total.least] for name, total in totals.items()},
+            "rule": None if candidates is None else astuple(candidates.rule),
+            "file_rows": self.file_rows,
+        }
+        arrays = {name: total.values for name, total in totals.items()}
+        if candidates is None:
+            return Document(facts, arrays)
+        return Document(
+            facts, arrays | {name: getattr(candidates, name) for name in CANDIDATE_ARRAYS}, candidates.table
+        )
+
+    def _moments(self, stored: Document) -> Moments:
+        facts = stored.facts
+        totals = {
+            name: Total(stored.arrays[name], tuple(shape), least) for name, (shape, least) in facts["totals"].items()
+        }
+        keys = tuple(map(tuple, facts["keys"]))
+        return Moments(self.plan.encoding.dense, keys, tuple(facts["classes"]), Counter(facts["dropped"]), totals)
+
+    def _candidates(self, stored: Document) -> Candidates | None:
+        """Scores are shares of all the rows, so they fall as the data grows. The rate rises to keep each chance.
+
+        A column that is new since then is one that these files lack, or that only a filter looks at.
+        """
+        rule, rows = self.plan.rule, stored.rows
+        if rule is None or rows is None:
             return None
-        share = stored.rows / self.rows
-        own = Net(net.size, old.net.floor, old.net.rate / share)
-        return replace(old, net=own, table=self._conformed(old.table), score=old.score * share).thinned(net)
-
-    def _conformed(self, table: pa.Table) -> pa.Table:
-        """A column that is new since then is one that these files lack, or that only a filter looks at."""
-        columns = {}
-        for field in self.plan.encoding.schema:
-            known = table[field.name].combine_chunks() if field.name in table.column_names else pa.nulls(len(table))
-            columns[field.name] = conform(known, field.type)
-        return pa.table(columns)
+        share, (_, floor, rate) = stored.facts["file_rows"] / self.file_rows, stored.facts["rule"]
+        known = {name: rows[name].combine_chunks() for name in rows.column_names}
+        schema = self.plan.encoding.schema
+        table = pa.table([conform(known.get(f.name, pa.nulls(len(rows))), f.type) for f in schema], schema=schema)
+        own = Candidates(
+            InclusionRule(rule.size, floor, rate / share), table, *(stored.arrays[name] for name in CANDIDATE_ARRAYS)
+        )
+        return replace(own, score=own.score * share).thinned(rule)

@@ -13,7 +13,7 @@ from samplegd.data.filters import Filter, Junction, TextTest
 from samplegd.data.listing import File, Listing
 from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS, FilePartition, Piece, RowGroup
 from samplegd.data.source import Source, text_hash
-from samplegd.state.codec import digest
+from samplegd.state.documents import digest
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ MOST_ENTRIES = 2000
 
 
 @dataclass(frozen=True)
-class Cover:
+class Coverage:
     """The row groups of one entry, by identities that change whenever their summary would."""
 
     groups: np.ndarray
@@ -34,7 +34,9 @@ class Cover:
 
 @dataclass(frozen=True)
 class Entry:
-    cover: Cover
+    """Row groups whose survey is stored as one file."""
+
+    coverage: Coverage
     partition: FilePartition
     parts: tuple["Entry", ...] = ()  # the stored entries that it can be merged from
 
@@ -45,6 +47,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class _Group:
+    """A row group, with its `place` among the selected ones."""
+
     place: int
     id: int
     file: File
@@ -56,7 +60,7 @@ class Selection:
     """The row groups that this run uses."""
 
     def __init__(self, listing: Listing, source: Source) -> None:
-        self.listing, self.source = listing, source
+        self.listing, self.source, self.rows = listing, source, source.rows or 0
         self.groups: dict[int, _Group] = {}
         effects: dict[object, str] = {}
         pieces = (piece for partition in source.partitions for piece in partition.pieces)
@@ -73,30 +77,30 @@ class Selection:
     def fingerprint(self) -> str:
         return digest(np.array(list(self.groups), np.uint64))
 
-    def sort(self, stored: Iterable[Cover]) -> tuple[list[Cover], list[Cover]]:
-        """The entries that this run can use, and those whose files are unchanged but not selected."""
+    def sort(self, stored: Iterable[Coverage]) -> tuple[list[Coverage], list[Coverage]]:
+        """Return the entries that this run can use, and those whose files are unchanged but not selected."""
         selected = {_file_id(each.file) for each in self.groups.values()}
         idle = {_file_id(file) for file in self.listing.files} - selected
         stored = list(stored)
         return (
-            [cover for cover in stored if all(id_ in self.groups for id_ in cover.groups.tolist())],
-            [cover for cover in stored if idle.issuperset(cover.files.tolist())],
+            [coverage for coverage in stored if all(id_ in self.groups for id_ in coverage.groups.tolist())],
+            [coverage for coverage in stored if idle.issuperset(coverage.files.tolist())],
         )
 
-    def entries(self, usable: Sequence[Cover], summary_bytes: int, compact: bool) -> list[Entry]:
-        """Entries that cover every row group once. With `compact`, stored ones that are too small are merged."""
+    def entries(self, usable: Sequence[Coverage], summary_bytes: int, compact: bool) -> list[Entry]:
+        """Return entries that cover every row group once. With `compact`, stored ones that are too small are merged."""
         total = _bytes(self.groups.values())
         affordable = min(max(SUMMARY_SHARE * total, SUMMARY_BYTES) / summary_bytes, MOST_ENTRIES)
         least, apart = total / affordable, self._keys_kept_apart(affordable)
         most = max(least, float(np.clip(total / PARTITIONS, *PARTITION_BYTES)))
-        kept = [[self.groups[id_] for id_ in cover.groups.tolist()] for cover in usable]
+        kept = [[self.groups[id_] for id_ in coverage.groups.tolist()] for coverage in usable]
         covered = {each.id for run in kept for each in run}
         new = (each for each in self.groups.values() if each.id not in covered)
         files = (list(own) for _, own in groupby(new, lambda each: each.file))
         fresh = [run for own in files for run in _packed(own, lambda each: each.bytes, most)]
         entries = [self._entry(runs, False) for runs in _joined(fresh, apart, least, least)]
         entries += [self._entry(runs, True) for runs in _joined(kept, apart, compact * least / 2, least)]
-        return sorted(entries, key=lambda entry: self.groups[int(entry.cover.groups[0])].place)
+        return sorted(entries, key=lambda entry: self.groups[int(entry.coverage.groups[0])].place)
 
     def _entry(self, runs: list[list[_Group]], stored: bool) -> Entry:
         groups = sorted((each for run in runs for each in run), key=lambda each: each.place)
@@ -105,11 +109,11 @@ class Selection:
         )
         ids, files = [each.id for each in groups], [_file_id(piece.file) for piece in pieces]
         parts = tuple(self._entry([run], False) for run in runs) if stored and len(runs) > 1 else ()
-        cover = Cover(np.array(ids, np.uint64), np.array(files, np.uint64))
-        return Entry(cover, FilePartition(self.listing.fs, pieces), parts)
+        coverage = Coverage(np.array(ids, np.uint64), np.array(files, np.uint64))
+        return Entry(coverage, FilePartition(self.listing.fs, pieces), parts)
 
     def _keys_kept_apart(self, affordable: float) -> list[str]:
-        """The hive keys that no entry straddles: all of them, or with too many folders those that are tested."""
+        """Return the hive keys that no entry straddles: all of them, or with too many folders those that are tested."""
         keys = [name for name, column in self.source.columns.items() if column.hive]
         if len({each.file.hive_folder for each in self.groups.values()}) <= affordable:
             return keys
@@ -117,7 +121,7 @@ class Selection:
         return [key for key in keys if any(test.column == key for each in filters for test in each.tests())]
 
     def _filtering(self, file: File) -> str:
-        """What the filters do within this file. A rolling window changes that only for files at its ends."""
+        """Return what the filters do within this file. A rolling window changes that only for files at its ends."""
         source = self.source
         keys = {name: file.keys.get(name) for name, column in source.columns.items() if column.hive}
         keep, hold = source.filter, source.holdout_filter
@@ -129,7 +133,7 @@ def _file_id(file: File) -> int:
 
 
 def _residual(condition: Filter, keys: Mapping[str, str | None]) -> bool | str:
-    """The outcome if hive keys with these values decide it, and else what is left to test in each row."""
+    """Return the outcome if hive keys with these values decide it, and else what is left to test in each row."""
     if isinstance(condition, TextTest) and condition.column in keys:
         return condition.passes(keys[condition.column])
     if not isinstance(condition, Junction):
@@ -146,7 +150,7 @@ def _bytes(groups: Iterable[_Group]) -> float:
 
 
 def _joined(runs: list[list[_Group]], apart: list[str], small: float, aim: float) -> Iterator[list[list[_Group]]]:
-    """Each run by itself, except that `small` ones are joined with others that have their values of the keys."""
+    """Return each run by itself, except that `small` ones are joined with others that have their values of the keys."""
     waiting = defaultdict(list)
     for run in runs:
         if _bytes(run) >= small:
@@ -158,7 +162,7 @@ def _joined(runs: list[list[_Group]], apart: list[str], small: float, aim: float
 
 
 def _packed(items: list[T], size: Callable[[T], float], aim: float) -> Iterator[list[T]]:
-    """Consecutive runs that each reach `aim`, apart from the last."""
+    """Return consecutive runs that each reach `aim`, apart from the last."""
     start, held = 0, 0.0
     for end, item in enumerate(items, 1):
         held += size(item)

@@ -1,126 +1,138 @@
-"""Peek at the data, plan a survey, and run it until the plan holds."""
+"""Peek at the data, plan a survey, and run it, again if need be, until the plan holds."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.source import Chunk, LoadedPartition, Partition, Source
+from samplegd.data.parquet import OddFileError
+from samplegd.data.source import LoadedPartition, Partition, Source
+from samplegd.design.levels import sorted_keys
 from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
-from samplegd.options import ColumnOptions, Options
-from samplegd.sampling.candidates import Net
+from samplegd.scan.layout import Layout
 from samplegd.scan.moments import Moments
-from samplegd.state.memo import Memo
-from samplegd.survey import planning
-from samplegd.survey import sweep as survey
-from samplegd.survey.planning import INFLATION_FLOAT32, INFLATION_FULL, Request
-from samplegd.survey.sweep import NOT_BINARY, Plan, Survey
+from samplegd.scan.statistic import sweep
+from samplegd.survey.memory import Budget
+from samplegd.survey.peek import Request, plan_from_peek
+from samplegd.survey.plan import Needs, Plan, WrongGuessError
+from samplegd.survey.study import Cost, Study
+from samplegd.survey.sweep import Survey, Surveyed
 
-GLANCE, PILOT = 4, 8  # the partitions that a peek visits, without and with a pilot fit
-GLANCE_ROWS, GLANCE_VALUES = 16_000, 250_000
+SHORT_PEEK, PILOT_PEEK = 4, 8  # the partitions that a peek visits, without and with a pilot fit
+PEEK_ROWS, PEEK_VALUES = 16_000, 250_000  # the most in a short peek
+INFLATION, INFLATION_FLOAT32 = 1e5, 1e3  # how far a survey's rounding errors may be magnified before it is made again
+MOST_AMENDMENTS = 9
 
 
-class Reader:
-    """Plans and surveys until the plan holds, and counts what that reads."""
+class Surveyor:
+    """Makes one `Study`, and counts what that reads."""
 
-    def __init__(self, source: Source, runner: Runner) -> None:
-        self.source, self.runner = source, runner
-        self.passes = 0.0
-        self.files_read = source.files
+    def __init__(self, open_source: Callable[[bool], Source], needs: Needs, runner: Runner) -> None:
+        """`open_source(True)` may presume that many small files are alike, without reading all their footers."""
+        self.began, self.open_source, self.needs, self.runner = time.perf_counter(), open_source, needs, runner
+        self.source, self.passes = open_source(True), 0.0
 
-    def roles(self, options: Options) -> Roles:
-        return choose(self.source, options.part(ColumnOptions), options.holdout_by)
+    def study(self) -> Study:
+        """Survey the data. Whatever the peek or the presumed footers got wrong is found here, and costs a new try."""
+        request, plan, amendments = None, None, 0
+        while True:
+            try:
+                request = request or self._request()
+                plan, handle = (plan, None) if plan else self.plan(request)
+                handle = self.survey(plan) if handle is None else handle
+                moments, candidates = self.runner.fetch(self.runner.submit(Surveyed.without_rows, handle))
+                self._check(plan, moments)
+            except WrongGuessError as wrong:
+                assert request is not None
+                roles, numeric = (plan or request).roles.without(wrong.left_out), wrong.numeric_target
+                request, plan = replace(request, roles=roles, numeric_target=numeric or request.numeric_target), None
+            except (OddFileError, InputError) as error:  # an option may name a column that only unread files have
+                if isinstance(error, InputError) and not (self.source.presumed and self.passes < 1):
+                    raise
+                self.source, request, plan = self.open_source(False), None, None
+            else:
+                better = self.amended(plan, moments, candidates) if amendments < MOST_AMENDMENTS else None
+                if better is None:
+                    return self.finished(request, plan, handle, moments.seen())
+                plan, amendments = better, amendments + 1
 
-    def memo(self) -> Memo | None:
-        return None
-
-    def settle(self, request: Request) -> tuple[Plan, Handle, Moments]:
-        plan, handle = self.plan(request)
-        for left in reversed(range(2 * planning.REFINEMENTS + len(request.roles.design.terms))):
-            handle = self.survey(plan) if handle is None else handle
-            found, candidates = self.runner.fetch(self.runner.submit(Survey.summary, handle))
-            surprises = dict(found.surprises or planning.nearly_unique(plan.roles, _moments(found)))
-            if surprises:
-                numeric = surprises.pop(str(request.options.target), None) == NOT_BINARY or request.numeric_target
-                request = replace(request, roles=plan.roles.without(surprises), numeric_target=numeric)
-                plan, handle = self.plan(request)
-                continue
-            moments = self._checked(plan, _moments(found))
-            better = self.mended(plan, moments, candidates) if left > len(request.roles.design.terms) else None
-            if better is None:
-                break
-            plan, handle = better, None
-        return plan, handle, moments
-
-    def survey(self, plan: Plan) -> Handle:
-        self.passes += 1
-        return self.runner.fold(
-            partial(survey.survey, plan), self.source.partitions, partial(survey.merge, plan), "survey"
-        )
+    def roles(self) -> Roles:
+        return choose(self.source, self.needs.columns, self.needs.split.holdout_by)
 
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
-        """The plan, and the survey too if the peek was the whole data."""
-        numbers, total = len(request.roles.design.dense), self.source.rows
-        size = request.options.sample_size or request.budget.sample_size(total or 0, numbers + 1, numbers + 1, 1)
-        request.budget.check(numbers + 1, numbers + 1, 1, min(size, total or size) if request.sample else 0)
-        glance = max(min(GLANCE_ROWS, GLANCE_VALUES // (numbers + 1), (total or np.inf) / 50), 1000, 4 * numbers)
-        if total is not None and total <= max(size if request.sample else 0, glance):
+        """Return the plan, and the survey too if the peek was the whole data."""
+        needs, budget, total, dense = self.needs, request.budget, self.source.rows, len(request.roles.design.dense) + 1
+        size = (needs.sampling.sample_size or budget.sample_size(total or 0, dense, dense, 1)) * needs.candidates
+        budget.check(dense, dense, 1, min(size, total or size))
+        short = int(max(min(PEEK_ROWS, PEEK_VALUES // dense, (total or np.inf) / 50), 1000, 4 * (dense - 1)))
+        if total is not None and total <= max(size, short):
             return self._peek(request, len(self.source.partitions), None)[:2]
-        options = request.options
-        least_squares = options.family in (None, "gaussian") and options.link in (None, "identity")
-        if not request.pilot or total is None or (least_squares and not request.labelled):
-            plan, handle, total = self._peek(replace(request, pilot=False), GLANCE, int(glance))
+        may_be_linear = needs.family.family in (None, "gaussian") and needs.family.link in (None, "identity")
+        if not needs.pilot or total is None or (may_be_linear and not request.labelled):
+            plan, handle, total = self._peek(replace(request, needs=replace(needs, pilot=None)), SHORT_PEEK, short)
             family = plan.encoding.family
-            if not request.pilot or handle is not None or (family and family.least_squares):
+            if not needs.pilot or handle is not None or (family and family.least_squares):
                 return plan, handle
-        return self._peek(request, PILOT, max(request.budget.pilot_size(total, numbers + 1), int(glance)))[:2]
+        return self._peek(request, PILOT_PEEK, max(budget.pilot_size(total, dense), short))[:2]
 
-    def mended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
-        """The plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
-        encoding = plan.encoding
-        basis = planning.better_basis(plan, moments, INFLATION_FLOAT32 if plan.float32 else INFLATION_FULL)
-        if basis is None and (plan.net is None or candidates >= min(self.enough(plan, plan.net), moments.rows)):
+    def survey(self, plan: Plan) -> Handle:
+        """Make one pass, and return a handle to its `Surveyed` value."""
+        self.passes += 1
+        survey = Survey(plan)
+        return sweep(survey, self.runner, self.source.partitions, survey.read, "survey")
+
+    def amended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
+        """Return the plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
+        basis = plan.better_basis(moments, INFLATION_FLOAT32 if plan.float32 else INFLATION)
+        if basis is None and candidates >= min(self.enough_candidates(plan), moments.rows):
             return None
-        squares = moments.squares
-        squares[: moments.dense + 1] *= basis is None
-        return replace(
-            plan,
-            encoding=replace(encoding, basis=basis or encoding.basis, keys=moments.keys, classes=moments.classes),
-            net=plan.net and Net.of(plan.net.size, moments.rows),
-            squares=squares,
-            outcomes=moments.outcome_weights,
-            pilot=None,
+        plan = replace(
+            plan.expecting(moments), pilot=None, rule=plan.rule and plan.rule.of(plan.rule.size, moments.rows)
         )
+        if basis is None:
+            return plan
+        masses = plan.masses and plan.masses.levels_only(moments.dense)
+        return replace(plan, encoding=replace(plan.encoding, basis=basis), masses=masses)
 
-    def enough(self, plan: Plan, net: Net) -> int:
-        """The fewest candidates that will do."""
-        return net.size
+    def enough_candidates(self, plan: Plan) -> int:
+        return plan.rule.size if plan.rule else 0
+
+    def finished(self, request: Request, plan: Plan, handle: Handle, moments: Moments) -> Study:
+        """Return the study, with the levels and classes in their final order."""
+        design, pilot = plan.encoding.design, None
+        keys = sorted_keys(moments.keys, list(design.term_of), self.source.columns)
+        moments = moments.arranged(keys, request.ordered(moments.classes))
+        if plan.pilot and (sums := moments.at_pilot):
+            pilot = plan.encoding.basis.rearranged(plan.pilot.theta, plan.encoding.keys, keys), sums
+        encoding, layout = plan.expecting(moments).encoding, Layout(moments, plan.encoding.basis.over(keys), design)
+        cost = Cost(self.passes, self.source.files, time.perf_counter() - self.began)
+        return Study(self.source, self.runner, plan, encoding, layout, handle, pilot, cost)
+
+    def _request(self) -> Request:
+        budget = Budget(self.runner.task_memory, len(self.source.partitions), self.needs.folds)
+        return Request(self.needs, replace(self.source, partitions=(), sizes=None), self.roles(), budget)
+
+    def _check(self, plan: Plan, moments: Moments) -> None:
+        if not moments.rows:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in moments.dropped.items())
+            raise InputError(f"No row of {self.source.location} is left to learn from{reasons and ': '}{reasons}.")
+        plan.check(moments.keys, moments.classes, moments.rows)
 
     def _peek(self, request: Request, spots: int, rows: int | None) -> tuple[Plan, Handle | None, int]:
+        """Plan from the first `rows` in all of a spread of partitions. Also returns the total of rows to expect."""
         partitions, runner = self.source.partitions, self.runner
         places = np.unique(np.linspace(0, len(partitions) - 1, spots).round().astype(int))
         head = partial(_head, request.schema(request.roles), rows and -(-rows // len(places)))
         peek = runner.fold(head, [partitions[i] for i in places], _joined, "peek")
-        planned = runner.submit(_plan, request, peek, self.source.rows, len(partitions) / len(places))
+        planned = runner.submit(plan_from_peek, request, peek, self.source.rows, len(partitions) / len(places))
         plan, share, total = runner.fetch(planned)
         self.passes += share
-        return plan, runner.submit(survey.survey, plan, peek) if share == 1 else None, total
-
-    def _checked(self, plan: Plan, moments: Moments) -> Moments:
-        if not moments.rows:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in moments.dropped.items())
-            raise InputError(f"No row of {self.source.location} is left to learn from{reasons and ': '}{reasons}.")
-        planning.check_finite(moments, plan)
-        return moments
-
-
-def _moments(found: Survey) -> Moments:
-    assert found.moments is not None
-    return found.moments
+        return plan, runner.submit(Survey(plan).of, peek) if share == 1 else None, total
 
 
 def _head(schema: pa.Schema, rows: int | None, partition: Partition) -> LoadedPartition:
@@ -129,16 +141,3 @@ def _head(schema: pa.Schema, rows: int | None, partition: Partition) -> LoadedPa
 
 def _joined(parts: Sequence[LoadedPartition]) -> LoadedPartition:
     return LoadedPartition([chunk for part in parts for chunk in part.loaded], sum(part.rows for part in parts))
-
-
-def _plan(request: Request, peek: LoadedPartition, total: int | None, stride: float) -> tuple[Plan, float, int]:
-    """The plan, the share of the rows that the peek has seen, and their total.
-
-    Without footers to tell the `total`, the partitions that were visited stand for the others.
-    """
-    seen = sum(map(len, peek.loaded))
-    if not seen:
-        peek = LoadedPartition([Chunk.empty(request.schema(request.roles))], 0)
-    whole = seen == total or (stride == 1 and seen == peek.rows)
-    total = total or max(int(peek.rows * stride), seen + (not whole), 1)
-    return planning.make_plan(request, peek, total, whole), 1 if whole else seen / total, total

@@ -12,57 +12,76 @@ from samplegd.data.opening import open_source
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
+from samplegd.fit.fitting import Fit
+from samplegd.model import Model
 from samplegd.options import STOCHASTIC, Options
-from samplegd.sampling.selection import pick_uniform
-from samplegd.survey.study import Study
+from samplegd.result import Inline, Record, Result, Unrecorded
 from samplegd.workflows import holdout
-from samplegd.workflows.results import Fit, raise_unless_done
-from samplegd.workflows.train import Run, run, study_for
+from samplegd.workflows.results import Trained, raise_unless_done, shared_facts
+from samplegd.workflows.studying import study_to_fit
+from samplegd.workflows.train import run
 from samplegd.workflows.views.comparison import compare_views
 
 WARM_UP_ROWS = 2000
 SMALL_SHARE = 4  # data that would be fitted whole gives a quarter of its rows to the sample
 
 
-def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] = ()) -> Fit:
-    """The model is the default fit's. Each run is charged for its survey and for every pass that it needs."""
+@dataclass(frozen=True)
+class ComparedRun:
+    """One run. Its `distance` is from the optimum that Newton's method found, and replaces the one that it reported."""
+
+    name: str
+    result: Inline[Trained]
+    distance: float
+    own_distance: float
+
+
+@dataclass(frozen=True)
+class Compared(Result):
+    """The result of `compare`. The model is the default fit's."""
+
+    model: Unrecorded[Model]
+    shared: Inline[Record]
+    speedup: float
+    runs: list[ComparedRun]
+    views: Record
+
+
+def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] = ()) -> Compared:
+    """Each run is charged for its survey and for every pass that it needs. `solvers` are raced on both arms too."""
     options = holdout.with_holdout(replace(options, method="sample", correct=True, project=False), wanted=True)
     racers = {solver: _with_solver(options, solver) for solver in solvers}
     source = open_source(data, options, runner)
     _warm_up(source, options, runner)
-    sampled = study_for(source, options, runner)
+    sampled = study_to_fit(source, options, runner)
     if sampled.sample_size >= sampled.layout.moments.rows:
         options = replace(options, sample_size=max(sampled.layout.moments.rows // SMALL_SHARE, 1))
     runs = {"sample": run(sampled, options)}
-    raise_unless_done(runs["sample"].fit, options)
-    options = replace(options, alpha=runs["sample"].fit.record["alpha"], folds=Options.folds)
-    whole = study_for(source, replace(options, method="full", sample_size=None), runner)
+    first = raise_unless_done(*runs["sample"], options)
+    options = replace(options, alpha=first.estimates["alpha"], folds=Options.folds)
+    alone, whole = _alone(options), study_to_fit(source, replace(options, method="full", sample_size=None), runner)
     runs[f"full {options.solver}"] = run(whole, replace(options, method="full"))
-    runs |= _variants(sampled, options, runs["sample"].fit.record["sample_rows"])
-    exact = replace(_with_solver(options, "newton"), method="full", learning_rate=None, epochs=None)
-    reference = runs["full newton"] = run(whole, exact)
+    runs["sample alone"] = run(sampled, alone)
+    if options.intercept and not options.penalised:
+        runs["sample projected"] = run(sampled, replace(options, project=True, robust=False))
+    runs["uniform sample"] = run(sampled, alone, sampled.uniform_sample(first.record["sample_rows"]))
+    runs["full newton"] = run(
+        whole, replace(_with_solver(options, "newton"), method="full", learning_rate=None, epochs=None)
+    )
     for solver, racer in racers.items():
         racer = replace(racer, alpha=options.alpha, folds=options.folds, sample_size=options.sample_size)
         if solver != options.solver:
-            runs[f"sample alone {solver}"] = run(sampled, replace(racer, correct=False, robust=False))
+            runs[f"sample alone {solver}"] = run(sampled, _alone(racer))
         if f"full {solver}" not in runs:
             runs[f"full {solver}"] = run(whole, replace(racer, method="full"))
-    metrics = holdout.score(sampled, [each.fit.model for each in runs.values()])
-    gaps = _gaps(reference, list(runs.values()))
-    records = [
-        {
-            "name": name,
-            **each.fit.record,
-            "holdout": scores,
-            "distance": gap,
-            "own_distance": each.fit.record["distance"],
-        }
-        for (name, each), scores, gap in zip(runs.items(), metrics, gaps, strict=True)
+    metrics = holdout.score(sampled, [result.model for _, result in runs.values()])
+    compared = [
+        ComparedRun(name, replace(result, holdout=scores), _gap(runs["full newton"][0], fit), fit.distance)
+        for (name, (fit, result)), scores in zip(runs.items(), metrics, strict=True)
     ]
-    shared = ("rows", "target", "family", "link", "classes", "positive", "features", "left_out", "dropped", "pca")
-    record = {key: records[0][key] for key in shared} | {"speedup": records[1]["seconds"] / records[0]["seconds"]}
     raced = dict.fromkeys([*list(runs)[:2], "full newton", *(name for name in runs if name.split()[-1] in racers)])
-    return Fit(runs["sample"].fit.model, record | {"runs": records, "views": compare_views(runs, list(raced), options)})
+    speedup, views = compared[1].result.cost.seconds / first.cost.seconds, compare_views(runs, list(raced), options)
+    return Compared(first.model, shared_facts(first, "pca"), speedup, compared, views)
 
 
 def _with_solver(options: Options, solver: str) -> Options:
@@ -70,30 +89,21 @@ def _with_solver(options: Options, solver: str) -> Options:
     return replace(options, solver=solver, batch_size=options.batch_size if batched else None)
 
 
-def _variants(sampled: Study, options: Options, size: int) -> dict[str, Run]:
-    alone = replace(options, correct=False, robust=False)
-    runs = {"sample alone": run(sampled, alone)}
-    if options.intercept and not options.penalised:
-        runs["sample projected"] = run(sampled, replace(options, project=True, robust=False))
-    runs["uniform sample"] = uniform_run(sampled, alone, size)
-    return runs
+def _alone(options: Options) -> Options:
+    return replace(options, correct=False, robust=False)
 
 
-def uniform_run(study: Study, options: Options, size: int) -> Run:
-    return run(study, options, study.runner.submit(pick_uniform, study.survey, study.encoding, study.layout, size))
-
-
-def _gaps(reference: Run, runs: Sequence[Run]) -> list[float]:
-    """Each run's distance from Newton's optimum, by the full data's Hessian there."""
-    problem, solution, layout = reference.posed.problem, reference.outcome.solution, reference.study.layout
-    point, curvature = solution.point, solution.curvature
-    best = reference.posed.coefficients(point.v + curvature.step(point))
-    gaps = [layout.from_user(each.posed.coefficients(each.outcome.solution.point.v) - best) for each in runs]
-    return [float(curvature.norm(problem.nearest(gap)) / np.sqrt(point.dispersion)) for gap in gaps]
+def _gap(reference: Fit, fit: Fit) -> float:
+    """Return the distance of `fit` from the reference's optimum, by the full data's Hessian there."""
+    point, curvature, model = reference.point, reference.curvature, reference.model
+    gap = reference.study.layout.from_user(fit.coefficients - model.coefficients(point.v + curvature.step(point)))
+    return float(curvature.norm(model.problem.nearest(gap)) / np.sqrt(point.dispersion))
 
 
 @dataclass(frozen=True)
 class _Head:
+    """The first rows of a partition."""
+
     partition: Partition
 
     @property
@@ -112,6 +122,6 @@ def _warm_up(source: Source, options: Options, runner: Runner) -> None:
     few = replace(source, partitions=heads, sizes=[head.rows for head in heads])
     quick = replace(options, sample_size=max(sum(head.rows for head in heads) // SMALL_SHARE, 1), epochs=2)
     with suppress(InputError, RunError):  # so few rows may not make a model; real faults show in the real runs
-        studied = study_for(few, quick, runner)
-        run(studied, replace(quick, correct=False, robust=False))
-        run(studied, replace(quick, method="full"))
+        study = study_to_fit(few, quick, runner)
+        run(study, _alone(quick))
+        run(study, replace(quick, method="full"))

@@ -1,19 +1,20 @@
 """Train, and refuse a model that is worse than the published one on rows that neither has seen."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from samplegd.data.opening import open_source
 from samplegd.data.schema import find
+from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, NotPublished, listed
 from samplegd.model import Model
-from samplegd.options import Options
-from samplegd.survey.planning import rows_of
+from samplegd.options import ColumnOptions, Options, SplitOptions
+from samplegd.result import Inline, Result, Unrecorded
 from samplegd.workflows import holdout
-from samplegd.workflows.results import Fit
+from samplegd.workflows.results import Trained
 from samplegd.workflows.scoring import Metrics, metrics_on
 from samplegd.workflows.train import train
 
@@ -22,20 +23,40 @@ REPLACE = f"Run once without {FLAG} to replace it."
 ROUNDING = 1e-12
 
 
-def train_unless_worse(data: Any, options: Options, runner: Runner, published: Model | None, limit: float) -> Fit:
-    """`limit` is the share by which the mean deviance may rise. A first model has nothing to be compared with."""
+@dataclass(frozen=True)
+class Comparison:
+    """The mean deviances of the new and the published model, on the `rows` that both held out."""
+
+    rows: int
+    loss: float
+    published_loss: float
+    increase: float  # as a share
+
+
+@dataclass(frozen=True)
+class Guarded(Result):
+    """The result of `train` with the guard. A first model has nothing to be compared with."""
+
+    model: Unrecorded[Model]
+    trained: Inline[Trained]
+    guard: Comparison | None
+
+
+def train_unless_worse(data: Any, options: Options, runner: Runner, published: Model | None, limit: float) -> Guarded:
+    """`limit` is the share by which the mean deviance may rise."""
     options = holdout.with_holdout(options, wanted=False)
     if not (options.holdout or options.holdout_filter):
         raise InputError(f"{FLAG} needs rows to score on: give --holdout, --holdout-by or --holdout-filter.")
     earlier = _holdout_of(published, options) if published else None
-    fit = train(data, options, runner)
-    fit.record["guard"] = None
-    if published is None or earlier is None:
-        return fit
-    _check_alike(published, fit.model)
-    new = old = fit.record["holdout"]
-    if not (_same_function(published, fit.model) and published.fit["trained_on"] == fit.record["trained_on"]):
-        new, old = _score_both(data, options, earlier, runner, published, fit)
+    result = train(data, options, runner)
+    model, new, old = result.model, result.holdout, result.holdout
+    if published is None or earlier is None or new is None or old is None:
+        return Guarded(model, result, None)
+    _check_alike(published, model)
+    if not (_same_function(published, model) and published.fit["trained_on"] == model.fit["trained_on"]):
+        (new, old), files = _score_both(data, options, earlier, runner, [model, published])
+        share = new["rows"] / (result.data.rows + sum(result.data.dropped.values()))
+        result = replace(result, cost=result.cost.plus(share, files))
     increase = _increase(new["deviance"], old["deviance"])
     if not increase <= limit + ROUNDING:
         raise NotPublished(
@@ -43,12 +64,11 @@ def train_unless_worse(data: Any, options: Options, runner: Runner, published: M
             f"model's is {old['deviance']:.6g}. That is an increase of {increase:.3g}, above {FLAG} {limit:g}, so the "
             "published model stays."
         )
-    losses = {"loss": new["deviance"], "published_loss": old["deviance"], "increase": increase}
-    fit.record["guard"] = {"rows": new["rows"], **losses}
-    return fit
+    return Guarded(model, result, Comparison(int(new["rows"]), new["deviance"], old["deviance"], increase))
 
 
 def _holdout_of(published: Model, options: Options) -> Options:
+    """Return the options that settled the published model's holdout."""
     if published.target != options.target:
         raise InputError(f"{FLAG}: the published model predicts {published.target!r}. {REPLACE}")
     earlier = Options(**published.fit["trained_on"])
@@ -71,24 +91,28 @@ def _same_function(a: Model, b: Model) -> bool:
 
 
 def _score_both(
-    data: Any, options: Options, earlier: Options, runner: Runner, published: Model, fit: Fit
-) -> list[Metrics]:
-    """On the rows that both held out. A holdout filter becomes a plain one, which skips the files that it rules out."""
+    data: Any, options: Options, earlier: Options, runner: Runner, models: list[Model]
+) -> tuple[list[Metrics], int]:
+    """Return the models' metrics on the rows that both held out, and the number of files that this read.
+
+    A holdout filter becomes a plain one, which skips the files that it rules out.
+    """
     filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
     own, other = (replace(each, holdout_filter=None) for each in (options, earlier))
     try:
         source = open_source(data, replace(own, filter=options.filter + filters), runner)
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
-        both = [rows_of(source, own), replace(rows_of(source, other), filter=None)]
-        scores = metrics_on(source, both, runner, [fit.model, published])
+        both = [
+            Rows(each.part(ColumnOptions), each.part(SplitOptions), each.positive, test)
+            for each, test in ((own, source.filter), (other, None))
+        ]
+        scores = metrics_on(source, both, runner, models)
     except InputError as error:
         raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None
     if not scores[0]["rows"]:
         raise InputError(f"{FLAG}: no row is in the holdouts of both the new and the published model. {REPLACE}")
-    fit.record["passes"] += scores[0]["rows"] / (fit.record["rows"] + sum(fit.record["dropped"].values()))
-    fit.record["files_read"] = max(fit.record["files_read"], source.files)
-    return scores
+    return scores, source.files
 
 
 def _increase(new: float, old: float) -> float:

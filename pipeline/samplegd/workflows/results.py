@@ -1,5 +1,6 @@
-"""From a solved problem to what users get: the model, and the record of how it was fitted."""
+"""A fit in users' terms: the typed result of `train`, and the model that it holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,181 +8,266 @@ import numpy as np
 
 from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import RunError
-from samplegd.fit.fitting import Outcome
-from samplegd.fit.parametrisation import Parametrisation
+from samplegd.fit.crossval import CrossValidation
+from samplegd.fit.fitting import Fit
 from samplegd.glm import inference
 from samplegd.model import Model
 from samplegd.options import Options
-from samplegd.survey.study import Study
+from samplegd.result import Inline, Omissible, Record, Result, Unrecorded, plain
+from samplegd.sampling.pca import Components, PcaSummary
+from samplegd.sampling.selection import SampleSummary
+from samplegd.survey.study import Cost, DataSummary, Study
 
 TRACED = 64  # the history follows this many coefficients
-IN_MODEL = (
-    "rows", "intercept", "coefficients", "intercept_std_error", "std_errors", "tests", "robust", "converged",
-    "distance", "deviance", "null_deviance", "dispersion", "df_residual", "log_likelihood", "aic", "alpha", "l1_ratio",
-    "aliased", "separated", "references", "features", "family", "link", "target", "classes", "positive", "trained_on",
-    "aliased_with", "separated_rows", "on_edge",
-)  # fmt: skip
+
+ByName = Any
+"""A number for the intercept, or a mapping from feature names. A multinomial has one of those for each class."""
 
 
 @dataclass(frozen=True)
-class Fit:
-    model: Model
-    record: dict[str, Any]
+class Coefficients:
+    """A value for the intercept and for each feature."""
+
+    intercept: ByName
+    coefficients: ByName
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """The coefficient table and the statistics of a fit, which the model's file keeps too. See docs/models.md."""
+
+    target: str
+    family: str
+    link: str
+    classes: tuple[str, ...]
+    positive: str | None
+    rows: int
+    features: tuple[str, ...]
+    alpha: float | str
+    l1_ratio: float
+    values: Inline[Coefficients]
+    intercept_std_error: ByName
+    std_errors: ByName
+    tests: Mapping[str, Coefficients]
+    robust: bool
+    converged: bool
+    distance: float
+    deviance: float
+    null_deviance: float | None
+    dispersion: float
+    df_residual: int
+    log_likelihood: float | None
+    aic: float | None
+    references: list[str]
+    aliased: list[str]
+    aliased_with: Mapping[str, tuple[str, ...]]
+    separated: list[str]
+    separated_rows: int
+    on_edge: bool
+    trained_on: Mapping[str, Any]  # the options that settle the holdout
+
+
+@dataclass(frozen=True)
+class EpochSummary:
+    """Epoch 0 is the start. Seconds and passes count from the descent's own beginning."""
+
+    epoch: int
+    loss: float
+    gradient_norm: float
+    seconds: float
+    passes: float
+    values: Inline[Coefficients]
+
+
+@dataclass(frozen=True)
+class SampleFit:
+    """The sample, and the fit on it alone."""
+
+    summary: Inline[SampleSummary]
+    epochs: int
+    status: str
+    values: Inline[Coefficients]
+
+
+@dataclass(frozen=True)
+class CorrectionSummary:
+    """What the loop did to the sample's fit. `moved` is in standard errors."""
+
+    steps: int
+    moved: float
+    last_measured_distance: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a fit went."""
+
+    method: str
+    solver: str
+    status: str
+    columns: int
+    sample_rows: int | None
+    epochs: int
+    history: list[EpochSummary]
+    on_sample: Inline[Mapping[str, SampleFit | CorrectionSummary | None]]
+    pca: PcaSummary | None
+    cv: Omissible[CrossValidation] = None
+
+
+@dataclass(frozen=True)
+class Trained(Result):
+    """The result of `train`."""
+
+    model: Unrecorded[Model]  # its `fit` is the record of its `Estimates`
+    data: Inline[DataSummary]
+    estimates: Inline[Mapping[str, Any]]
+    method: Inline[Method | Record]  # already a record, if --state had it from an earlier run
+    cost: Inline[Cost]
+    holdout: Mapping[str, float] | None = None
+    views: Omissible[Record] = None
 
 
 class FitFailed(RunError):
     """The solver ended without an optimum. `fit` is where it stopped."""
 
-    def __init__(self, message: str, fit: Fit | None = None) -> None:
+    def __init__(self, message: str, fit: Trained | None = None) -> None:
         super().__init__(message)
         self.fit = fit
 
 
-def linear_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
-    """`coefficients` is (outputs, width), in users' units."""
-    layout, columns = study.layout, study.source.columns
-    return LinearPredictor.fitted(
-        layout.design, layout.moments.keys, layout.means, coefficients, columns, study.options.missing
+def trained(fit: Fit, options: Options, pca: Components | None, cv: CrossValidation | None, seconds: float) -> Trained:
+    """Return the result of a fit that took these `seconds` after its survey."""
+    study, estimates = fit.study, plain(_estimates(fit, options))
+    cost = study.cost.plus(fit.passes, study.source.files if fit.passes else 0, seconds)
+    model = model_of(study, fit.coefficients, options, estimates)
+    return Trained(model, study.summary, estimates, _method(fit, options, pca, cv), cost)
+
+
+def model_of(study: Study, coefficients: np.ndarray, options: Options, estimates: Mapping[str, Any]) -> Model:
+    """Return the model that has these users' `coefficients`, of shape (outputs, width)."""
+    predictor, target = predictor_of(study, coefficients), study.source.columns[str(options.target)]
+    return Model.fitted(
+        study.family, predictor, target, study.encoding.classes, options.offset, options.exposure, estimates
     )
 
 
-class _Namer:
-    """Arrays of shape (outputs, width) as objects by feature name, and for a multinomial first by class."""
-
-    def __init__(self, study: Study, posed: Parametrisation) -> None:
-        self.names = {j: name for j, name in study.layout.names.items() if j not in posed.references}
-        self.classes = study.encoding.classes if posed.problem.family.outputs > 1 else ()
-
-    def each(self, values: list[Any]) -> Any:
-        return dict(zip(self.classes, values, strict=True)) if self.classes else values[0]
-
-    def features(self, array: np.ndarray, most: int | None = None) -> Any:
-        names = list(self.names.items())[:most]
-        return self.each([{name: row[j] for j, name in names} for row in _plain(array)])
-
-    def intercept(self, array: np.ndarray) -> Any:
-        return self.each([row[0] for row in _plain(array[:, :1])])
+def predictor_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
+    """Return the linear function of new rows that has these users' `coefficients`."""
+    layout, missing = study.layout, study.plan.needs.columns.missing
+    return LinearPredictor.fitted(
+        layout.design, layout.moments.keys, layout.means, coefficients, study.source.columns, missing
+    )
 
 
-def _plain(array: np.ndarray) -> list[list[float | None]]:
-    values = array.astype(object)
-    values[~np.isfinite(array)] = None
-    return values.tolist()
+def _named(fit: Fit, array: np.ndarray, most: int | None = None) -> Coefficients:
+    """Name an array of shape (outputs, width), or its first `most` features. What is not finite becomes None."""
+    names = [(j, name) for j, name in fit.study.layout.names.items() if j not in fit.model.references][:most]
+    rows = np.ma.masked_invalid(array).tolist()
+    intercepts, features = [row[0] for row in rows], [{name: row[j] for j, name in names} for row in rows]
+    if len(rows) == 1:
+        return Coefficients(intercepts[0], features[0])
+    return Coefficients(*(dict(zip(fit.study.encoding.classes, each, strict=True)) for each in (intercepts, features)))
 
 
-def result(study: Study, posed: Parametrisation, options: Options, outcome: Outcome) -> Fit:
-    problem, solution, layout = posed.problem, outcome.solution, study.layout
-    family, namer, classes = problem.family, _Namer(study, posed), study.encoding.classes
-    coefficients, classical = posed.coefficients(solution.point.v), solution.variances is not None
-    errors = coefficients * np.nan if solution.variances is None else np.sqrt(solution.variances)
-    df = None if options.robust or family.fixed_dispersion else solution.df_residual
-    tests = inference.tests(coefficients, errors, df) if classical else {}
-    deviance = 2 * solution.point.sums.loss
-    likelihood = family.log_likelihood(deviance, layout.moments.constant, problem.rows, problem.weight)
-    count = solution.parameters + (not family.fixed_dispersion)
-    record = study.record() | {
-        "target": options.target,
-        "family": family.name,
-        "link": family.link,
-        "classes": list(classes),
-        "positive": classes[-1] if classes and family.outputs == 1 else None,
-        "method": options.method,
-        "solver": options.solver,
-        "alpha": options.alpha,
-        "l1_ratio": options.l1_ratio,
-        "sample_rows": outcome.sample["rows"] if outcome.sample else None,
-        "columns": posed.free.shape[1] - options.intercept,
-        "intercept": namer.intercept(coefficients),
-        "coefficients": namer.features(coefficients),
-        "intercept_std_error": namer.intercept(errors) if classical else None,
-        "std_errors": namer.features(errors) if classical else None,
-        "tests": {k: {"intercept": namer.intercept(a), "coefficients": namer.features(a)} for k, a in tests.items()},
-        "robust": options.robust,
-        "converged": solution.status == "converged",
-        "status": solution.status,
-        "distance": float(solution.distance),
-        "epochs": outcome.descent.epochs,
-        "passes": study.passes + outcome.passes,
-        "deviance": deviance,
-        "dispersion": inference.dispersion(family, solution.point, solution.df_residual),
-        "df_residual": solution.df_residual,
-        "log_likelihood": likelihood,
-        "aic": 2 * count - 2 * likelihood if classical and likelihood is not None else None,
-        "null_deviance": outcome.null_deviance,
-        "references": [layout.names[j] for j in layout.names if j in posed.references],
-        "aliased": [layout.names[j] for j in layout.names if j in posed.aliased],
-        "aliased_with": {layout.names[j]: list(posed.aliased[j]) for j in layout.names if j in posed.aliased},
-        "separated": [layout.names[j] for j in layout.names if solution.separated[:, j].any()],
-        "separated_rows": solution.separated_rows,
-        "on_edge": solution.on_edge,
-        "trained_on": {name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
-        "history": _history(study, posed, options, outcome, namer),
-    }
-    if outcome.sample:
-        record |= _sample_and_correction(study, posed, options, outcome, namer)
-    column = study.source.columns[str(options.target)]
-    kept = {key: record[key] for key in IN_MODEL}
-    predictor = linear_of(study, coefficients)
-    return Fit(Model.fitted(family, predictor, column, classes, options.offset, options.exposure, kept), record)
-
-
-def _history(
-    study: Study, posed: Parametrisation, options: Options, outcome: Outcome, namer: _Namer
-) -> list[dict[str, Any]]:
-    """Epoch 0 is the start. Seconds and passes count from the descent's own beginning."""
-    rows = []
-    for number, epoch in enumerate(outcome.descent.history):
-        coefficients = posed.coefficients(epoch.v)
-        rows.append(
-            {
-                "epoch": number,
-                "loss": epoch.loss,
-                "gradient_norm": float(epoch.gradient_norm),
-                "seconds": epoch.seconds,
-                "passes": epoch.passes,
-                "intercept": namer.intercept(coefficients),
-                "coefficients": namer.features(coefficients, -(-TRACED // len(coefficients))),
-            }
+def _estimates(fit: Fit, options: Options) -> Estimates:
+    model, layout, classes = fit.model, fit.study.layout, fit.study.encoding.classes
+    problem, family, deviance = model.problem, model.problem.family, 2 * fit.point.sums.loss
+    likelihood = family.log_likelihood(deviance, layout.moments.likelihood_constant, problem.rows, problem.weight)
+    errors, tests, aic = Coefficients(None, None), {}, None
+    if fit.variances is not None:
+        df = None if options.robust or family.fixed_dispersion else fit.df_residual
+        errors, tests = (
+            _named(fit, np.sqrt(fit.variances)),
+            inference.tests(fit.coefficients, np.sqrt(fit.variances), df),
         )
-    return rows
+        aic = None if likelihood is None else 2 * (fit.parameters + (not family.fixed_dispersion) - likelihood)
+    aliased = {name: model.aliased[j] for j, name in layout.names.items() if j in model.aliased}
+    return Estimates(
+        target=str(options.target),
+        family=family.name,
+        link=family.link,
+        classes=classes,
+        positive=classes[-1] if classes and family.outputs == 1 else None,
+        rows=problem.rows,
+        features=fit.study.summary.features,
+        alpha=options.alpha,
+        l1_ratio=options.l1_ratio,
+        values=_named(fit, fit.coefficients),
+        intercept_std_error=errors.intercept,
+        std_errors=errors.coefficients,
+        tests={key: _named(fit, values) for key, values in tests.items()},
+        robust=options.robust,
+        converged=fit.status == "converged",
+        distance=fit.distance,
+        deviance=deviance,
+        null_deviance=fit.null_deviance,
+        dispersion=inference.dispersion(family, fit.point, fit.df_residual),
+        df_residual=fit.df_residual,
+        log_likelihood=likelihood,
+        aic=aic,
+        references=[name for j, name in layout.names.items() if j in model.references],
+        aliased=list(aliased),
+        aliased_with=aliased,
+        separated=[name for j, name in layout.names.items() if fit.separated[:, j].any()],
+        separated_rows=fit.separated_rows,
+        on_edge=fit.on_edge,
+        trained_on={name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
+    )
 
 
-def _sample_and_correction(
-    study: Study, posed: Parametrisation, options: Options, outcome: Outcome, namer: _Namer
-) -> dict[str, Any]:
-    solution, own = outcome.solution, outcome.descent.point.v
-    coefficients = posed.coefficients(own)
-    sample = {
-        **(outcome.sample or {}),
-        "epochs": outcome.descent.epochs,
-        "status": outcome.descent.status,
-        "intercept": namer.intercept(coefficients),
-        "coefficients": namer.features(coefficients),
-    }
-    if not options.correct:
-        return {"sample": sample, "correction": None}
-    moved = solution.curvature.norm(solution.point.v - own) / np.sqrt(solution.point.dispersion)
-    steps = {"steps": solution.steps, "moved": float(moved), "last_measured_distance": float(solution.measured)}
-    return {"sample": sample, "correction": steps | {"loss": solution.point.loss / posed.problem.rows}}
+def _method(fit: Fit, options: Options, pca: Components | None, cv: CrossValidation | None) -> Method:
+    model, descent, sample, point = fit.model, fit.start.descent, fit.start.sample, fit.point
+    traced = -(-TRACED // len(model.free))
+    history = [
+        EpochSummary(i, e.loss, e.gradient_norm, e.seconds, e.passes, _named(fit, model.coefficients(e.v), traced))
+        for i, e in enumerate(descent.history)
+    ]
+    on_sample: dict[str, SampleFit | CorrectionSummary | None] = {}
+    if sample:
+        moved = fit.curvature.norm(point.v - descent.point.v) / np.sqrt(point.dispersion)
+        correction = CorrectionSummary(fit.steps, moved, fit.measured, point.loss / model.problem.rows)
+        alone = SampleFit(sample, descent.epochs, descent.status, _named(fit, model.coefficients(descent.point.v)))
+        on_sample = {"sample": alone, "correction": correction if options.correct else None}
+    columns, rows = model.free.shape[1] - options.intercept, sample.rows if sample else None
+    return Method(
+        options.method,
+        options.solver,
+        fit.status,
+        columns,
+        rows,
+        descent.epochs,
+        history,
+        on_sample,
+        pca.summary if pca else None,
+        cv,
+    )
 
 
-def raise_unless_done(fit: Fit, options: Options) -> Fit:
-    record = fit.record
-    if record["status"] == "separated":
-        culprits = f", mainly by {', '.join(map(repr, record['separated'][:5]))}" if record["separated"] else ""
+def raise_unless_done(fit: Fit, result: Trained, options: Options) -> Trained:
+    """Return the `result` if the fit has converged, or has run for the epochs that were asked for."""
+    if fit.status == "separated":
+        names = result.estimates["separated"][:5]
+        culprits = f", mainly by {', '.join(map(repr, names))}" if names else ""
         raise FitFailed(
             f"Complete separation: the classes of {options.target!r} are perfectly separated{culprits}, so no finite "
             "coefficients are best. Remove a feature that leaks the target, or add a penalty with --alpha.",
-            fit,
+            result,
         )
     limited = options.epochs is not None and (options.method == "full" or not options.correct)
-    if record["status"] in ("stalled", "epochs") and not limited:
-        advice = "Try --solver newton, --alpha, or a larger --tol."
-        if fit.model.family.edge and options.l1_ratio:
-            advice = f"Its optimum may be on the edge of the {record['link']} link's range, which needs --l1-ratio 0."
+    if fit.status in ("stalled", "epochs") and not limited:
+        family, advice = result.model.family, "Try --solver newton, --alpha, or a larger --tol."
+        if family.edge and options.l1_ratio:
+            advice = f"Its optimum may be on the edge of the {family.link} link's range, which needs --l1-ratio 0."
         raise FitFailed(
-            f"The fit did not converge: it is {record['distance']:.3g} standard errors from the optimum after "
-            f"{record['epochs']} epochs and {record['passes']:.3g} passes. {advice}",
-            fit,
+            f"The fit did not converge: it is {fit.distance:.3g} standard errors from the optimum after "
+            f"{fit.start.descent.epochs} epochs and {result.cost.passes:.3g} passes. {advice}",
+            result,
         )
-    return fit
+    return result
+
+
+def shared_facts(result: Trained, *more: str) -> Record:
+    """Return the keys of a record that are the same for every fit of one study, and some `more`."""
+    keys = ("rows", "target", "family", "link", "classes", "positive", "features", "left_out", "dropped", *more)
+    return {key: result.record[key] for key in keys}

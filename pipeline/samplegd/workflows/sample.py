@@ -1,6 +1,8 @@
 """A small weighted sample of real rows that keeps the data's means and variances."""
 
 import time
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -9,38 +11,62 @@ import pyarrow.compute as pc
 from samplegd.data.outputs import PartWriter
 from samplegd.data.schema import LEVELS
 from samplegd.engine.runner import Handle, Runner
-from samplegd.options import Options
+from samplegd.options import Options, SamplingOptions
+from samplegd.result import Inline, Omissible, Record, Result, Unrecorded
+from samplegd.sampling.candidates import Candidates
+from samplegd.sampling.pca import PcaSummary
 from samplegd.sampling.selection import Sample
-from samplegd.survey.study import study
-from samplegd.survey.sweep import Survey
+from samplegd.survey.study import Cost, DataSummary
 from samplegd.workflows import views
+from samplegd.workflows.studying import study
 from samplegd.workflows.train import MATCH_ALONE
 
 WEIGHT = "sample_weight"
 GROUP_BYTES = 32 << 20
 
 
-def sample_rows(data: Any, options: Options, runner: Runner) -> tuple[Handle, dict[str, Any]]:
-    """A handle to the rows as an Arrow table, with all their columns, and the record."""
-    began = time.perf_counter()
-    studied = study(data, options, runner, sample=True, pilot=False, carry=True)
-    components = studied.components(options, levels=False)
-    picked = studied.sample(components, studied.sample_size, MATCH_ALONE)
-    order = [name for name in studied.source.columns if name in studied.encoding.schema.names and name != WEIGHT]
-    table = runner.submit(_table, studied.survey, picked, [name for name in order if name not in options.exclude])
-    about = runner.fetch(runner.submit(Sample.record, picked))
-    record = {"sample_rows": about["rows"], "moment_error": about["moment_error"], "matched": about["matched"]}
-    record["views"] = views.of_sample(studied, components, picked)
-    return table, studied.record() | record | {"pca": components.record(), "seconds": time.perf_counter() - began}
+@dataclass(frozen=True)
+class Sampled(Result):
+    """The result of `sample`."""
+
+    table: Unrecorded[Handle]  # of the picked rows, with all their columns
+    data: Inline[DataSummary]
+    sample_rows: int
+    moment_error: float
+    matched: str
+    pca: PcaSummary
+    views: Record
+    cost: Inline[Cost]
+    parts: Omissible[list[str]] = None
 
 
-def sample(data: Any, options: Options, runner: Runner, parts: PartWriter) -> dict[str, Any]:
-    table, record = sample_rows(data, options, runner)
-    return record | {"parts": [runner.fetch(runner.submit(_write, parts, table))]}
+def sample(data: Any, options: Options, runner: Runner, parts: PartWriter | None = None) -> Sampled:
+    """With `parts`, the worker that picks the rows writes them there."""
+    began, studied = time.perf_counter(), study(data, options, runner, candidates=True, all_columns=True)
+    components = studied.components(options.part(SamplingOptions), levels=False)
+    picked, unwanted = studied.sample(components, studied.sample_size, MATCH_ALONE), {WEIGHT, *options.exclude}
+    columns = [
+        name for name in studied.source.columns if name in studied.encoding.schema.names and name not in unwanted
+    ]
+    table, summary = studied.with_candidates(_table, picked, columns), runner.submit(attrgetter("summary"), picked)
+    written = [runner.fetch(runner.submit(_write, parts, table))] if parts else None
+    summary, seen = runner.fetch(summary), views.of_sample(studied, components, picked)
+    cost = replace(studied.cost, seconds=time.perf_counter() - began)
+    return Sampled(
+        table,
+        studied.summary,
+        summary.rows,
+        summary.moment_error,
+        summary.matched,
+        components.summary,
+        seen,
+        cost,
+        written,
+    )
 
 
-def _table(found: Survey, picked: Sample, columns: list[str]) -> pa.Table:
-    return found.caught.table.select(columns).take(picked.rows).append_column(WEIGHT, [picked.block.weights])
+def _table(candidates: Candidates, picked: Sample, columns: list[str]) -> pa.Table:
+    return candidates.table.select(columns).take(picked.rows).append_column(WEIGHT, [picked.block.weights])
 
 
 def _write(parts: PartWriter, table: pa.Table) -> str:

@@ -1,85 +1,69 @@
-"""Fit one model."""
+"""Fit one model: survey the data, pick a sample, fit, and score the holdout."""
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from samplegd.engine.runner import Handle, Runner
-from samplegd.errors import InputError
 from samplegd.fit.crossval import cross_validate
-from samplegd.fit.fitting import Outcome, fit_full, fit_sample
-from samplegd.fit.parametrisation import Parametrisation, parametrise
-from samplegd.options import Options, flag
-from samplegd.sampling.pca import Components
-from samplegd.survey.study import Study, study
+from samplegd.fit.fitting import Fit, fit
+from samplegd.fit.parametrisation import parametrise
+from samplegd.fit.start import WarmStart
+from samplegd.options import ModelOptions, Options, SamplingOptions, SolverOptions, flag
+from samplegd.result import plain
+from samplegd.state.fits import StoredFits
+from samplegd.survey.study import Study
 from samplegd.workflows import holdout, views
-from samplegd.workflows.results import Fit, raise_unless_done, result
+from samplegd.workflows.results import Trained, raise_unless_done, trained
+from samplegd.workflows.studying import study_to_fit
 
 # How closely the sample's moments are matched. A correction makes up for whatever is left.
 MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
 
 
-@dataclass(frozen=True)
-class Run:
-    """A fit, with the working objects behind it."""
-
-    study: Study
-    posed: Parametrisation
-    outcome: Outcome
-    fit: Fit
-
-
-def train(data: Any, options: Options, runner: Runner) -> Fit:
+def train(data: Any, options: Options, runner: Runner) -> Trained:
+    """With --state, the same rows and options are not fitted twice, and other fits start from the last one."""
     options = holdout.with_holdout(options, wanted=False)
     _warn_of_idle(options)
-    studied = study_for(data, options, runner)
-    fit = raise_unless_done(run(studied, options).fit, options)
+    study = study_to_fit(data, options, runner)
+    stored = StoredFits.of(study, options.record())
+    if stored and (earlier := stored.result()):
+        model, method, scores = earlier
+        return Trained(model, study.summary, model.fit, method, study.cost, scores, views.overview(study))
+    fitted, result = run(study, options, warm=stored.warm_start() if stored else None)
+    raise_unless_done(fitted, result, options)
     began = time.perf_counter()
-    (fit.record["holdout"],) = holdout.score(studied, [fit.model])
-    fit.record["views"] = views.overview(studied)
-    fit.record["passes"] += holdout.held_share(studied)
-    fit.record["seconds"] += time.perf_counter() - began
-    return fit
+    (scores,) = holdout.score(study, [result.model])
+    cost = result.cost.plus(holdout.held_share(study), study.source.files if scores else 0, time.perf_counter() - began)
+    if stored:
+        stored.keep(fitted, result.model, plain(result.method), scores)
+    return replace(result, cost=cost, holdout=scores, views=views.overview(study))
+
+
+def run(
+    study: Study, options: Options, sample: Handle | None = None, warm: WarmStart | None = None
+) -> tuple[Fit, Trained]:
+    """Make one fit from a study, whose cost it is charged for. By default it picks its own sample."""
+    began, family, sampling = time.perf_counter(), study.family, options.part(SamplingOptions)
+    size, pca, cv = min(options.sample_size or study.sample_size, study.sample_size), None, None
+    if sample is None and (options.method == "sample" or (options.alpha == "cv" and not family.least_squares)):
+        pca = study.components(sampling, levels=False, size=size)
+        sample = study.sample(pca, size, MATCH_BEFORE_CORRECTION if options.correct else MATCH_ALONE)
+    if options.alpha == "cv":
+        cv = cross_validate(study, options.part(ModelOptions), sample)
+        options = replace(options, alpha=cv.best, folds=Options.folds)
+    if options.project and (pca is None or study.layout.moments.keys):
+        pca = study.components(sampling, levels=True, size=size)
+    model = parametrise(study.layout, family, options.part(ModelOptions), pca)
+    sample = sample if options.method == "sample" else None
+    fitted = fit(study, model, options.part(SolverOptions), options.seed, options.robust, sample, warm)
+    return fitted, trained(fitted, options, pca, cv, time.perf_counter() - began)
 
 
 def _warn_of_idle(options: Options) -> None:
-    """One job file often serves both methods, so this is no error."""
+    """One job file often serves both methods, so an option that --method full does not use is no error."""
     if options.method == "full" and options.alpha != "cv":
         for name in ("sample_size",) if options.project else ("sample_size", "variance", "scale"):
             if getattr(options, name) != getattr(Options, name):
                 logging.getLogger("samplegd").warning("--method full draws no sample, so %s has no effect", flag(name))
-
-
-def study_for(data: Any, options: Options, runner: Runner) -> Study:
-    if options.target is None:
-        raise InputError("--target is needed: name the column to predict.")
-    sampled = options.method == "sample"
-    return study(data, options, runner, sample=sampled or options.alpha == "cv", pilot=sampled)
-
-
-def run(studied: Study, options: Options, sample: Handle | None = None) -> Run:
-    """One fit from a study, whose passes and seconds it is charged for. By default it picks its own sample."""
-    began, family = time.perf_counter(), studied.family
-    size = min(options.sample_size or studied.sample_size, studied.sample_size)
-    guide: Components | None = None
-    sampled = options.method == "sample" or (options.alpha == "cv" and not family.least_squares)
-    if sampled and sample is None:
-        guide = studied.components(options, levels=False, size=size)
-        sample = studied.sample(guide, size, MATCH_BEFORE_CORRECTION if options.correct else MATCH_ALONE)
-    search = None
-    if options.alpha == "cv":
-        options, search = cross_validate(studied, options, sample)
-    if options.project and (guide is None or studied.layout.moments.keys):
-        guide = studied.components(options, levels=True, size=size)
-    posed = parametrise(studied.layout, family, options, guide)
-    if options.method == "full":
-        outcome = fit_full(studied, posed, options)
-    else:
-        outcome = fit_sample(studied, posed, options, sample)
-    fit = result(studied, posed, options, outcome)
-    fit.record["pca"] = guide and guide.record()
-    if search:
-        fit.record["cv"] = search
-    fit.record["seconds"] += time.perf_counter() - began
-    return Run(studied, posed, outcome, fit)

@@ -13,9 +13,9 @@ from samplegd.examples.lines import line_views
 from samplegd.options import Options
 from samplegd.result import Record, Result
 from samplegd.workflows import holdout
-from samplegd.workflows.compare import uniform_run
-from samplegd.workflows.pca import project
-from samplegd.workflows.train import run, study_for, train
+from samplegd.workflows.pca import pca
+from samplegd.workflows.studying import study_to_fit
+from samplegd.workflows.train import run, train
 
 PUBLISHED = {
     "original": {"mae": 16.424787360546866, "r2": 0.9517612252940124},
@@ -44,8 +44,8 @@ def reproduce_paper(runner: Runner, seed: int = 0) -> Paper:
     """Run the paper's recipe, which is fixed, and then our own selection of rows from `seed` onwards."""
     x, y = make_regression(n_samples=1000, n_features=1, n_informative=1, noise=20, random_state=13)
     table, training = _split(x, y)
-    pca = project(pa.table({"x": x[training, 0]}), Options(variance=0.9, scale="none"), runner).record
-    scores, kept = (x[training] - pca["means"]) @ np.array(pca["components"]).T, y[training]
+    found = pca(pa.table({"x": x[training, 0]}), Options(variance=0.9, scale="none"), runner).record
+    scores, kept = (x[training] - found["means"]) @ np.array(found["components"]).T, y[training]
     fits = {"original": train(table, OPTIONS, runner), "sampled": train(_split(scores, kept)[0], OPTIONS, runner)}
     computed = {name: {key: fit.record["holdout"][key] for key in PUBLISHED[name]} for name, fit in fits.items()}
     worst = max(abs(computed[name][key] / value - 1) for name in fits for key, value in PUBLISHED[name].items())
@@ -61,7 +61,7 @@ def reproduce_paper(runner: Runner, seed: int = 0) -> Paper:
     digits, descents = int(-np.log10(max(worst, 1e-16))), [sampled, whole, equal]
     selection = _selection(table, fits["original"].record, range(seed, seed + SEEDS), runner)
     views = line_views(scores[:, 0], kept, sampled["path"], panels, whole["optimum"], [1, 0])
-    return Paper("paper", PUBLISHED, computed, digits, pca["n_components"], descents, selection, views)
+    return Paper("paper", PUBLISHED, computed, digits, found["n_components"], descents, selection, views)
 
 
 def _split(x: np.ndarray, y: np.ndarray) -> tuple[pa.Table, np.ndarray]:
@@ -84,8 +84,8 @@ def _selection(table: pa.Table, whole: Record, seeds: range, runner: Runner) -> 
     outcomes = []
     for seed in seeds:
         options = replace(OPTIONS, sample_size=PICKED, correct=False, seed=seed)
-        studied = study_for(table, options, runner)
-        pair = [run(studied, options).fit, uniform_run(studied, options, PICKED).fit]
+        studied = study_to_fit(table, options, runner)
+        pair = [run(studied, options, sample)[1] for sample in (None, studied.uniform_sample(PICKED))]
         held = holdout.score(studied, [fit.model for fit in pair])
         outcomes.append([_outcome(fit.record | {"holdout": each}) for fit, each in zip(pair, held, strict=True)])
     names = {"all training rows": whole["rows"], "picked and weighted": PICKED, "drawn uniformly": PICKED}

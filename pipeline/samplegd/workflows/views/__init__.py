@@ -10,24 +10,23 @@ from samplegd.design.encoding import Encoding
 from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
+from samplegd.result import Record
+from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.pca import Components
 from samplegd.sampling.selection import Sample, encoded
 from samplegd.scan.layout import Layout
 from samplegd.survey.study import Study
-from samplegd.survey.sweep import Survey
-
-Record = dict[str, Any]
 
 CORRELATED, BINS, REACH = 20, 36, 4.5  # the reach is in standard deviations
 GROUPS, LEAST_IN_GROUP, LINES = 20, 10, 12
 
 
 def overview(study: Study) -> Record:
-    """The features' spreads, and the correlations of those that go most with the target."""
+    """Return the features' spreads, and the correlations of those that go most with the target."""
     layout, encoding = study.layout, study.encoding
     varying = np.array([j for j in layout.names if layout.spreads[j] > 0], np.intp)
     shown, chosen = varying[:CORRELATED], "the first"
-    names, target = [layout.names[j] for j in shown], study.options.target
+    names, target = [layout.names[j] for j in shown], study.plan.needs.columns.target
     scale, targets = layout.spreads * np.sqrt(layout.moments.weight), target is not None and layout.target_spread > 0
     if targets:
         products = layout.target_products
@@ -50,24 +49,25 @@ def overview(study: Study) -> Record:
 
 
 def of_sample(study: Study, components: Components, sample: Handle) -> Record:
-    """The overview, and where the sample lies in the data."""
-    seen = study.runner.submit(_placed, study.survey, sample, study.encoding, study.layout, components)
+    """Return the overview, and where the sample lies in the data."""
+    seen = study.with_candidates(_placed, sample, study.encoding, study.layout, components)
     return overview(study) | {"sample": study.runner.fetch(seen)}
 
 
-def _placed(found: Survey, sample: Sample, encoding: Encoding, layout: Layout, components: Components) -> Record | None:
-    return in_components(stand_in(found, encoding), sample.block, layout, components)
+def _placed(
+    candidates: Candidates, sample: Sample, encoding: Encoding, layout: Layout, components: Components
+) -> Record | None:
+    return in_components(stand_in(candidates, encoding), sample.block, layout, components)
 
 
-def stand_in(found: Survey, encoding: Encoding) -> Block:
-    """The candidate rows, weighted to stand for all the rows."""
-    candidates = found.caught
+def stand_in(candidates: Candidates, encoding: Encoding) -> Block:
+    """Return the candidate rows, weighted to stand for all the rows."""
     block = encoded(candidates, encoding)
-    return replace(block, weight=block.weights / np.clip(candidates.net.chance(candidates.score), candidates.u, 1))
+    return replace(block, weight=block.weights / np.clip(candidates.rule.chance(candidates.score), candidates.u, 1))
 
 
 def in_components(data: Block, sample: Block, layout: Layout, components: Components) -> Record | None:
-    """Densities in the first two components, or in the only one."""
+    """Return densities in the first two components, or in the only one."""
     count = int(np.count_nonzero(components.ratios[:2] > 1e-12))
     if not count:
         return None
@@ -83,7 +83,7 @@ def in_components(data: Block, sample: Block, layout: Layout, components: Compon
 
 
 def _enclosed(shares: np.ndarray) -> np.ndarray:
-    """For each bin, the share of the rows in bins at least as dense. Its contour at 0.9 holds 90% of them."""
+    """Return, for each bin, the share of the rows in bins at least as dense. Its contour at 0.9 holds 90% of them."""
     order = np.argsort(-shares, axis=None)
     enclosed = np.empty(shares.size)
     enclosed[order] = shares.ravel()[order].cumsum()
@@ -91,7 +91,7 @@ def _enclosed(shares: np.ndarray) -> np.ndarray:
 
 
 def fit(data: Block, layout: Layout, family: Family, path: list[np.ndarray]) -> Record | None:
-    """The target against the only feature, or else against the prediction. `path` has the users' coefficients."""
+    """Return the target against the only feature, or else against the prediction. `path` has users' coefficients."""
     y, weights, view = data.y, data.weights, dict[str, Any]()
     if len(data) < 2 * LEAST_IN_GROUP:
         return None
@@ -114,7 +114,7 @@ def fit(data: Block, layout: Layout, family: Family, path: list[np.ndarray]) -> 
 
 
 def _edges(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Over all but the far tails, widened to round numbers so that no edge is a row's value."""
+    """Return edges over all but the far tails, widened to round numbers so that no edge is a row's value."""
     low, high = np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
     unit = 10 ** np.floor(np.log10(max(high - low, 1e-9 * abs(high)) or 1)) / 5
     low, high = np.floor(low / unit) * unit, (np.floor(high / unit) + 1) * unit

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from samplegd.fit.parametrisation import Parametrisation
-from samplegd.glm.block import Block, InMemory
+from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.objective import Point
-from samplegd.glm.sums import DerivativeRequest, measure_rows
+from samplegd.glm.problem import Point
+from samplegd.result import Record
 from samplegd.scan.layout import Layout
-from samplegd.workflows.views import Record
+from samplegd.solvers.objective import sums_of
 
 GRID, VALUES, FEWEST_ROWS, MOST_ROWS = 25, 300_000, 1500, 8000
 
@@ -24,20 +24,20 @@ class Optimum:
 
     coefficients: np.ndarray
     point: Point
-    posed: Parametrisation
+    model: Parametrisation
     layout: Layout
     separated: np.ndarray
 
     def slope(self, b: np.ndarray) -> float:
-        """The first-order change in the full data's mean loss, on going to `b`."""
+        """Return the first-order change in the full data's mean loss, on going to `b`."""
         move = self.layout.from_user(b - self.coefficients)
-        return float(np.vdot(self.point.sums.gradient, move)) / self.posed.problem.weight
+        return float(np.vdot(self.point.sums.gradient, move)) / self.model.problem.weight
 
     def penalty(self, b: np.ndarray) -> float:
-        problem = self.posed.problem
+        problem = self.model.problem
         if not problem.penalised:
             return 0.0
-        v = self.posed.to_user.T @ (b * (np.arange(b.shape[1]) > 0)).ravel()  # the penalised ones are the users' own
+        v = self.model.to_user.T @ (b * (np.arange(b.shape[1]) > 0)).ravel()  # the penalised ones are the users' own
         return float(problem.penalty.l1 @ np.abs(v) + problem.penalty.smooth(v)[0]) / problem.rows
 
 
@@ -52,9 +52,7 @@ class Loss:
         few = block.take(np.arange(0, len(block), -(-len(block) // wanted)))
         self.few = replace(few, weight=few.weights / few.weights.sum())
         self.centre = layout.from_user(optimum.coefficients)
-        self.own, self.rough = (
-            measure_rows(family, InMemory([b]))(self.centre, DerivativeRequest()) for b in (block, self.few)
-        )
+        self.own, self.rough = sums_of(block, family, self.centre), sums_of(self.few, family, self.centre)
 
     def __call__(self, b: np.ndarray) -> float:
         optimum, few, theta = self.optimum, self.few, self.layout.from_user(b)
@@ -62,20 +60,20 @@ class Loss:
         bend = self.family.terms(few.y, few.eta(theta), few.weights).loss - self.rough.loss
         bend -= float(np.vdot(self.rough.gradient, move))
         if self.full:
-            line = optimum.point.sums.loss / optimum.posed.problem.weight + optimum.slope(b)
+            line = optimum.point.sums.loss / optimum.model.problem.weight + optimum.slope(b)
         else:
             line = self.own.loss + float(np.vdot(self.own.gradient, move))
         return line + bend + optimum.penalty(b)
 
 
 def landscape(losses: list[Loss], paths: list[list[np.ndarray]], intercept: bool, suffix: str) -> Record | None:
-    """Along the two coefficients with the largest effects, for the full data and then the sample.
+    """Return the loss along the two coefficients with the largest effects, for the full data and then the sample.
 
     The mean prediction is held as they move, or the slices would be narrow valleys.
     """
     layout, optimum = losses[0].layout, losses[0].optimum
     best, means = optimum.coefficients, layout.means * intercept
-    effects = {j: abs(best[-1, j]) * layout.spreads[j] for j in layout.names if not optimum.separated[j]}
+    effects = {j: abs(best[-1, j]) * layout.spreads[j] for j in layout.names if not optimum.separated[:, j].any()}
     axes = [*sorted((j for j in effects if effects[j]), key=lambda j: -effects[j]), *[0] * intercept][:2]
     if len(axes) < 2:
         return None

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fits import assert_full_data_answer, fit, gaps, oracle, outcome, table, true_distance, write
 from samplegd.errors import RunError
-from samplegd.fit import fitting
+from samplegd.fit import start
 from samplegd.fit.correction import noise_left
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
@@ -138,7 +138,7 @@ def test_without_a_correction_the_distance_does_not_rest_on_a_distant_pilot(monk
     y = (np.c_[2 * x[:, 0] - 6, 0 * x[:, 0], -x[:, 1] / 2] + random.gumbel(size=(len(x), 3))).argmax(axis=1)
     frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
     reported = fit(frame, family="multinomial", correct=False).record["distance"]
-    monkeypatch.setattr(fitting, "NOISE_LEFT_TO_MEASURE", 0)
+    monkeypatch.setattr(start, "NOISE_LEFT_TO_MEASURE", 0)
     assert reported == pytest.approx(fit(frame, family="multinomial", correct=False).record["distance"], rel=0.05)
 
 
@@ -172,10 +172,14 @@ def test_numeric_flights_by_month(tmp_path, flights, family):
     frame = flights[[*columns, "arr_delay", "month"]].dropna()
     y = {"gaussian": frame.arr_delay, "binomial": frame.arr_delay > 15, "poisson": frame.arr_delay.clip(0) // 15}
     frame = frame.assign(y=y[family])
-    frame.to_parquet(tmp_path, partition_cols=["month"], basename_template="part-{i}.parquet")  # names seed the sample
-    record = fit(tmp_path, family=family, features=columns).record
-    assert_full_data_answer(record, oracle(frame, record))
-    assert record["passes"] <= 4
+    frame.to_parquet(tmp_path, partition_cols=["month"])  # under random names, which seed the sample
+    records = [fit(tmp_path, family=family, features=columns, seed=seed).record for seed in range(5)]
+    reference = oracle(frame, records[0])
+    for record in records:
+        assert_full_data_answer(record, reference)
+    passes = sorted(record["passes"] for record in records)
+    assert passes[0] <= 4
+    assert passes[-1] <= 6
 
 
 def test_a_sample_that_separates_though_the_data_does_not(tmp_path):

@@ -14,11 +14,11 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
 from samplegd.workflows.compare import compare
-from samplegd.workflows.train import study_for
+from samplegd.workflows.studying import study_to_fit
 
 
 def folds_of(folder, **options):
-    studied = study_for(folder, Options(target="y", alpha="cv", **options), LocalRunner())
+    studied = study_to_fit(folder, Options(target="y", alpha="cv", **options), LocalRunner())
     return np.concatenate([block.fold for part in studied.source.partitions for block in studied.encoding.blocks(part)])
 
 

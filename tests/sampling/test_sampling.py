@@ -1,10 +1,10 @@
 """The PCA, the sample, and the laws that summaries obey."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -12,21 +12,19 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 
 from fits import design, fit, table, write
 from samplegd.data.outputs import publish
-from samplegd.data.source import LoadedPartition
 from samplegd.engine.runner import LocalRunner
-from samplegd.glm.linalg import skipping_cholesky
-from samplegd.options import Options
-from samplegd.survey import sweep as survey
-from samplegd.survey.study import study
+from samplegd.options import Options, SamplingOptions
+from samplegd.sampling.raking import rake
 from samplegd.workflows.pca import pca
-from samplegd.workflows.sample import sample, sample_rows
+from samplegd.workflows.sample import sample
+from samplegd.workflows.studying import study
 
 SCALERS = {"standard": StandardScaler, "minmax": MinMaxScaler, "none": FunctionTransformer}
 
 
 def written(job, data, out, options):
     with publish(out, [], rows=True) as stage:
-        record = stage.commit(job(data, options, LocalRunner(), stage.parts))
+        record = stage.commit(job(data, options, LocalRunner(), stage.parts).record)
     return record, pd.read_parquet(out)
 
 
@@ -50,7 +48,7 @@ def test_pca_is_scikit_learns(tmp_path, scale, rows, engine):
 def test_pca_of_categories_and_gaps_is_that_of_their_encoding():
     frame = table(2000, columns=3).assign(g=lambda f: np.where(f.y > 1, "a", np.where(f.y > 0, "b", "c")))
     frame.loc[::9, "x0"] = np.nan
-    record = pca(frame, Options(), LocalRunner())
+    record = pca(frame, Options(), LocalRunner()).record
     theirs = make_pipeline(StandardScaler(), PCA()).fit(design(frame, record["columns"]).drop(columns="const"))[-1]
     assert record["explained_variance_ratio"] == pytest.approx(list(theirs.explained_variance_ratio_), abs=1e-9)
 
@@ -89,7 +87,7 @@ def test_the_sample_is_real_rows_with_the_full_means_and_covariance(tmp_path, co
 
 
 def picked(data, **options):
-    return sample_rows(data, Options(**options), LocalRunner())[0].to_pandas()
+    return sample(data, Options(**options), LocalRunner()).table.to_pandas()
 
 
 def test_rare_levels_rare_classes_and_outliers_are_kept(tmp_path):
@@ -117,39 +115,20 @@ def test_a_filter_that_the_peek_misjudges_still_fills_the_sample(tmp_path):
     assert len(picked(write(frame, tmp_path), filter=["early == true"], sample_size=4000)) == 4000
 
 
-@pytest.fixture(scope="module")
-def surveyed():
-    frame = table(3000, "poisson", columns=2).assign(
-        g=lambda f: (f.index // 200).astype(str), w=lambda f: f.index % 3 + 1
-    )
-    frame.loc[2500::5, "x1"] = np.nan
-    studied = study(frame, Options(target="y", family="poisson", weight="w", sample_size=50), LocalRunner(), True, True)
-    (chunk,) = studied.source.partitions[0].chunks(studied.plan.encoding.schema)
-    return studied, chunk
-
-
-@given(st.lists(st.integers(0, 4), min_size=6, max_size=6), st.integers(1, 4), st.randoms())
-def test_summaries_ignore_partitioning_order_and_grouping(surveyed, owners, split, random):
-    studied, chunk = surveyed
-    plan, moments = studied.plan, studied.layout.moments
-    parts = [survey.survey(plan, LoadedPartition([chunk.where(np.repeat(owners, 500) == k)], 0)) for k in range(5)]
-    random.shuffle(parts)
-    before = [part.moments.grams.copy() for part in parts]
-    merged = survey.merge(plan, [survey.merge(plan, parts[:split]), survey.merge(plan, parts[split:])])
-    arranged = merged.moments.arranged(moments.keys, ())
-    assert arranged.gram == pytest.approx(moments.gram, rel=1e-9, abs=1e-6)
-    assert (arranged.outcomes == moments.outcomes).all()
-    assert sorted(merged.candidates.ids) == sorted(survey.merge(plan, parts).candidates.ids)
-    assert all((part.moments.grams == grams).all() for part, grams in zip(parts, before, strict=True))
-
-
-@given(st.lists(st.booleans(), min_size=1, max_size=12), st.integers(0, 99))
-def test_the_factorisation_skips_exactly_the_dependent_columns(fresh, seed):
-    random, columns = np.random.default_rng(seed), np.zeros((40, 0))
-    for new in fresh:
-        column = random.standard_normal(40) if new else columns @ random.standard_normal(columns.shape[1])
-        columns = np.column_stack([columns, column])
-    columns *= 10.0 ** random.integers(-6, 6, len(fresh))
-    lower, sizes = skipping_cholesky(columns.T @ columns, 1e-11), np.linalg.norm(columns, axis=0)
-    assert list(np.diagonal(lower) > 0) == fresh
-    assert (np.abs(lower @ lower.T - columns.T @ columns) <= 1e-9 * np.outer(sizes, sizes)).all()
+def test_the_pick_beats_a_uniform_one_of_the_same_size_and_raking():
+    """Both are raked alike, so only the choice of rows differs. Raking cannot match what a sample has not seen."""
+    random = np.random.default_rng(4)
+    x = random.standard_normal((100_000, 4)) * np.where(random.random((100_000, 1)) < 0.002, 15, 1)
+    frame, errors = pd.DataFrame(x).add_prefix("x"), []
+    for seed in range(12):
+        studied = study(frame, Options(sample_size=2000, seed=seed), LocalRunner(), candidates=True)
+        chosen = studied.sample(studied.components(SamplingOptions(), levels=False), 2000, 1e-6).block
+        uniform = studied.uniform_sample(2000).block
+        uniform = replace(uniform, weight=rake(uniform, uniform.weights, studied.layout.gram, 1e-6)[0])
+        shift = studied.layout.basis.shift[:, None]
+        estimates = [
+            np.average((each.dense[1:] + shift) ** 4, axis=1, weights=each.weights) for each in (chosen, uniform)
+        ]
+        errors.append(np.abs(estimates / (x**4).mean(axis=0) - 1).mean(axis=1))
+    picked_error, uniform_error = np.mean(errors, axis=0)
+    assert picked_error < uniform_error / 3

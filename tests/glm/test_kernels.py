@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from samplegd.glm import elementary, gram
+from samplegd.glm.linalg import skipping_cholesky
 
 
 def assert_within_two_places(ours, theirs):
@@ -42,3 +43,15 @@ def test_cross_products(precision, error, columns, rows, least_weight):
     product = gram.cross_products(dense, weights, precision)
     np.testing.assert_allclose(np.tril(product), np.tril(expected), rtol=0, atol=error * rows)
     np.testing.assert_allclose(product[:, 0], expected[:, 0], rtol=0, atol=1e-13 * rows)
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=12), st.integers(0, 99))
+def test_the_factorisation_skips_exactly_the_dependent_columns(fresh, seed):
+    random, columns = np.random.default_rng(seed), np.zeros((40, 0))
+    for new in fresh:
+        column = random.standard_normal(40) if new else columns @ random.standard_normal(columns.shape[1])
+        columns = np.column_stack([columns, column])
+    columns *= 10.0 ** random.integers(-6, 6, len(fresh))
+    lower, sizes = skipping_cholesky(columns.T @ columns, 1e-11), np.linalg.norm(columns, axis=0)
+    assert list(np.diagonal(lower) > 0) == fresh
+    assert (np.abs(lower @ lower.T - columns.T @ columns) <= 1e-9 * np.outer(sizes, sizes)).all()

@@ -17,43 +17,43 @@ from uuid import uuid4
 from samplegd.data.failures import reported
 from samplegd.data.outputs.folder import Folder, StorageOptions
 from samplegd.errors import InputError, RunError
-from samplegd.state import codec
+from samplegd.state.documents import Document
 
 SUFFIX = ".samplegd"
 DISPOSABLE = re.compile(r"(entry-[0-9a-f]{24}|draft-[0-9a-f]{32})\.samplegd")
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """Small enough to send with every task."""
+class StateFolder:
+    """Reads and writes documents by name. It is small enough to send with every task."""
 
     folder: Folder
 
     @classmethod
-    def open(cls, location: str, name: str, storage_options: StorageOptions) -> "Shelf":
+    def open(cls, location: str, name: str, storage_options: StorageOptions) -> "StateFolder":
         state = Folder.at(location, storage_options)
-        shelf = cls(replace(state, root=state.path(name)))
+        own = cls(replace(state, root=state.path(name)))
         with reported(InputError, f"Cannot write to --state {state.shown}", storage_options):
             if state.local:
                 Path(state.root).mkdir(0o700, parents=True, exist_ok=True)
-                Path(shelf.folder.root).mkdir(0o700, exist_ok=True)
+                Path(own.folder.root).mkdir(0o700, exist_ok=True)
             probe = f"draft-{uuid4().hex}"
-            shelf._put(probe, b"")
-            shelf._remove([probe])
-        return shelf
+            own._put(probe, b"")
+            own._remove([probe])
+        return own
 
-    def read(self, name: str, classes: Iterable[type]) -> Any:
-        """The value, or None if it is missing or damaged."""
+    def read(self, name: str) -> Document | None:
+        """Return the document, or None if it is missing or damaged."""
         with self._reporting("read"):
             self.folder.fs.invalidate_cache(self._path(name))
             try:
                 data = self.folder.fs.cat_file(self._path(name))
             except FileNotFoundError:
                 return None
-        return codec.loads(data, classes)
+        return Document.from_bytes(data)
 
-    def write(self, name: str, value: Any) -> None:
-        data = codec.dumps(value)
+    def write(self, name: str, document: Document) -> None:
+        data = document.to_bytes()
         with self._reporting("write to"):
             self._put(name, data)
 
@@ -64,17 +64,17 @@ class Shelf:
             )
 
     def sizes(self) -> dict[str, int]:
-        """The bytes of each entry and draft. No other file is ever deleted."""
+        """Return the bytes of each entry and draft. No other file is ever deleted."""
         with self._reporting("read"):
             self.folder.fs.invalidate_cache()
             try:
                 found = self.folder.fs.ls(self.folder.root, detail=True)
-            except FileNotFoundError:  # an object store has no empty folders, and another run may be sweeping
+            except FileNotFoundError:  # an object store has no empty folders, and another run may be deleting
                 return {}
         sizes = {posixpath.basename(info["name"]): info["size"] for info in found if info["type"] == "file"}
         return {name.removesuffix(SUFFIX): size for name, size in sizes.items() if DISPOSABLE.fullmatch(name)}
 
-    def sweep(self, keep: Collection[str]) -> None:
+    def remove_all_but(self, keep: Collection[str]) -> None:
         stale = [name for name in self.sizes() if name not in keep]
         with self._reporting("write to"):
             self._remove(stale)

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,17 +13,16 @@ from distributed import Client
 
 from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
-from samplegd.data.parquet import footers
 from samplegd.data.parquet import partition as reader
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.progress import watching
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
-from samplegd.state import codec, grouping, incremental, index
-from samplegd.state.entries import Gatherer
+from samplegd.state import documents, grouping, index, surveyor
+from samplegd.state.entries import EntryCache
 from samplegd.workflows.pca import pca
-from samplegd.workflows.sample import sample_rows
+from samplegd.workflows.sample import sample
 
 
 @pytest.fixture
@@ -132,15 +132,15 @@ def test_pca_and_sample_share_a_state_and_read_only_the_new_file():
     frame, options = table(21_000).drop(columns="y"), Options(state="state", sample_size=1000)
     write(frame[:20_000], "data")
     pca("data", options, LocalRunner())
-    sample_rows("data", options, LocalRunner())
+    sample("data", options, LocalRunner())
     save(frame[20_000:].assign(note="late"), "data/new.parquet")
 
-    found, fresh = pca("data", options, LocalRunner()), pca("data", Options(exclude=["note"]), LocalRunner())
+    found, fresh = (pca("data", each, LocalRunner()).record for each in (options, Options(exclude=["note"])))
     assert found["files_read"] == 1
     np.testing.assert_allclose(found["components"], fresh["components"], atol=1e-9)
 
-    rows, record = sample_rows("data", options, LocalRunner())
-    rows = rows.to_pandas()
+    sampled = sample("data", options, LocalRunner())
+    rows, record = sampled.table.to_pandas(), sampled.record
     assert (record["files_read"], len(rows)) == (1, 1000)
     assert rows["note"].notna().equals(rows["x0"].isin(frame["x0"][20_000:]))
     np.testing.assert_allclose(np.cov(rows[frame.columns].T, aweights=rows["sample_weight"], ddof=0), frame.cov(ddof=0))
@@ -217,10 +217,10 @@ def test_a_plan_that_no_longer_fits_is_made_anew(change):
 def test_a_sample_is_filled_up_after_most_files_are_deleted():
     write(table(40_000), "data", files=10)
     options = Options(state="state", sample_size=1000)
-    sample_rows("data", options, LocalRunner())
+    sample("data", options, LocalRunner())
     for name in sorted(os.listdir("data"))[1:]:
         os.remove(f"data/{name}")
-    records = [sample_rows("data", options, LocalRunner())[1] for _ in range(2)]
+    records = [sample("data", options, LocalRunner()).record for _ in range(2)]
     assert [(each["sample_rows"], each["files_read"]) for each in records] == [(1000, 1), (1000, 0)]
 
 
@@ -252,7 +252,7 @@ def test_small_entries_are_merged_without_reading(tmp_path, monkeypatch):
 def test_entries_that_a_window_left_behind_are_bounded(tmp_path, monkeypatch):
     write_days(table(6000), 6)
     nightly(filter=["day = 0"])
-    monkeypatch.setattr(incremental, "IDLE_BYTES", 2.5 * next(tmp_path.glob("state/*/entry-*")).stat().st_size)
+    monkeypatch.setattr(surveyor, "IDLE_BYTES", 2.5 * next(tmp_path.glob("state/*/entry-*")).stat().st_size)
     files = [nightly(filter=[f"day = {day}"])["files_read"] for day in (1, 2, 3, 4, 2, 0)]
     assert (files, len(list(tmp_path.glob("state/*/entry-*")))) == ([1, 1, 1, 1, 0, 1], 3)
 
@@ -277,14 +277,21 @@ def test_damage_is_mended_and_other_files_are_left_alone(tmp_path, caplog, monke
 
     (shelf / "index.samplegd").write_text("")
     assert [nightly()["files_read"] for _ in range(2)] == [4, 0]
-    monkeypatch.setattr(codec, "HEADER", b"samplegd-state 2\n")
+    monkeypatch.setattr(documents, "HEADER", b"samplegd-state 3\n")
     assert [nightly()["files_read"] for _ in range(2)] == [4, 0]
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
-def test_the_format_builds_only_expected_classes():
-    stored = codec.dumps(footers.RowGroup(0, 1, 2, 3))
-    assert (codec.loads(stored, [footers.RowGroup]), codec.loads(stored, [])) == (footers.RowGroup(0, 1, 2, 3), None)
+def test_a_state_of_release_0_1_0_keeps_its_feature_list():
+    """It was made from the first two of these files, when `late` was not yet a column and `note` was all distinct."""
+    shutil.copytree(Path(__file__).with_name("0.1.0"), "state")
+    frame = table(300, columns=2).assign(plan=np.resize(["a", "b"], 300), note="same", late=np.arange(300) % 7)
+    for i in range(3):
+        frame[100 * i : 100 * (i + 1)].to_parquet(f"memory://lake-of-0.1.0/{i}.parquet", index=False)
+    first, second = (nightly("memory://lake-of-0.1.0") for _ in range(2))
+    assert (first["features"], first["files_read"], second["files_read"]) == (["x0", "x1", "plan"], 3, 0)
+    assert first["left_out"] == {"note": "text with nearly one level per row", "late": index.NEW_COLUMN}
+    assert_as_fresh(second, frame, exclude=["note", "late"])
 
 
 def test_runs_that_share_a_state_do_not_spoil_each_other():
@@ -298,7 +305,7 @@ def test_runs_that_share_a_state_do_not_spoil_each_other():
 
 def test_a_survey_resumes_from_its_finished_files(monkeypatch):
     write(table(10_000), "data", files=10)
-    gather = Gatherer.gather
+    gather = EntryCache.gather
 
     def dying(self, entry):
         if entry.partition.pieces[0].file.name >= "part-0006":
@@ -306,7 +313,7 @@ def test_a_survey_resumes_from_its_finished_files(monkeypatch):
         return gather(self, entry)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Gatherer, "gather", dying)
+        patch.setattr(EntryCache, "gather", dying)
         nightly()
     record = nightly()
     assert (record["files_read"], record["passes"]) == (4, 0.4)
@@ -397,7 +404,7 @@ def test_the_state_on_an_object_store_holds_no_credentials(bucket, shared_cluste
         assert "dummy-" not in result.output
     assert_as_fresh(json.loads(result.stdout), frame)
     for content in bucket.fs.cat(bucket.fs.find(f"{bucket.url}/state")).values():
-        assert b"dummy-" not in codec.unpacked(content)
+        assert b"dummy-" not in documents.unpacked(content)
 
 
 @pytest.mark.parametrize("job", [["train", "--target", "y"], ["pca"], ["sample"]])

@@ -1,16 +1,15 @@
-"""The function that solvers minimise: the loss over a space of coefficients, plus a penalty."""
+"""What defines a fit apart from the rows: a family, a space of coefficients and a penalty."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from samplegd.glm.block import Dataset
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor
 from samplegd.glm.penalties import Penalty
-from samplegd.glm.sums import DerivativeRequest, Measure, Sums, assembled, measure_rows
+from samplegd.glm.sums import Sums, assembled
 
 TIE_BREAK = 1e-9  # among parameters that predict alike, prefer those whose working coefficients are nearest
 
@@ -119,25 +118,3 @@ class Point:
     @property
     def has_hessian(self) -> bool:
         return "hessian" in self.sums.squares
-
-
-@dataclass(frozen=True)
-class Objective:
-    """A problem, and a way to measure its loss."""
-
-    problem: Problem
-    measure: Measure
-    data: Dataset | None = None  # for the solvers that visit rows themselves
-    request: DerivativeRequest = field(default_factory=DerivativeRequest)  # gathered along with every Hessian
-
-    @classmethod
-    def over(cls, problem: Problem, data: Dataset, request: DerivativeRequest | None = None) -> "Objective":
-        return cls(problem, measure_rows(problem.family, data), data, request or DerivativeRequest())
-
-    @property
-    def passes(self) -> float:
-        return self.data.passes if self.data else 0.0
-
-    def at(self, v: np.ndarray, hessian: bool = False) -> Point:
-        request = replace(self.request, hessian=True) if hessian else DerivativeRequest()
-        return self.problem.point(v, self.measure(self.problem.space.theta(v), request))

@@ -12,14 +12,15 @@ from samplegd.data.parquet import planning
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import RunError
 from samplegd.fit.parametrisation import parametrise
-from samplegd.glm.block import InMemory
 from samplegd.glm.lasso import lasso
 from samplegd.glm.linalg import Factor
-from samplegd.glm.objective import Objective
 from samplegd.options import FAMILIES, PROXIMAL, SOLVERS, STOCHASTIC, Options
+from samplegd.scan.dataset import InMemory
 from samplegd.solvers.driver import descend
+from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
-from samplegd.workflows.train import run, study_for
+from samplegd.workflows.studying import study_to_fit
+from samplegd.workflows.train import run
 
 ROWS = 4500
 ARMS = {"full": {"method": "full"}, "sample": {"correct": False}}
@@ -88,14 +89,14 @@ class Case:
         self.options = Options(target="y", sample_size=ROWS // 3, **options)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(planning, "PARTITION_BYTES", (1, 1))  # or else such small files would share one task
-            self.study = study_for(write(self.frame, folder, files=6), self.options, LocalRunner())
+            self.study = study_to_fit(write(self.frame, folder, files=6), self.options, LocalRunner())
         self.sample = self.study.sample(self.study.components(self.options, False, ROWS), ROWS // 3, 1e-9)
 
     def run(self, arm, **options):
         return run(self.study, replace(self.options, **ARMS[arm], **options), self.sample)
 
     def descent(self, arm, **options):
-        return self.run(arm, **options).outcome.descent
+        return self.run(arm, **options)[0].start.descent
 
     def best(self, arm, **options):
         return self.descent(arm, solver="newton", tol=1e-5, **options).point
@@ -133,9 +134,9 @@ def test_every_solver_reaches_the_optimum_by_default(case, name, arm):
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson"])
 def test_every_solver_agrees_with_statsmodels(case, name, solver):
     own = case(name)
-    record = own.run("full", solver=solver).fit.record
+    record = own.run("full", solver=solver)[1].record
     reference = oracle(own.frame, record)
-    assert_full_data_answer(run(own.study, replace(own.options, solver=solver), own.sample).fit.record, reference)
+    assert_full_data_answer(run(own.study, replace(own.options, solver=solver), own.sample)[1].record, reference)
     if solver in STOCHASTIC:
         assert record["deviance"] <= 1.01 * reference.deviance
     else:
@@ -178,7 +179,7 @@ def plain():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.standard_normal((50, 2)), columns=["a", "b"]).eval("y = 2 * a - b * b")
     options = Options(target="y")
-    study = study_for(frame, options, LocalRunner())
+    study = study_to_fit(frame, options, LocalRunner())
     (block,) = study.encoding.blocks(study.source.partitions[0], persist=True)
     return (
         Objective.over(parametrise(study.layout, study.family, options).problem, InMemory([block])),
@@ -231,7 +232,7 @@ def test_the_history_has_the_start_and_every_epoch(plain):
 @pytest.mark.parametrize("arm", ARMS)
 def test_the_proximal_solvers_find_the_same_zeros(case, arm):
     own = case("sorted levels")
-    a, b = (own.run(arm, solver=solver, alpha=0.05, l1_ratio=0.9).fit.record["coefficients"] for solver in PROXIMAL)
+    a, b = (own.run(arm, solver=solver, alpha=0.05, l1_ratio=0.9)[1].record["coefficients"] for solver in PROXIMAL)
     zeros = {name for name, value in a.items() if value == 0}
     assert 0 < len(zeros) < len(a)
     assert zeros == {name for name, value in b.items() if value == 0}

@@ -1,0 +1,220 @@
+"""Statistics whose values are arrays over the working columns, the levels or the outcomes.
+
+Each task numbers levels and classes as it meets them. So an array names its axes, and is grown and rearranged by those
+names. A new statistic of this kind extends `Totals` with its `shapes` and an `add`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from samplegd.common.jit import compiled
+from samplegd.data.source import Chunk
+from samplegd.design.design import Design
+from samplegd.design.encoding import Encoder
+from samplegd.glm.block import Block
+from samplegd.glm.families import Family
+from samplegd.glm.linalg import mirrored, padded
+from samplegd.glm.sums import Sums
+from samplegd.scan.derivatives import Derivatives
+
+Shape = tuple[int | str, ...]
+"""Each axis has a fixed length, or is `columns`, `levels` or `outcomes`."""
+
+
+class Encoded(NamedTuple):
+    """A block, with all that a statistic may want to know of its rows."""
+
+    block: Block
+    residual: np.ndarray  # the target as a number, less what the basis's anchor predicts
+    outcome: np.ndarray  # as `Encoding.outcomes` gives it
+    lengths: Mapping[str, int]  # of the named axes so far
+    encoder: Encoder
+    chunk: Chunk
+    rows: slice  # the block's place in the chunk
+    so_far: Mapping[str, Mapping[str, "Total"]]  # the states of the statistics that come earlier, by their names
+
+
+@dataclass(frozen=True)
+class Total:
+    """An array that adds up over rows, or with `least` keeps the least value."""
+
+    values: np.ndarray
+    shape: Shape
+    least: bool = False
+
+    @property
+    def fill(self) -> float:
+        """The value for no rows."""
+        return np.nan if self.least else 0.0
+
+    def taken(self, places: Mapping[str, np.ndarray]) -> "Total":
+        """Return the entries at these places along the named axes. The place -1 stands for one that has no rows."""
+        values = self.values
+        for axis, name in enumerate(self.shape):
+            if isinstance(name, str) and not np.array_equal(places[name], np.arange(values.shape[axis])):
+                spare = tuple(length + (k == axis) for k, length in enumerate(values.shape))
+                values = padded(values, spare, self.fill).take(places[name], axis)
+        return replace(self, values=values)
+
+    def grown(self, lengths: Mapping[str, int]) -> "Total":
+        """Return the same, with the named axes as long as this."""
+        shape = tuple(lengths.get(axis, 0) if isinstance(axis, str) else axis for axis in self.shape)
+        return self if shape == self.values.shape else replace(self, values=padded(self.values, shape, self.fill))
+
+    def plus(self, other: "Total") -> "Total":
+        return replace(self, values=(np.fmin if self.least else np.add)(self.values, other.values))
+
+
+def merge_totals(values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
+    """Merge the totals that all of `values` have. Their axes must be lined up."""
+    names = [name for name in values[0] if all(name in value for value in values)]
+    return {name: reduce(Total.plus, (value[name] for value in values)) for name in names}
+
+
+class Totals:
+    """The base of a statistic whose value is a dictionary of `Total`."""
+
+    least: ClassVar[bool] = False
+
+    def shapes(self) -> Mapping[str, Shape]:
+        """Return the name and shape of each array."""
+        raise NotImplementedError
+
+    def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
+        """Add `rows` to the arrays in place. They come in the order of `shapes`, and are large enough."""
+        raise NotImplementedError
+
+    def empty(self) -> dict[str, Total]:
+        return {
+            name: Total(np.zeros([0] * len(axes)), axes, self.least).grown({}) for name, axes in self.shapes().items()
+        }
+
+    def update(self, state: dict[str, Total], rows: Encoded) -> dict[str, Total]:
+        state.update({name: total.grown(rows.lengths) for name, total in state.items()})
+        self.add(rows, *(total.values for total in state.values()))
+        return state
+
+    def finish(self, state: dict[str, Total]) -> dict[str, Total]:
+        return state
+
+    def merge(self, values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
+        return merge_totals(values)
+
+
+@dataclass(frozen=True)
+class CrossProducts(Totals):
+    """Each fold's weighted cross-products of the working columns and the target's residual."""
+
+    folds: int
+    float32: bool
+
+    def shapes(self) -> Mapping[str, Shape]:
+        k = self.folds
+        return {"grams": (k, "columns", "columns"), "residuals": (k, "columns"), "residual_squares": (k,)}
+
+    def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
+        block, (grams, residuals, squares) = rows.block, arrays
+        for k, gram in enumerate(grams):
+            own = slice(None) if block.fold is None else np.flatnonzero(block.fold == k)
+            part = block if isinstance(own, slice) else block.take(own)
+            products = part.add_gram(gram, part.weight, self.float32 and not len(block.codes), rows.residual[own])
+            residuals[k] += products[:-1]
+            squares[k] += products[-1]
+
+    def finish(self, state: dict[str, Total]) -> dict[str, Total]:
+        return state | {"grams": replace(state["grams"], values=mirrored(state["grams"].values))}
+
+
+class Counts(Totals):
+    """The rows of each outcome and their weight, and the rows of each outcome in each level."""
+
+    def shapes(self) -> Mapping[str, Shape]:
+        return {"outcome_rows": ("outcomes",), "outcome_weights": ("outcomes",), "level_rows": ("outcomes", "levels")}
+
+    def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
+        _count(rows.block.codes, rows.outcome, rows.block.weights, *arrays)
+
+
+@compiled
+def _count(
+    codes: np.ndarray,
+    outcome: np.ndarray,
+    weight: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    levels: np.ndarray,
+) -> None:
+    for k in range(len(rows)):
+        count, total = 0, 0.0
+        for i in range(len(outcome)):
+            count += outcome[i] == k
+            total += weight[i] * (outcome[i] == k)
+        rows[k] += count
+        weights[k] += total
+    for i in range(len(outcome) if len(codes) else 0):
+        for c in range(len(codes)):
+            if codes[c, i] >= 0:
+                levels[outcome[i], codes[c, i]] += 1
+
+
+@dataclass(frozen=True)
+class Constants(Totals):
+    """The weighted sum of the offsets, and the part of the log-likelihood that no coefficient changes."""
+
+    family: Family | None
+
+    def shapes(self) -> Mapping[str, Shape]:
+        return {"constants": (2,)}
+
+    def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
+        block, (constants,) = rows.block, arrays
+        constants[0] += 0 if block.offset is None else block.weights @ block.offset
+        constants[1] += self.family.likelihood_constant(block.y, block.weight) if self.family else 0
+
+
+@dataclass(frozen=True)
+class Ranges(Totals):
+    """The least raw value of each number, and the negative of the greatest."""
+
+    design: Design
+    least = True
+
+    def shapes(self) -> Mapping[str, Shape]:
+        return {"ranges": (2, len(self.design.dense))}
+
+    def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
+        if not rows.rows.start:  # once for each chunk
+            numbers = self.design.numbers(rows.chunk)
+            ends = [[float(np.fmin.reduce(x)) for x in numbers], [-float(np.fmax.reduce(x)) for x in numbers]]
+            np.fmin(arrays[0], ends, out=arrays[0])
+
+
+@dataclass(frozen=True)
+class AtPilot:
+    """The loss, gradient and Hessian at a pilot fit. A class that the pilot does not know leaves no value."""
+
+    derivatives: Derivatives
+
+    def empty(self) -> Sums | None:
+        return self.derivatives.empty()
+
+    def update(self, state: Sums | None, rows: Encoded) -> Sums | None:
+        known = len(rows.encoder.labels.index) == len(rows.encoder.encoding.classes)
+        return self.derivatives.update(state, rows.block) if state and known else None
+
+    def finish(self, state: Sums | None) -> dict[str, Total]:
+        if state is None:
+            return {}
+        sums = self.derivatives.finish(state)
+        return {
+            "pilot_losses": Total(np.array([sums.loss, sums.pearson]), (2,)),
+            "pilot_gradient": Total(sums.gradient, (len(sums.gradient), "columns")),
+            "pilot_hessian": Total(sums.information, (len(sums.information), "columns", "columns")),
+        }
+
+    def merge(self, values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
+        return merge_totals(values)

@@ -1,0 +1,142 @@
+"""Survey with `--state`: read only the rows that no stored entry covers."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from samplegd.data.listing import Listing
+from samplegd.data.source import Source
+from samplegd.design.roles import Roles
+from samplegd.engine.runner import Handle, Runner
+from samplegd.scan.moments import Moments
+from samplegd.state import index
+from samplegd.state.documents import Document, digest
+from samplegd.state.entries import EntryCache
+from samplegd.state.folder import StateFolder
+from samplegd.state.grouping import SUMMARY_SHARE, Coverage, Entry, Selection
+from samplegd.state.index import Index
+from samplegd.survey.peek import Request
+from samplegd.survey.plan import Needs, Plan
+from samplegd.survey.study import Study
+from samplegd.survey.surveyor import Surveyor
+
+IDLE_BYTES = 32 << 20  # entries that a filter leaves out may take this, or as much as the summaries if that is more
+ROWS_PER_COLUMN = 10  # the least sample for a fit whose answer does not rest on it
+
+log = logging.getLogger("samplegd")
+
+
+@dataclass(frozen=True)
+class CachedStudy(Study):
+    """A study that came through the state, with the keys under which its fits can be stored."""
+
+    folder: StateFolder
+    plan_id: str  # equal for studies that have the same working columns
+    rows_id: str  # equal for studies of the same rows too
+
+
+class CachingSurveyor(Surveyor):
+    """Takes the features, the plan and each entry's survey from the state, where it has them."""
+
+    def __init__(
+        self, listing: Listing, source: Source, needs: Needs, runner: Runner, location: str,
+        storage_options: Mapping[str, Any] | None, any_sample: bool,
+    ) -> None:  # fmt: skip
+        """Each job and target has a subfolder of its own. `any_sample` says that a correction follows the sample."""
+        super().__init__(lambda presume: source, needs, runner)
+        target = needs.columns.target
+        job = "sample" if needs.all_columns else "pca" if not target else "train" if needs.candidates else "train-full"
+        self.folder = StateFolder.open(location, f"{job}-{digest(target)[:8]}" if target else job, storage_options)
+        self.choice, self.selection, self.any_sample = (
+            index.choice_key(listing, needs),
+            Selection(listing, source),
+            any_sample,
+        )
+        self.features, stored = self._chosen("features"), self._chosen("index")
+        self.index = Index(stored) if stored else None  # until a survey finds it wanting
+        self.usable, self.idle = self.selection.sort(self.index.coverages if self.index else ())
+        self.entries: list[Entry] = []
+        self.files_read: set[str] = set()
+
+    @property
+    def unchanged(self) -> bool:
+        return self.index is not None and self.index["fingerprint"] == self.selection.fingerprint
+
+    def roles(self) -> Roles:
+        return index.same_features(self.features, self.source, self.needs) if self.features else super().roles()
+
+    def plan(self, request: Request) -> tuple[Plan, Handle | None]:
+        self.request = request
+        if self.index and not self.entries and (self.usable or self.idle):
+            if plan := self.index.plan(request, self.features is not None):
+                if self.unchanged and self.index["sample_size"] == self.needs.sampling.sample_size:
+                    return plan, None
+                return plan.grown(self.selection.rows / self.index["file_rows"], self.selection.rows), None
+            log.info("The options, a column's type or the release have changed, so the state is made anew")
+        self.index, self.usable, self.idle = None, [], []
+        return super().plan(request)[0], None
+
+    def survey(self, plan: Plan) -> Handle:
+        """The index is written first, so that a run that is killed leaves entries that the next one can find."""
+        self.plan_id, sizes, runner = index.plan_key(self.request, plan), self.folder.sizes(), self.runner
+        self.entries = self.selection.entries(self.usable, _summary_bytes(plan), compact=not self.unchanged)
+        room = max(SUMMARY_SHARE * self.selection.listing.bytes, IDLE_BYTES)  # those unused for longest go
+        self.idle = self.idle[
+            : np.count_nonzero(np.cumsum([sizes.get(c.name(self.plan_id), 0) for c in self.idle]) <= room)
+        ]
+        leaves = {leaf.coverage.name(self.plan_id): leaf for entry in self.entries for leaf in entry.leaves}
+        if not self.unchanged:
+            self._write_index(plan, [leaf.coverage for leaf in leaves.values()], None)
+        cache = EntryCache(self.folder, plan, self.plan_id, self.selection.rows, self.index is not None)
+        found = runner.fold(cache.gather, self.entries, cache.merge, "survey")
+        read = runner.fetch(runner.submit(attrgetter("read"), found))
+        self.passes += sum(leaves[name].partition.rows for name in read) / self.selection.rows
+        self.files_read.update(piece.file.name for name in read for piece in leaves[name].partition.pieces)
+        if self.index and (damaged := len(sizes.keys() & read)):
+            log.warning("Damaged entries of the state were made again: %d", damaged)
+        return runner.submit(attrgetter("surveyed"), found)
+
+    def amended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
+        if self.unchanged and candidates >= min(self.enough_candidates(plan), moments.rows):
+            return None
+        better = super().amended(plan, moments, candidates)
+        if better and self.index:
+            thin = better.encoding.basis is plan.encoding.basis
+            log.info("The state %s, so every file is read", "has too few rows" if thin else "is badly centred now")
+            self.index, self.usable, self.idle = None, [], self.idle if thin else []
+        return better
+
+    def enough_candidates(self, plan: Plan) -> int:
+        """Corrected least squares is exact from any sample, so a thinner one is no reason to read files again."""
+        size, encoding = super().enough_candidates(plan), plan.encoding
+        exact = encoding.family and encoding.family.least_squares and self.any_sample and not self.needs.all_columns
+        return min(size, ROWS_PER_COLUMN * (encoding.dense + len(encoding.keys))) if exact and self.index else size
+
+    def finished(self, request: Request, plan: Plan, handle: Handle, moments: Moments) -> CachedStudy:
+        if self.features is None:
+            self.folder.write("features", index.feature_list(self.choice, plan.roles))
+        coverages, fingerprint = [entry.coverage for entry in self.entries], self.selection.fingerprint
+        self._write_index(plan.expecting(moments), coverages, fingerprint)
+        self.folder.remove_all_but({coverage.name(self.plan_id) for coverage in [*coverages, *self.idle]})
+        study = super().finished(request, plan, handle, moments)
+        own = vars(replace(study, cost=replace(study.cost, files_read=len(self.files_read))))
+        return CachedStudy(**own, folder=self.folder, plan_id=self.plan_id, rows_id=digest(self.plan_id, fingerprint))
+
+    def _chosen(self, name: str) -> Document | None:
+        """Return a stored file, if it was made under this run's choice of features."""
+        stored = self.folder.read(name)
+        return stored if stored and stored.facts["choice"] == self.choice else None
+
+    def _write_index(self, plan: Plan, coverages: list[Coverage], fingerprint: str | None) -> None:
+        facts = {"choice": self.choice, "file_rows": self.selection.rows, "fingerprint": fingerprint}
+        self.folder.write("index", Index.of(self.request, plan, [*coverages, *self.idle], self.index, **facts).stored)
+
+
+def _summary_bytes(plan: Plan) -> int:
+    """Estimate an entry's size without its share of the candidates: sums, names, and a row for each level."""
+    encoding, columns, levels = plan.encoding, len(plan.encoding.schema), len(plan.encoding.keys)
+    return 8 * encoding.folds * (encoding.dense + levels + 1) ** 2 + 1000 + 50 * columns + levels * (8 * columns + 60)

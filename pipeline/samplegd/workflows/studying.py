@@ -1,0 +1,47 @@
+"""What most jobs do first: open the data and survey it, through `--state` if there is one."""
+
+from functools import partial
+from typing import Any
+
+from samplegd.data.listing import Listing, is_path, list_files, paths_in
+from samplegd.data.opening import open_source
+from samplegd.data.outputs import refuse_inside
+from samplegd.engine.runner import Runner
+from samplegd.errors import InputError
+from samplegd.fit.pilot import fit_pilot
+from samplegd.options import ColumnOptions, FamilyOptions, ModelOptions, Options, SamplingOptions, SplitOptions
+from samplegd.state.surveyor import CachingSurveyor
+from samplegd.survey.plan import Needs
+from samplegd.survey.study import Study
+from samplegd.survey.surveyor import Surveyor
+
+
+def study_to_fit(data: Any, options: Options, runner: Runner) -> Study:
+    """Survey `data` for a fit: with candidate rows and a pilot, unless the fit will use no sample."""
+    if options.target is None:
+        raise InputError("--target is needed: name the column to predict.")
+    sampled = options.method == "sample"
+    pilot = partial(fit_pilot, options.part(ModelOptions)) if sampled else None
+    return study(data, options, runner, candidates=sampled or options.alpha == "cv", pilot=pilot)
+
+
+def study(data: Any, options: Options, runner: Runner, **wanted: Any) -> Study:
+    """Survey `data`. `wanted` holds the fields of `Needs` that the options do not settle."""
+    needs = Needs(
+        options.part(ColumnOptions),
+        options.part(SplitOptions),
+        options.part(FamilyOptions),
+        options.part(SamplingOptions),
+        folds=options.folds if options.alpha == "cv" else 1,
+        exact_moments=options.project or options.state is not None,
+        **wanted,
+    )
+    if options.state is None:
+        return Surveyor(partial(open_source, data, options, runner), needs, runner).study()
+    if is_path(data):
+        refuse_inside(options.state, paths_in(data), "--state", options.storage_options)
+        data = list_files(data, options.storage_options)
+    if not isinstance(data, Listing):
+        raise InputError("--state needs the path of Parquet files, and serves train, pca and sample.")
+    source, any_sample = open_source(data, options, runner), options.correct and not options.sample_size
+    return CachingSurveyor(data, source, needs, runner, options.state, options.storage_options, any_sample).study()
