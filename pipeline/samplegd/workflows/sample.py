@@ -18,8 +18,7 @@ from samplegd.sampling.pca import PcaSummary
 from samplegd.sampling.selection import Sample
 from samplegd.survey.study import Cost, DataSummary
 from samplegd.workflows import views
-from samplegd.workflows.studying import study
-from samplegd.workflows.train import MATCH_ALONE
+from samplegd.workflows.studying import MATCH_ALONE, study
 
 WEIGHT = "sample_weight"
 GROUP_BYTES = 32 << 20

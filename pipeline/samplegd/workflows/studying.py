@@ -15,6 +15,9 @@ from samplegd.survey.plan import Needs
 from samplegd.survey.study import Study
 from samplegd.survey.surveyor import Surveyor
 
+# How closely the sample's moments are matched. A correction makes up for whatever is left.
+MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
+
 
 def study_to_fit(data: Any, options: Options, runner: Runner) -> Study:
     """Survey `data` for a fit: with candidate rows and a pilot, unless the fit will use no sample."""

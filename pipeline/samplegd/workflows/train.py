@@ -16,10 +16,7 @@ from samplegd.state.fits import StoredFits
 from samplegd.survey.study import Study
 from samplegd.workflows import holdout, views
 from samplegd.workflows.results import Trained, raise_unless_done, trained
-from samplegd.workflows.studying import study_to_fit
-
-# How closely the sample's moments are matched. A correction makes up for whatever is left.
-MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
+from samplegd.workflows.studying import MATCH_ALONE, MATCH_BEFORE_CORRECTION, study_to_fit
 
 
 def train(data: Any, options: Options, runner: Runner) -> Trained:

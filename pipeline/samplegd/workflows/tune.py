@@ -30,8 +30,8 @@ from samplegd.survey.study import Cost, Study
 from samplegd.workflows import holdout, views
 from samplegd.workflows.results import Method, Trained, model_of, raise_unless_done, shared_facts
 from samplegd.workflows.search import TUNED, Search
-from samplegd.workflows.studying import study_to_fit
-from samplegd.workflows.train import MATCH_ALONE, run
+from samplegd.workflows.studying import MATCH_ALONE, study_to_fit
+from samplegd.workflows.train import run
 
 WARM_UP_ROWS = 64
 ROWS_PER_COEFFICIENT = 40  # with fewer, a correction is slow

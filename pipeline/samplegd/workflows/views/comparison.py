@@ -15,7 +15,7 @@ from samplegd.sampling.selection import Sample
 from samplegd.scan.layout import Layout
 from samplegd.workflows import views
 from samplegd.workflows.results import Trained
-from samplegd.workflows.train import MATCH_BEFORE_CORRECTION
+from samplegd.workflows.studying import MATCH_BEFORE_CORRECTION
 from samplegd.workflows.views.losses import Loss, Optimum, landscape
 
 
