@@ -11,7 +11,7 @@ from benchmarks.answers import Answer, Call, Entry
 from benchmarks.datasets import Data
 from benchmarks.peers import EPOCHS, arrays, standardised, unscaled
 from benchmarks.processes import WORKERS, command
-from samplegd.engine.runner import current_runner
+from samplegd.engine.current import current_runner
 from samplegd.options import Options
 
 COMMAND = str(Path(sys.executable).with_name("samplegd"))

@@ -19,8 +19,9 @@ from fits import table, write
 from samplegd import SampleGDRegressor
 from samplegd.data.frames import Frame, open_frame
 from samplegd.engine.cluster import choose_cluster, open_cluster
+from samplegd.engine.current import current_runner
 from samplegd.engine.on_cluster import ClusterRunner
-from samplegd.engine.runner import LocalRunner, current_runner
+from samplegd.engine.runner import LocalRunner
 from samplegd.options import SourceOptions
 from samplegd.sampling.pca import _dask_ml
 

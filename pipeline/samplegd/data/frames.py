@@ -15,7 +15,7 @@ from samplegd.data.intervals import as_text, brackets_of
 from samplegd.data.schema import Column, Extent, columns_of, conform, merge_extents, one_order
 from samplegd.data.source import Chunk, RowRange, Source, chunk_rows
 from samplegd.data.values import LEVELS, kind_of, listed_levels, without_nan
-from samplegd.engine.runner import compute
+from samplegd.engine.current import compute
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
 

@@ -26,8 +26,8 @@ from samplegd.common.redaction import redact
 from samplegd.engine import local_worker
 from samplegd.engine.cluster_checks import await_workers, check_paths, in_background, time_limit, watchdog
 from samplegd.engine.cluster_file import ClusterSpec, checked_address, read_cluster_file
+from samplegd.engine.current import opened_runner
 from samplegd.engine.on_cluster import ClusterRunner, cluster_failures
-from samplegd.engine.runner import opened_runner
 from samplegd.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"

@@ -11,7 +11,8 @@ from samplegd.data.frames import Frame, as_array, is_dask, labels_of, numbered, 
 from samplegd.data.listing import Paths, is_path, paths_in
 from samplegd.data.outputs import redact
 from samplegd.data.source import Source
-from samplegd.engine.runner import LocalRunner, Runner, current_runner
+from samplegd.engine.current import current_runner
+from samplegd.engine.runner import LocalRunner, Runner
 from samplegd.errors import InputError, nearest
 from samplegd.options import Options
 
