@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from samplegd.errors import InputError, NotPublished, RunError
 
 if TYPE_CHECKING:
-    from samplegd.estimators.functions import compare, sample
+    from samplegd.estimators.functions import compare, load_model, sample
     from samplegd.estimators.glm import SampleGDClassifier, SampleGDRegressor
-    from samplegd.estimators.loading import load_model
     from samplegd.estimators.pca import SamplePCA
     from samplegd.examples.gd_regressor import GDRegressor
 
@@ -33,7 +32,7 @@ _HOMES = {
     "SampleGDRegressor": "estimators.glm",
     "SamplePCA": "estimators.pca",
     "compare": "estimators.functions",
-    "load_model": "estimators.loading",
+    "load_model": "estimators.functions",
     "sample": "estimators.functions",
 }
 

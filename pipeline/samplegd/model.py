@@ -6,7 +6,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from samplegd.data.frames import open_frame
 from samplegd.data.outputs import read_file, redact, to_json
-from samplegd.data.schema import Column
 from samplegd.data.values import from_levels, spelling_of
 from samplegd.design.design import Design
 from samplegd.design.levels import levels_of
@@ -39,15 +38,6 @@ class Model:
     label_type: str  # one of `LABEL_TYPES`, or Arrow's name for the type
     fit: Mapping[str, Any]  # the coefficient table and the statistics of the fit
 
-    @classmethod
-    def fitted(
-        cls, family: Family, predictor: LinearPredictor, target: Column, classes: tuple[str, ...],
-        offset: str | None, exposure: str | None, fit: Mapping[str, Any],
-    ) -> "Model":  # fmt: skip
-        """Build it from a fit. `offset` and `exposure` name the columns that `predictor` is to add."""
-        predictor = replace(predictor, offset=offset, exposure=exposure)
-        return cls(family, predictor, target.name, classes, _label_type(target.type, classes), fit)
-
     @property
     def labels(self) -> pa.Array:
         """The classes, in the target's own type."""
@@ -66,20 +56,10 @@ class Model:
 
     def to_json(self) -> str:
         """Return the text of the model file, whose keys docs/models.md lists."""
-        return to_json(
-            {
-                "format": FORMAT,
-                "version": VERSION,
-                "family": self.family.name,
-                "link": self.family.link,
-                "shape": self.family.shape,
-                "target": self.target,
-                "classes": self.classes,
-                "label_type": self.label_type,
-                **_predictor_to_json(self.predictor),
-                "fit": self.fit,
-            }
-        )
+        header = {"format": FORMAT, "version": VERSION}
+        family = {"family": self.family.name, "link": self.family.link, "shape": self.family.shape}
+        target = {"target": self.target, "classes": self.classes, "label_type": self.label_type}
+        return to_json({**header, **family, **target, **_predictor_to_json(self.predictor), "fit": self.fit})
 
     @classmethod
     def from_json(cls, text: str | bytes, where: str) -> "Model":
@@ -98,9 +78,8 @@ class Model:
                 raise ValueError("a coefficient is not a number")
             rates = stored["family"] == "binomial" and not stored["classes"]
             family = Family(stored["family"], stored["link"], float(stored["shape"]), len(predictor.intercept), rates)
-            return cls(
-                family, predictor, stored["target"], tuple(stored["classes"]), stored["label_type"], stored["fit"]
-            )
+            classes = tuple(stored["classes"])
+            return cls(family, predictor, stored["target"], classes, stored["label_type"], stored["fit"])
         except (KeyError, TypeError, ValueError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
@@ -142,7 +121,7 @@ def _predictor_from_json(stored: Mapping[str, Any]) -> LinearPredictor:
     return LinearPredictor(design, keys, means, intercept, slopes, stored["missing"], frozenset(typed), *offsets)
 
 
-def _label_type(type_: pa.DataType, classes: tuple[str, ...]) -> str:
+def label_type_of(type_: pa.DataType, classes: tuple[str, ...]) -> str:
     """Return the name under which the file records a target's type."""
     if pa.types.is_boolean(type_):
         return "boolean"

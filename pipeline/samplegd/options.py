@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from samplegd.errors import InputError, nearest
 
@@ -24,18 +24,22 @@ FAMILIES = (
 )  # fmt: skip
 LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse")
 STOCHASTIC = ("sgd", "minibatch", "momentum", "nesterov", "adam")
+BATCHED = tuple(solver for solver in STOCHASTIC if solver != "sgd")  # the solvers that take a batch size
 SOLVERS = ("batch", *STOCHASTIC, "cg", "lbfgs", "newton")
 PROXIMAL = ("batch", "newton")  # the solvers that can give exact zeros
 
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers that an option accepts, in words and as a test."""
+
     words: str
     holds: Callable[[float], bool]
 
 
 POSITIVE = Range("above 0", lambda x: x > 0)
 NOT_NEGATIVE = Range("0 or more", lambda x: x >= 0)
+SHARE = Range("at least 0 and below 1", lambda x: 0 <= x < 1)
 
 
 @dataclass(frozen=True)
@@ -176,9 +180,12 @@ class SplitOptions:
 
     seed: int = declare(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
     holdout: float | None = declare(
-        None, "float", HOLDOUT, "The share of rows held out for scoring. Default: 0; 0.2 for compare and tune.",
-        range=Range("at least 0 and below 1", lambda x: 0 <= x < 1),
-    )  # fmt: skip
+        None,
+        "float",
+        HOLDOUT,
+        "The share of rows held out for scoring. Default: 0; 0.2 for compare and tune.",
+        range=SHARE,
+    )
     holdout_by: str | None = declare(None, "column", HOLDOUT, "Hold out whole groups of this column's values.")
 
 
@@ -193,8 +200,7 @@ class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, Family
 
     def part(self, kind: type[Part]) -> Part:
         """Return just the options of one `kind`, such as `ModelOptions`, for the layer that acts on them."""
-        declared: Any = kind
-        return kind(**{option.name: getattr(self, option.name) for option in fields(declared)})
+        return kind(**{option.name: getattr(self, option.name) for option in fields(cast(Any, kind))})
 
     def record(self) -> dict[str, Any]:
         """The options as JSON values, without the storage options, which may hold credentials."""
@@ -284,7 +290,6 @@ def _number(name: str, spec: Spec, value: Any) -> float:
 
 def _clashes(o: Options) -> list[tuple[Any, str]]:
     """Combinations in which an option could have no effect, or two contradict each other."""
-    batched = [solver for solver in STOCHASTIC if solver != "sgd"]
     return [
         (o.power is not None and o.family != "tweedie", "--power needs --family tweedie."),
         (o.theta is not None and o.family != "negative_binomial", "--theta needs --family negative_binomial."),
@@ -301,7 +306,7 @@ def _clashes(o: Options) -> list[tuple[Any, str]]:
             o.l1_ratio and o.solver not in PROXIMAL,
             f"--solver {o.solver} cannot give the exact zeros of an L1 penalty. Use {' or '.join(PROXIMAL)}.",
         ),
-        (o.batch_size and o.solver not in batched, f"--batch-size needs --solver {', '.join(batched)}."),
+        (o.batch_size and o.solver not in BATCHED, f"--batch-size needs --solver {', '.join(BATCHED)}."),
         (
             o.holdout_filter and (o.holdout or o.holdout_by),
             "--holdout-filter cannot go with --holdout or --holdout-by.",

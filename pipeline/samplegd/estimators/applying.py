@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from samplegd.data.frames import Frame, FramePartition, is_dask, known_lengths, lazy_partitions
 from samplegd.data.opening import open_source
+from samplegd.data.outputs.folder import StorageOptions
 from samplegd.data.schema import find
 from samplegd.data.source import Partition
 from samplegd.design.predictor import Evaluator, LinearPredictor
@@ -23,10 +24,10 @@ Collected = tuple[np.ndarray, pa.Table, Counter[str]]
 """Some rows' results, their extra columns, and the counts of their unseen levels."""
 
 
-def apply(predictor: LinearPredictor, data: Any, finish: Finish, options: Options) -> Any:
+def apply(predictor: LinearPredictor, data: Any, finish: Finish, storage: StorageOptions) -> Any:
     """Return `finish` of the linear predictor for a path or a `Frame`: a Dask array if the frame is Dask's."""
     if not (isinstance(data, Frame) and is_dask(data.features)):
-        return collect(predictor, data, finish, options, {})[0]
+        return collect(predictor, data, finish, storage, {})[0]
     import dask.array as da
     from dask.delayed import delayed
 
@@ -48,11 +49,11 @@ def _apply_partition(predictor: LinearPredictor, finish: Finish, empty: np.ndarr
 
 
 def collect(
-    predictor: LinearPredictor, data: Any, finish: Finish, options: Options, extras: Mapping[str, str]
+    predictor: LinearPredictor, data: Any, finish: Finish, storage: StorageOptions, extras: Mapping[str, str]
 ) -> tuple[np.ndarray, pa.Table]:
     """Bring each row's result to this process, with the columns that `extras` lists by the argument that named them."""
     runner = runner_for(data.features if isinstance(data, Frame) else data)
-    source = open_source(data, options, runner)
+    source = open_source(data, Options(storage_options=storage), runner)  # the training filters do not apply
     names = [find(source.columns, name, argument).name for argument, name in extras.items()]
     task = partial(_collect_partition, predictor, predictor.schema(source), source.schema(names), finish)
     results, table, unseen = runner.fetch(runner.fold(task, source.partitions, _merge, "predict"))

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from samplegd import __version__
 from samplegd.data.outputs import publish, redact
 from samplegd.estimators.inputs import InputColumns
-from samplegd.options import Options
 
 
 class Estimator(BaseEstimator):
@@ -66,7 +65,3 @@ class Estimator(BaseEstimator):
             self.feature_names_in_ = np.array(columns, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-
-    def _read_options(self) -> Options:
-        """The options for opening new rows, to which the training filters do not apply."""
-        return Options(storage_options=self.storage_options)

@@ -63,7 +63,9 @@ def to_sklearn(model: Model, inputs: InputColumns, classes: np.ndarray | None, o
     if plain and predictor.design.dense == inputs.columns:
         steps = _final(model.family, predictor.coefficients, predictor.intercept, classes, order)
         if len(steps) == 1:
-            return _with_names(steps[0], inputs)
+            if inputs.named:
+                getattr(steps[0], "regressor_", steps[0]).feature_names_in_ = np.array(inputs.columns, object)
+            return steps[0]
     # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
     unseen = predictor.theta[:, 1 + predictor.coefficients.shape[1] :]
     parts = [*_numbers(predictor), *_offsets(predictor)]
@@ -76,12 +78,6 @@ def to_sklearn(model: Model, inputs: InputColumns, classes: np.ndarray | None, o
 
 def _dates(predictor: LinearPredictor) -> set[str]:
     return {term.name for term in predictor.design.terms if isinstance(term, Date)}
-
-
-def _with_names(estimator: Any, inputs: InputColumns) -> Any:
-    if inputs.named:
-        getattr(estimator, "regressor_", estimator).feature_names_in_ = np.array(inputs.columns, object)
-    return estimator
 
 
 def _call(function: Any, **keywords: Any) -> FunctionTransformer:

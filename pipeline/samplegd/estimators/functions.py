@@ -1,21 +1,28 @@
-"""The `compare` and `sample` jobs, as functions."""
+"""The functions of the Python API: `compare`, `sample` and `load_model`."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
+from samplegd import model as files
+from samplegd.data.outputs import read_record
+from samplegd.errors import InputError
+from samplegd.estimators.glm import SampleGDClassifier, SampleGDRegressor
 from samplegd.estimators.inputs import fit_task
-from samplegd.estimators.loading import Fitted, estimator_of
 from samplegd.estimators.parameters import COLUMNS, all_but, python_wording, refuse_unknown, with_options
-from samplegd.options import SOLVERS, chosen
+from samplegd.model import Model
+from samplegd.options import SOLVERS, SPECS, Options, chosen
 from samplegd.workflows import compare as comparing
 from samplegd.workflows import sample as sampling
 
 COMPARE = all_but("target", "state", "method", "correct", "project")
 SAMPLE = (*COLUMNS, "family", "variance", "scale", "sample_size", "seed")
 COSTS = ("rows", "sample_rows", "columns", "epochs", "passes", "seconds", "distance", "converged")
+
+Fitted = SampleGDRegressor | SampleGDClassifier
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: A
         task = fit_task(data, options, {"target": target})
         fit = comparing.compare(task.data, task.options, task.runner, solvers)
     record = task.full_record("compare", fit.record)
-    return Comparison(estimator_of(fit.model, record, task.options.storage_options), record)
+    return Comparison(_estimator_of(fit.model, record, task.options.storage_options), record)
 
 
 @with_options(SAMPLE)
@@ -64,3 +71,46 @@ def sample(data: Any, target: Any = None, **options: Any) -> pd.DataFrame:
     frame = rows.cast(sampling.as_text(rows.schema)).to_pandas()
     frame.attrs["record"] = task.full_record("sample", result.record)
     return frame
+
+
+def load_model(folder: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Fitted:
+    """The fitted estimator in a folder that `save` or the command line wrote. Only its model.json is needed."""
+    model = files.load_model(folder, storage_options)
+    try:
+        record = read_record(os.fspath(folder).removesuffix("/" + files.FILE), storage_options)
+    except InputError:
+        record = {}
+    return _estimator_of(model, record, storage_options)
+
+
+def _estimator_of(model: Model, result: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Fitted:
+    """Return a fitted estimator from a model and its job's record. Whatever that lacks is taken from the model."""
+    candidates = [result, *result.get("runs", ())]
+    own = next((each for each in candidates if each.get("coefficients") == model.fit["coefficients"]), None)
+    record = {**model.fit, **(own or {}), "job": "train"}
+    if own is not None:
+        record["options"] = result.get("options", {})
+        record["inputs"] = own.get("inputs", {}) | result.get("inputs", {})
+    as_number = record.get("estimator") == SampleGDRegressor.__name__ or not model.family.classifies
+    estimator = SampleGDRegressor() if as_number else SampleGDClassifier()
+    options = _options(model, record, storage_options)
+    estimator.set_params(**{name: getattr(options, name) for name in estimator.get_params()})
+    return estimator._set_fit(model, record)
+
+
+def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Options:
+    """The options that would fit this model again."""
+    family, given = model.family, record.get("options") or {}
+    values = {name: value for name, value in given.items() if name in SPECS} or {
+        "link": family.link,
+        "power": family.shape if family.name == "tweedie" else None,
+        "theta": family.shape if family.name == "negative_binomial" else None,
+        "positive": record["positive"],
+        "missing": model.predictor.missing,
+        **{name: record[name] for name in ("alpha", "l1_ratio", "robust")},
+    }
+    values |= {"family": family.name, "offset": model.predictor.offset, "exposure": model.predictor.exposure}
+    values["categorical"] = [name for name in values.get("categorical", ()) if name != model.target]
+    beside = record.get("inputs", {}).get("beside", ())
+    values |= {role: None for role in ("weight", "offset", "exposure") if values.get(role) in beside}
+    return Options(**values, storage_options=storage_options)

@@ -16,8 +16,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from samplegd.data.frames import Frame, FramePartition
-from samplegd.data.listing import is_path
+from samplegd.data.frames import FramePartition
 from samplegd.data.schema import as_numbers
 from samplegd.data.source import Source
 from samplegd.data.values import from_levels
@@ -26,7 +25,7 @@ from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, apply, collect
 from samplegd.estimators.base import Estimator
-from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task, name_columns, require_names
+from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task
 from samplegd.estimators.parameters import all_but, python_wording, reworded, with_options
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import FILE, Model, by_row
@@ -106,27 +105,21 @@ class _GLM(Estimator):
                 inputs = replace(inputs, needed=tuple(n for n in inputs.needed if n != name))
             elif name and name not in inputs.needed:
                 raise InputError(f"The model was fitted with an {role}, so it needs the argument {role}.")
-        if is_path(X):
-            require_names(given)
-            data, roles = X, dict(given)
-        else:
-            X, columns, own = inputs.match(X)
-            roles, beside = name_columns(given, columns)
-            data = Frame(X, beside, None if own else columns)
+        data, roles = inputs.match(X, given)
         offset, exposure = roles.pop("offset", predictor.offset), roles.pop("exposure", predictor.exposure)
         return data, replace(predictor, offset=offset, exposure=exposure), roles
 
     def _apply(self, finish: Finish, X: Any, offset: Any, exposure: Any) -> Any:
         with python_wording():
             data, predictor, _ = self._new_rows(X, {"offset": offset, "exposure": exposure})
-            return apply(predictor, data, finish, self._read_options())
+            return apply(predictor, data, finish, self.storage_options)
 
     def _scored_rows(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
         """Return the targets, results and weights of the rows that have both a target and a prediction."""
         with python_wording():
             data, predictor, roles = self._new_rows(X, given)
             extras = {ARGUMENTS[role]: name for role, name in roles.items()}
-            results, table = collect(predictor, data, finish, self._read_options(), extras)
+            results, table = collect(predictor, data, finish, self.storage_options, extras)
         kept = pc.is_null(table[roles["target"]], nan_is_null=True).to_numpy() == 0
         kept &= ~np.isnan(results).reshape(len(results), -1).any(axis=1)
         if not kept.any():
@@ -171,7 +164,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
 
     def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
         """Each row's likeliest class: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
-        return self._apply(partial(_labels, self._scores(), self.classes_), X, offset, exposure)
+        return self._apply(partial(_labels, self._decision(), self.classes_), X, offset, exposure)
 
     def predict_proba(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
         """One column for each of `classes_`."""
@@ -179,12 +172,12 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
 
     def decision_function(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
         """Each class's linear predictor. With two classes there is one, which is above 0 for `classes_[1]`."""
-        return self._apply(self._scores(), X, offset, exposure)
+        return self._apply(self._decision(), X, offset, exposure)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
         """Accuracy."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
-        truth, scores, weights = self._scored_rows(self._scores(), X, given)
+        truth, scores, weights = self._scored_rows(self._decision(), X, given)
         model = self._model
         classes = class_codes(model.target, [model.classes[k] for k in self._order])
         return float(accuracy_score(classes.codes(model.target, truth), _best(scores), sample_weight=weights))
@@ -194,7 +187,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
         tags.classifier_tags.multi_class = spelled(self.family) != "binomial"
         return tags
 
-    def _scores(self) -> Finish:
+    def _decision(self) -> Finish:
         return partial(_scores, self._family(), self._order)
 
     def _with_family(self, task: FitTask) -> FitTask:

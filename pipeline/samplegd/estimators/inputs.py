@@ -55,12 +55,12 @@ def fit_task(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_
         if settings.get(role) is not None:
             raise InputError(f"Give the option `{role}` or the argument {ARGUMENTS[role]}, not both.")
     if is_path(X):
-        require_names(given)
+        _require_names(given)
         return FitTask(X, Options(**{**settings, **given}), runner_for(X))
-    X, labels = with_labels(X)
+    X, labels = _with_labels(X)
     named = labels is not None and (isinstance(given.get("target"), str) or _all_text(labels))
-    columns = tuple(map(str, labels or ())) if named else numbered(width(X, labels))
-    roles, beside = name_columns(given, columns)
+    columns = tuple(map(str, labels or ())) if named else numbered(_width(X, labels))
+    roles, beside = _name_columns(given, columns)
     options = Options(**{**settings, **roles})
     curated = all_features or labels is None or options.target in beside
     source = replace(open_frame(Frame(X, beside, None if named else columns), options), curated=curated)
@@ -68,14 +68,14 @@ def fit_task(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_
     return FitTask(source, options, runner_for(X), columns if apart else None, named or not apart, tuple(beside))
 
 
-def require_names(given: Mapping[str, Any]) -> None:
+def _require_names(given: Mapping[str, Any]) -> None:
     """Refuse values where only the names of columns can serve."""
     for role, value in given.items():
         if not isinstance(value, str):
             raise InputError(f"With a path, {ARGUMENTS[role]} must be the name of a column.")
 
 
-def name_columns(given: Mapping[str, Any], columns: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
+def _name_columns(given: Mapping[str, Any], columns: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
     """Return each role's column name, and by name the values that were given apart. New names avoid `columns`."""
     roles, beside = {}, {}
     for role, value in given.items():
@@ -103,7 +103,7 @@ def _flat(values: Any, role: str) -> Any:
     return values
 
 
-def with_labels(X: Any) -> tuple[Any, list[Any] | None]:
+def _with_labels(X: Any) -> tuple[Any, list[Any] | None]:
     """Return a frame and its column labels, or else an array and None."""
     labels = labels_of(X)
     if labels is None:
@@ -115,7 +115,7 @@ def with_labels(X: Any) -> tuple[Any, list[Any] | None]:
     return X, labels
 
 
-def width(X: Any, labels: Sequence[Any] | None) -> int:
+def _width(X: Any, labels: Sequence[Any] | None) -> int:
     """Return the number of columns."""
     if labels is None and np.isnan(X.shape[1]):
         raise InputError("The Dask array's number of columns is unknown. Call its compute_chunk_sizes().")
@@ -135,17 +135,20 @@ class InputColumns:
     named: bool
     needed: tuple[str, ...]  # the columns that prediction reads
 
-    def match(self, X: Any) -> tuple[Any, tuple[str, ...], bool]:
-        """Return the data, the names to use for its columns, and whether those are its own."""
-        X, labels = with_labels(X)
+    def match(self, X: Any, given: Mapping[str, Any]) -> tuple[Paths | Frame, dict[str, str]]:
+        """Return `X` as a path or as a `Frame` with the fit's names, and the column of each role in `given`."""
+        if is_path(X):
+            _require_names(given)
+            return X, dict(given)
+        X, labels = _with_labels(X)
         own = tuple(map(str, labels or ()))
         absent = [name for name in self.needed if name not in own]
-        if labels is not None and not absent:
-            return X, own, True
-        if labels and self.named and _all_text(labels):
+        by_name = labels is not None and not absent
+        if absent and labels and self.named and _all_text(labels):
             raise InputError(f"The model needs column {absent[0]!r}, which the data lacks. {nearest(absent[0], own)}")
-        if (count := width(X, labels)) != len(self.columns):
+        if not by_name and (count := _width(X, labels)) != len(self.columns):
             raise InputError(
                 f"X has {count} features, but {self.owner} is expecting {len(self.columns)} features as input."
             )
-        return X, self.columns, False
+        roles, beside = _name_columns(given, own if by_name else self.columns)
+        return Frame(X, beside, None if by_name else self.columns), roles

@@ -6,11 +6,10 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from samplegd.data.frames import Frame
 from samplegd.errors import InputError
 from samplegd.estimators.applying import apply
 from samplegd.estimators.base import Estimator
-from samplegd.estimators.inputs import fit_task, is_path
+from samplegd.estimators.inputs import fit_task
 from samplegd.estimators.parameters import COLUMNS, python_wording, with_options
 from samplegd.workflows.pca import pca
 
@@ -39,10 +38,8 @@ class SamplePCA(TransformerMixin, Estimator):
         """Each row's scores: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
         check_is_fitted(self)
         with python_wording():
-            if not is_path(X):
-                X, columns, own = self._inputs.match(X)
-                X = Frame(X, {}, None if own else columns)
-            return apply(self._predictor, X, np.transpose, self._read_options())
+            data, _ = self._inputs.match(X, {})
+            return apply(self._predictor, data, np.transpose, self.storage_options)
 
     def inverse_transform(self, X: Any) -> Any:
         """The `component_columns_` that these scores stand for."""

@@ -1,11 +1,12 @@
 """The views of the reproductions, which fit a line to public data and so may show its points."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samplegd.solvers.objective import Objective
-from samplegd.workflows.views.losses import GRID
+from samplegd.workflows.views import GRID, panel
 
 MOST_POINTS = 3000
 
@@ -26,11 +27,7 @@ def line_views(
     reach = 1.15 * np.abs(steps - optimum).max()
     intercepts, slopes = (optimum + np.linspace(-1, 1, GRID)[:, None] * reach).T
     drawn = [
-        {
-            "title": title,
-            "loss": [[_error(objective, b, m) for m in slopes] for b in intercepts],
-            "paths": {name: [[m, b, _error(objective, b, m)] for b, m in each] for name, each in paths.items()},
-        }
+        panel(title, partial(_error, objective), slopes, intercepts, {name: np.fliplr(paths[name]) for name in paths})
         for title, (objective, paths) in panels.items()
     ]
     ends = [float(x.min()), float(x.max())]
@@ -40,5 +37,5 @@ def line_views(
     return {"points": points(x, y), "x": ends, "lines": lines, "landscape": landscape}
 
 
-def _error(objective: Objective, b: float, m: float) -> float:
+def _error(objective: Objective, m: float, b: float) -> float:
     return 2 * objective.at(np.array([b, m])).loss / objective.problem.rows

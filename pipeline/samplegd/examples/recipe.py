@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from samplegd.options import NOT_NEGATIVE, POSITIVE, Range, declare, validate
+from samplegd.options import NOT_NEGATIVE, POSITIVE, SHARE, Range, declare, validate
 
 SHAPE, TARGET, FILES = "Rows and columns", "Target", "Files"
-SHARE = Range("at least 0 and below 1", lambda x: 0 <= x < 1)
 TWO_OR_MORE = Range("2 or more", lambda x: x >= 2)
 
 

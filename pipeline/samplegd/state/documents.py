@@ -32,10 +32,8 @@ class Document:
             {"name": name, "type": array.dtype.str, "shape": array.shape, "bytes": array.tobytes()}
             for name, array in self.arrays.items()
         ]
-        first, sink = (
-            pa.Table.from_pylist(arrays, ARRAYS.with_metadata({"facts": json.dumps(self.facts)})),
-            pa.BufferOutputStream(),
-        )
+        first = pa.Table.from_pylist(arrays, ARRAYS.with_metadata({"facts": json.dumps(self.facts)}))
+        sink = pa.BufferOutputStream()
         for table in [first] if self.rows is None else [first, self.rows.combine_chunks()]:
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table)

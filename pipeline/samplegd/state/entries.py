@@ -75,15 +75,12 @@ class EntryCache:
         arrays = {name: total.values for name, total in totals.items()}
         if candidates is None:
             return Document(facts, arrays)
-        return Document(
-            facts, arrays | {name: getattr(candidates, name) for name in CANDIDATE_ARRAYS}, candidates.table
-        )
+        arrays |= {name: getattr(candidates, name) for name in CANDIDATE_ARRAYS}
+        return Document(facts, arrays, candidates.table)
 
     def _moments(self, stored: Document) -> Moments:
-        facts = stored.facts
-        totals = {
-            name: Total(stored.arrays[name], tuple(shape), least) for name, (shape, least) in facts["totals"].items()
-        }
+        facts, arrays = stored.facts, stored.arrays
+        totals = {name: Total(arrays[name], tuple(shape), least) for name, (shape, least) in facts["totals"].items()}
         keys = tuple(map(tuple, facts["keys"]))
         return Moments(self.plan.encoding.dense, keys, tuple(facts["classes"]), Counter(facts["dropped"]), totals)
 
@@ -99,7 +96,6 @@ class EntryCache:
         known = {name: rows[name].combine_chunks() for name in rows.column_names}
         schema = self.plan.encoding.schema
         table = pa.table([conform(known.get(f.name, pa.nulls(len(rows))), f.type) for f in schema], schema=schema)
-        own = Candidates(
-            InclusionRule(rule.size, floor, rate / share), table, *(stored.arrays[name] for name in CANDIDATE_ARRAYS)
-        )
+        arrays = (stored.arrays[name] for name in CANDIDATE_ARRAYS)
+        own = Candidates(InclusionRule(rule.size, floor, rate / share), table, *arrays)
         return replace(own, score=own.score * share).thinned(rule)

@@ -36,16 +36,9 @@ class StoredFits:
 
     def warm_start(self) -> WarmStart:
         """Return the last optimum, in which new levels have no effect, and any epochs to go on from."""
-        encoding, epochs, last = (
-            self.study.encoding,
-            self._read("epochs", self.key),
-            self._read("optimum", self.study.plan_id),
-        )
-        finished = (
-            [Epoch(v, *facts) for v, facts in zip(epochs.arrays["v"], epochs.facts["epochs"], strict=True)]
-            if epochs
-            else []
-        )
+        encoding, last, finished = self.study.encoding, self._read("optimum", self.study.plan_id), []
+        if epochs := self._read("epochs", self.key):
+            finished = [Epoch(v, *facts) for v, facts in zip(epochs.arrays["v"], epochs.facts["epochs"], strict=True)]
         if last is None or tuple(last.facts["classes"]) != encoding.classes:
             return WarmStart(epochs=tuple(finished), checkpoint=self._keep_epochs)
         theta = encoding.basis.rearranged(last.arrays["theta"], list(map(tuple, last.facts["keys"])), encoding.keys)
@@ -53,19 +46,18 @@ class StoredFits:
 
     def keep(self, fit: Fit, model: Model, method: Record, holdout: Mapping[str, float] | None) -> None:
         """Store a result, and its optimum as a start for other rows. Least squares needs no start."""
-        folder, encoding, problem = self.study.folder, self.study.encoding, fit.model.problem
-        folder.write("fit", Document({"key": self.key, "model": model.to_json(), "method": method, "holdout": holdout}))
+        encoding, problem = self.study.encoding, fit.model.problem
+        self._write("fit", self.key, {"model": model.to_json(), "method": method, "holdout": holdout})
         if fit.status == "converged" and not problem.family.least_squares:
             facts = {"keys": encoding.keys, "classes": encoding.classes, "loss": fit.point.loss / problem.rows}
-            folder.write(
-                "optimum", Document({"key": self.study.plan_id, **facts}, {"theta": problem.space.theta(fit.point.v)})
-            )
+            self._write("optimum", self.study.plan_id, facts, theta=problem.space.theta(fit.point.v))
 
     def _keep_epochs(self, epochs: list[Epoch]) -> None:
         facts = [[each.loss, each.gradient_norm, each.seconds, each.passes] for each in epochs]
-        self.study.folder.write(
-            "epochs", Document({"key": self.key, "epochs": facts}, {"v": np.array([e.v for e in epochs])})
-        )
+        self._write("epochs", self.key, {"epochs": facts}, v=np.array([each.v for each in epochs]))
+
+    def _write(self, name: str, key: str, facts: Record, **arrays: np.ndarray) -> None:
+        self.study.folder.write(name, Document({"key": key, **facts}, arrays))
 
     def _read(self, name: str, key: str) -> Document | None:
         stored = self.study.folder.read(name)

@@ -77,7 +77,7 @@ class Selection:
     def fingerprint(self) -> str:
         return digest(np.array(list(self.groups), np.uint64))
 
-    def sort(self, stored: Iterable[Coverage]) -> tuple[list[Coverage], list[Coverage]]:
+    def usable_and_idle(self, stored: Iterable[Coverage]) -> tuple[list[Coverage], list[Coverage]]:
         """Return the entries that this run can use, and those whose files are unchanged but not selected."""
         selected = {_file_id(each.file) for each in self.groups.values()}
         idle = {_file_id(file) for file in self.listing.files} - selected
@@ -104,9 +104,8 @@ class Selection:
 
     def _entry(self, runs: list[list[_Group]], stored: bool) -> Entry:
         groups = sorted((each for run in runs for each in run), key=lambda each: each.place)
-        pieces = tuple(
-            Piece(file, tuple(each.group for each in own)) for file, own in groupby(groups, lambda each: each.file)
-        )
+        by_file = groupby(groups, lambda each: each.file)
+        pieces = tuple(Piece(file, tuple(each.group for each in own)) for file, own in by_file)
         ids, files = [each.id for each in groups], [_file_id(piece.file) for piece in pieces]
         parts = tuple(self._entry([run], False) for run in runs) if stored and len(runs) > 1 else ()
         coverage = Coverage(np.array(ids, np.uint64), np.array(files, np.uint64))

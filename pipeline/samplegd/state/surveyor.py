@@ -51,19 +51,17 @@ class CachingSurveyor(Surveyor):
         target = needs.columns.target
         job = "sample" if needs.all_columns else "pca" if not target else "train" if needs.candidates else "train-full"
         self.folder = StateFolder.open(location, f"{job}-{digest(target)[:8]}" if target else job, storage_options)
-        self.choice, self.selection, self.any_sample = (
-            index.choice_key(listing, needs),
-            Selection(listing, source),
-            any_sample,
-        )
+        self.choice, self.any_sample = index.choice_key(listing, needs), any_sample
+        self.selection = Selection(listing, source)
         self.features, stored = self._chosen("features"), self._chosen("index")
         self.index = Index(stored) if stored else None  # until a survey finds it wanting
-        self.usable, self.idle = self.selection.sort(self.index.coverages if self.index else ())
+        self.usable, self.idle = self.selection.usable_and_idle(self.index.coverages if self.index else ())
         self.entries: list[Entry] = []
         self.files_read: set[str] = set()
 
     @property
     def unchanged(self) -> bool:
+        """Whether the last finished survey was of these very row groups."""
         return self.index is not None and self.index["fingerprint"] == self.selection.fingerprint
 
     def roles(self) -> Roles:
@@ -85,9 +83,8 @@ class CachingSurveyor(Surveyor):
         self.plan_id, sizes, runner = index.plan_key(self.request, plan), self.folder.sizes(), self.runner
         self.entries = self.selection.entries(self.usable, _summary_bytes(plan), compact=not self.unchanged)
         room = max(SUMMARY_SHARE * self.selection.listing.bytes, IDLE_BYTES)  # those unused for longest go
-        self.idle = self.idle[
-            : np.count_nonzero(np.cumsum([sizes.get(c.name(self.plan_id), 0) for c in self.idle]) <= room)
-        ]
+        taken = np.cumsum([sizes.get(coverage.name(self.plan_id), 0) for coverage in self.idle])
+        self.idle = self.idle[: np.count_nonzero(taken <= room)]
         leaves = {leaf.coverage.name(self.plan_id): leaf for entry in self.entries for leaf in entry.leaves}
         if not self.unchanged:
             self._write_index(plan, [leaf.coverage for leaf in leaves.values()], None)

@@ -14,10 +14,11 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
 from samplegd.fit.fitting import Fit
 from samplegd.model import Model
-from samplegd.options import STOCHASTIC, Options
+from samplegd.options import Options
 from samplegd.result import Inline, Record, Result, Unrecorded
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Trained, raise_unless_done, shared_facts
+from samplegd.workflows.search import with_values
 from samplegd.workflows.studying import study_to_fit
 from samplegd.workflows.train import run
 from samplegd.workflows.views.comparison import compare_views
@@ -50,7 +51,7 @@ class Compared(Result):
 def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] = ()) -> Compared:
     """Each run is charged for its survey and for every pass that it needs. `solvers` are raced on both arms too."""
     options = holdout.with_holdout(replace(options, method="sample", correct=True, project=False), wanted=True)
-    racers = {solver: _with_solver(options, solver) for solver in solvers}
+    racers = {solver: with_values(options, {"solver": solver}) for solver in solvers}
     source = open_source(data, options, runner)
     _warm_up(source, options, runner)
     sampled = study_to_fit(source, options, runner)
@@ -65,9 +66,8 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     if options.intercept and not options.penalised:
         runs["sample projected"] = run(sampled, replace(options, project=True, robust=False))
     runs["uniform sample"] = run(sampled, alone, sampled.uniform_sample(first.record["sample_rows"]))
-    runs["full newton"] = run(
-        whole, replace(_with_solver(options, "newton"), method="full", learning_rate=None, epochs=None)
-    )
+    newton = replace(options, method="full", solver="newton", batch_size=None, learning_rate=None, epochs=None)
+    runs["full newton"] = run(whole, newton)
     for solver, racer in racers.items():
         racer = replace(racer, alpha=options.alpha, folds=options.folds, sample_size=options.sample_size)
         if solver != options.solver:
@@ -84,12 +84,8 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     return Compared(first.model, shared_facts(first, "pca"), speedup, compared, views)
 
 
-def _with_solver(options: Options, solver: str) -> Options:
-    batched = solver in STOCHASTIC and solver != "sgd"
-    return replace(options, solver=solver, batch_size=options.batch_size if batched else None)
-
-
 def _alone(options: Options) -> Options:
+    """Return the options for a fit on the sample alone, with no correction."""
     return replace(options, correct=False, robust=False)
 
 

@@ -13,9 +13,8 @@ from samplegd.errors import InputError, NotPublished, listed
 from samplegd.model import Model
 from samplegd.options import ColumnOptions, Options, SplitOptions
 from samplegd.result import Inline, Result, Unrecorded
-from samplegd.workflows import holdout
+from samplegd.workflows.holdout import Metrics, metrics_on, with_holdout
 from samplegd.workflows.results import Trained
-from samplegd.workflows.scoring import Metrics, metrics_on
 from samplegd.workflows.train import train
 
 FLAG = "--max-loss-increase"
@@ -43,8 +42,8 @@ class Guarded(Result):
 
 
 def train_unless_worse(data: Any, options: Options, runner: Runner, published: Model | None, limit: float) -> Guarded:
-    """`limit` is the share by which the mean deviance may rise."""
-    options = holdout.with_holdout(options, wanted=False)
+    """Train, and raise `NotPublished` if the mean deviance on the holdout rises by more than the share `limit`."""
+    options = with_holdout(options, wanted=False)
     if not (options.holdout or options.holdout_filter):
         raise InputError(f"{FLAG} needs rows to score on: give --holdout, --holdout-by or --holdout-filter.")
     earlier = _holdout_of(published, options) if published else None
@@ -53,7 +52,8 @@ def train_unless_worse(data: Any, options: Options, runner: Runner, published: M
     if published is None or earlier is None or new is None or old is None:
         return Guarded(model, result, None)
     _check_alike(published, model)
-    if not (_same_function(published, model) and published.fit["trained_on"] == model.fit["trained_on"]):
+    same_function = replace(published, fit={}).to_json() == replace(model, fit={}).to_json()
+    if not (same_function and published.fit["trained_on"] == model.fit["trained_on"]):
         (new, old), files = _score_both(data, options, earlier, runner, [model, published])
         share = new["rows"] / (result.data.rows + sum(result.data.dropped.values()))
         result = replace(result, cost=result.cost.plus(share, files))
@@ -78,16 +78,12 @@ def _holdout_of(published: Model, options: Options) -> Options:
 
 
 def _check_alike(published: Model, new: Model) -> None:
-    """The links may differ, since the deviance is of the mean."""
+    """Refuse models whose deviances cannot be compared. The links may differ, since the deviance is of the mean."""
     old, family = published.family, new.family
     if (old.name, old.shape) != (family.name, family.shape):
         raise InputError(f"{FLAG}: the published model's family, {old.name}, has another deviance. {REPLACE}")
     if set(published.classes) != set(new.classes):
         raise InputError(f"{FLAG}: the published model has the classes {listed(published.classes)}. {REPLACE}")
-
-
-def _same_function(a: Model, b: Model) -> bool:
-    return replace(a, fit={}).to_json() == replace(b, fit={}).to_json()
 
 
 def _score_both(
@@ -116,7 +112,7 @@ def _score_both(
 
 
 def _increase(new: float, old: float) -> float:
-    """A model that gives some row an invalid mean is worse than any that does not."""
+    """Return the deviance's relative rise. A model that gives some row an invalid mean is worse than any other."""
     if not np.isfinite(old) and np.isfinite(new):
         return -1.0
     return 0.0 if new == old else new / old - 1 if old else np.inf

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from samplegd.data.outputs import PartWriter
+from samplegd.data.source import Chunk
 from samplegd.design.predictor import LinearPredictor
 from samplegd.engine.runner import Runner
 from samplegd.options import Options, SamplingOptions
@@ -15,7 +17,7 @@ from samplegd.sampling.pca import PcaSummary
 from samplegd.survey.study import Cost, DataSummary
 from samplegd.workflows import views
 from samplegd.workflows.results import predictor_of
-from samplegd.workflows.rowwise import write_scores
+from samplegd.workflows.rowwise import RowOutput, write_rows
 from samplegd.workflows.studying import study
 
 
@@ -38,7 +40,7 @@ class Projection(Result):
 
 
 def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = None) -> Projection:
-    """With `parts`, the scores of the rows that the PCA is of are written there."""
+    """Return the PCA of `data`. With `parts`, its rows' scores are written there, as pc1, pc2 and so on."""
     began, studied = time.perf_counter(), study(data, options, runner)
     layout, found, cost = studied.layout, studied.components(options.part(SamplingOptions), levels=True), studied.cost
     coefficients = np.zeros((found.kept, layout.moments.width))
@@ -46,7 +48,9 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
     coefficients[:, 0] = -coefficients @ layout.means
     predictor, written = predictor_of(studied, coefficients), None
     if parts is not None:
-        written = write_scores(studied.source, runner, parts, predictor, studied.encoding).parts
+        writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(found.kept)])
+        output = RowOutput(predictor, studied.encoding.schema, writes, _scores, studied.encoding.rows)
+        written = write_rows(studied.source, runner, parts, output, "scores").parts
         cost = cost.plus(1, studied.source.files)
     return Projection(
         predictor=predictor,
@@ -62,3 +66,7 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
         cost=replace(cost, seconds=time.perf_counter() - began),
         parts=written,
     )
+
+
+def _scores(chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
+    return [pa.array(scores) for scores in eta]

@@ -1,7 +1,7 @@
 """A fit in users' terms: the typed result of `train`, and the model that it holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from samplegd.errors import RunError
 from samplegd.fit.crossval import CrossValidation
 from samplegd.fit.fitting import Fit
 from samplegd.glm import inference
-from samplegd.model import Model
+from samplegd.model import Model, label_type_of
 from samplegd.options import Options
 from samplegd.result import Inline, Omissible, Record, Result, Unrecorded, plain
-from samplegd.sampling.pca import Components, PcaSummary
+from samplegd.sampling.pca import PcaSummary
 from samplegd.sampling.selection import SampleSummary
 from samplegd.survey.study import Cost, DataSummary, Study
 
@@ -91,7 +91,7 @@ class SampleFit:
 
 @dataclass(frozen=True)
 class CorrectionSummary:
-    """What the loop did to the sample's fit. `moved` is in standard errors."""
+    """What the correction against the full data did to the sample's fit. `moved` is in standard errors."""
 
     steps: int
     moved: float
@@ -136,7 +136,7 @@ class FitFailed(RunError):
         self.fit = fit
 
 
-def trained(fit: Fit, options: Options, pca: Components | None, cv: CrossValidation | None, seconds: float) -> Trained:
+def trained(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidation | None, seconds: float) -> Trained:
     """Return the result of a fit that took these `seconds` after its survey."""
     study, estimates = fit.study, plain(_estimates(fit, options))
     cost = study.cost.plus(fit.passes, study.source.files if fit.passes else 0, seconds)
@@ -146,10 +146,9 @@ def trained(fit: Fit, options: Options, pca: Components | None, cv: CrossValidat
 
 def model_of(study: Study, coefficients: np.ndarray, options: Options, estimates: Mapping[str, Any]) -> Model:
     """Return the model that has these users' `coefficients`, of shape (outputs, width)."""
-    predictor, target = predictor_of(study, coefficients), study.source.columns[str(options.target)]
-    return Model.fitted(
-        study.family, predictor, target, study.encoding.classes, options.offset, options.exposure, estimates
-    )
+    predictor = replace(predictor_of(study, coefficients), offset=options.offset, exposure=options.exposure)
+    target, classes = study.source.columns[str(options.target)], study.encoding.classes
+    return Model(study.family, predictor, target.name, classes, label_type_of(target.type, classes), estimates)
 
 
 def predictor_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
@@ -177,10 +176,8 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
     errors, tests, aic = Coefficients(None, None), {}, None
     if fit.variances is not None:
         df = None if options.robust or family.fixed_dispersion else fit.df_residual
-        errors, tests = (
-            _named(fit, np.sqrt(fit.variances)),
-            inference.tests(fit.coefficients, np.sqrt(fit.variances), df),
-        )
+        deviations = np.sqrt(fit.variances)
+        errors, tests = _named(fit, deviations), inference.tests(fit.coefficients, deviations, df)
         aic = None if likelihood is None else 2 * (fit.parameters + (not family.fixed_dispersion) - likelihood)
     aliased = {name: model.aliased[j] for j, name in layout.names.items() if j in model.aliased}
     return Estimates(
@@ -216,7 +213,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
     )
 
 
-def _method(fit: Fit, options: Options, pca: Components | None, cv: CrossValidation | None) -> Method:
+def _method(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidation | None) -> Method:
     model, descent, sample, point = fit.model, fit.start.descent, fit.start.sample, fit.point
     traced = -(-TRACED // len(model.free))
     history = [
@@ -231,16 +228,7 @@ def _method(fit: Fit, options: Options, pca: Components | None, cv: CrossValidat
         on_sample = {"sample": alone, "correction": correction if options.correct else None}
     columns, rows = model.free.shape[1] - options.intercept, sample.rows if sample else None
     return Method(
-        options.method,
-        options.solver,
-        fit.status,
-        columns,
-        rows,
-        descent.epochs,
-        history,
-        on_sample,
-        pca.summary if pca else None,
-        cv,
+        options.method, options.solver, fit.status, columns, rows, descent.epochs, history, on_sample, pca, cv
     )
 
 

@@ -1,10 +1,10 @@
 """Write columns that follow from each input row's linear predictor, in the input's order and hive folders."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from samplegd.data.outputs import PartWriter
 from samplegd.data.parquet import FilePartition
 from samplegd.data.schema import LEVELS
 from samplegd.data.source import Chunk, Source, coalesce
-from samplegd.design.encoding import Encoding
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
@@ -50,35 +49,15 @@ class Written:
 
 def write_rows(source: Source, runner: Runner, parts: PartWriter, output: RowOutput, what: str) -> Written:
     """Write one part for each partition and hive folder. `what` names the pass in the progress display."""
-    tasks, index = [], 0
+    tasks, indices = [], count()
     for partition in source.partitions:
         runs = groupby(partition.pieces, lambda piece: piece.file.hive_folder)
-        folders = [(folder, replace(partition, pieces=tuple(pieces))) for folder, pieces in runs]
-        tasks.append(_Task(index, folders))
-        index += len(folders)
+        tasks.append([(next(indices), folder, replace(partition, pieces=tuple(pieces))) for folder, pieces in runs])
     return runner.fetch(runner.fold(partial(_write, parts, output), tasks, _merge, what))
 
 
-def write_scores(
-    source: Source, runner: Runner, parts: PartWriter, components: LinearPredictor, encoding: Encoding
-) -> Written:
-    """Write the scores on a PCA's `components`, as pc1, pc2 and so on, for the rows that `encoding` trains on."""
-    writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(len(components.intercept))])
-    output = RowOutput(components, encoding.schema, writes, _scores, encoding.rows)
-    return write_rows(source, runner, parts, output, "scores")
-
-
-def _scores(chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
-    return [pa.array(scores) for scores in eta]
-
-
-@dataclass(frozen=True)
-class _Task:
-    index: int  # of its first part
-    folders: Sequence[tuple[str, FilePartition]]
-
-
-def _write(parts: PartWriter, output: RowOutput, task: _Task) -> Written:
+def _write(parts: PartWriter, output: RowOutput, task: list[tuple[int, str, FilePartition]]) -> Written:
+    """Write a part for each index, hive folder and rows in `task`."""
     evaluator, schema = Evaluator(output.predictor), pa.schema([*output.writes, *ORIGIN])
     sizes, nulls = [], Counter[str]()
 
@@ -97,7 +76,7 @@ def _write(parts: PartWriter, output: RowOutput, task: _Task) -> Written:
     coded = [field.name for field in schema if not pa.types.is_floating(field.type) and field.name != "source_row"]
     settings: dict[str, Any] = {"use_dictionary": coded, "column_encoding": {"source_row": "DELTA_BINARY_PACKED"}}
     names = []
-    for index, (folder, partition) in enumerate(task.folders, task.index):
+    for index, folder, partition in task:
         chunks = coalesce(computed(partition), GROUP_VALUES // len(schema))
         groups = (group for chunk in chunks for group in _row_groups(chunk.batch, schema))
         names.append(parts.write(index, folder, schema, groups, **settings))

@@ -40,28 +40,18 @@ class Sampled(Result):
 
 
 def sample(data: Any, options: Options, runner: Runner, parts: PartWriter | None = None) -> Sampled:
-    """With `parts`, the worker that picks the rows writes them there."""
+    """Pick a weighted sample of `data`. With `parts`, the worker that picks the rows writes them there."""
     began, studied = time.perf_counter(), study(data, options, runner, candidates=True, all_columns=True)
     components = studied.components(options.part(SamplingOptions), levels=False)
-    picked, unwanted = studied.sample(components, studied.sample_size, MATCH_ALONE), {WEIGHT, *options.exclude}
-    columns = [
-        name for name in studied.source.columns if name in studied.encoding.schema.names and name not in unwanted
-    ]
+    picked = studied.sample(components, studied.sample_size, MATCH_ALONE)
+    wanted = set(studied.encoding.schema.names) - {WEIGHT, *options.exclude}
+    columns = [name for name in studied.source.columns if name in wanted]
     table, summary = studied.with_candidates(_table, picked, columns), runner.submit(attrgetter("summary"), picked)
     written = [runner.fetch(runner.submit(_write, parts, table))] if parts else None
     summary, seen = runner.fetch(summary), views.of_sample(studied, components, picked)
     cost = replace(studied.cost, seconds=time.perf_counter() - began)
-    return Sampled(
-        table,
-        studied.summary,
-        summary.rows,
-        summary.moment_error,
-        summary.matched,
-        components.summary,
-        seen,
-        cost,
-        written,
-    )
+    rows, error, matched = summary.rows, summary.moment_error, summary.matched
+    return Sampled(table, studied.summary, rows, error, matched, components.summary, seen, cost, written)
 
 
 def _table(candidates: Candidates, picked: Sample, columns: list[str]) -> pa.Table:

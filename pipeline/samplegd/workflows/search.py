@@ -5,13 +5,13 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 from samplegd.errors import InputError, nearest
-from samplegd.options import PROXIMAL, SPECS, STOCHASTIC, Options, flag, spelled
+from samplegd.options import BATCHED, PROXIMAL, SPECS, Options, flag, spelled
 
 TUNED = ("solver", "sample_size", "variance", "learning_rate", "batch_size")
-BATCHED = tuple(solver for solver in STOCHASTIC if solver != "sgd")
 DEFAULT_SOLVERS = ("batch", "lbfgs", "minibatch", "adam")
 DEFAULT_VARIANCES = (0.8, 0.9, 0.99)
 DEFAULT_DIVISORS = (16, 4, 1)  # of the automatic sample size
@@ -28,17 +28,17 @@ class Search:
 
     def candidates(self, options: Options, sample_size: int | None) -> list[Options]:
         """Return `options` with each combination of the values. `sample_size` is the automatic one, once known."""
-        values = self._values(options, sample_size)
+        values, key = self._values(options, sample_size), attrgetter(*TUNED)
         if self.trials is None:
             _check_grid(values)
-            grid = (_combined(options, dict(zip(values, each, strict=True))) for each in product(*values.values()))
-            return list({_key(each): each for each in grid}.values())
+            grid = (with_values(options, dict(zip(values, each, strict=True))) for each in product(*values.values()))
+            return list({key(each): each for each in grid}.values())
         if not (str(self.trials).isdecimal() and 0 < int(self.trials) <= MOST_CANDIDATES):
             raise InputError(f"--trials must be a whole number from 1 to {MOST_CANDIDATES:,}, not {self.trials!r}.")
         generator, found = random.Random(options.seed), dict[tuple[Any, ...], Options]()
         for _ in range(DRAWS * int(self.trials)):
-            drawn = _combined(options, {n: _drawn(n, generator.choice(own), generator) for n, own in values.items()})
-            found[_key(drawn)] = drawn
+            drawn = with_values(options, {n: _drawn(n, generator.choice(own), generator) for n, own in values.items()})
+            found[key(drawn)] = drawn
             if len(found) == int(self.trials):
                 break
         return list(found.values())
@@ -82,8 +82,7 @@ def _parsed(name: str, value: Any) -> Any:
 
 def _checked(name: str, value: Any) -> Any:
     """Return the value as `Options` reads it, beside a solver that takes every tuned option."""
-    alone: dict[str, Any] = {"solver": BATCHED[0], name: value}
-    return getattr(Options(**alone), name)
+    return getattr(replace(Options(solver=BATCHED[0]), **{name: value}), name)
 
 
 def _check_grid(values: Mapping[str, Sequence[Any]]) -> None:
@@ -104,11 +103,7 @@ def _drawn(name: str, value: Any, generator: random.Random) -> Any:
     return min(max(rounded, value.low), value.high)
 
 
-def _combined(options: Options, values: dict[str, Any]) -> Options:
+def with_values(options: Options, values: dict[str, Any]) -> Options:
     """Return the options with these values. A batch size applies only to the solvers that have batches."""
     batched = values.get("solver", options.solver) in BATCHED
     return replace(options, **(values if batched else values | {"batch_size": None}))
-
-
-def _key(options: Options) -> tuple[Any, ...]:
-    return tuple(getattr(options, name) for name in TUNED)

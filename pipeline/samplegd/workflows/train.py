@@ -20,9 +20,12 @@ from samplegd.workflows.studying import MATCH_ALONE, MATCH_BEFORE_CORRECTION, st
 
 
 def train(data: Any, options: Options, runner: Runner) -> Trained:
-    """With --state, the same rows and options are not fitted twice, and other fits start from the last one."""
+    """Fit a GLM to `data`, and score it on the holdout if there is one.
+
+    With --state, the same rows and options are not fitted twice, and other fits start from the last one.
+    """
     options = holdout.with_holdout(options, wanted=False)
-    _warn_of_idle(options)
+    _warn_of_unused_options(options)
     study = study_to_fit(data, options, runner)
     stored = StoredFits.of(study, options.record())
     if stored and (earlier := stored.result()):
@@ -41,7 +44,7 @@ def train(data: Any, options: Options, runner: Runner) -> Trained:
 def run(
     study: Study, options: Options, sample: Handle | None = None, warm: WarmStart | None = None
 ) -> tuple[Fit, Trained]:
-    """Make one fit from a study, whose cost it is charged for. By default it picks its own sample."""
+    """Fit a model to surveyed data, from a `sample` that it picks by default. The cost includes the survey's."""
     began, family, sampling = time.perf_counter(), study.family, options.part(SamplingOptions)
     size, pca, cv = min(options.sample_size or study.sample_size, study.sample_size), None, None
     if sample is None and (options.method == "sample" or (options.alpha == "cv" and not family.least_squares)):
@@ -55,10 +58,10 @@ def run(
     model = parametrise(study.layout, family, options.part(ModelOptions), pca)
     sample = sample if options.method == "sample" else None
     fitted = fit(study, model, options.part(SolverOptions), options.seed, options.robust, sample, warm)
-    return fitted, trained(fitted, options, pca, cv, time.perf_counter() - began)
+    return fitted, trained(fitted, options, pca.summary if pca else None, cv, time.perf_counter() - began)
 
 
-def _warn_of_idle(options: Options) -> None:
+def _warn_of_unused_options(options: Options) -> None:
     """One job file often serves both methods, so an option that --method full does not use is no error."""
     if options.method == "full" and options.alpha != "cv":
         for name in ("sample_size",) if options.project else ("sample_size", "variance", "scale"):

@@ -1,5 +1,6 @@
 """What a report shows of the data, from the survey alone. Rows go in, and only bins and moments come out."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from samplegd.survey.study import Study
 
 CORRELATED, BINS, REACH = 20, 36, 4.5  # the reach is in standard deviations
 GROUPS, LEAST_IN_GROUP, LINES = 20, 10, 12
+GRID = 25  # the points along each axis of a loss surface
 
 
 def overview(study: Study) -> Record:
@@ -111,6 +113,12 @@ def fit(data: Block, layout: Layout, family: Family, path: list[np.ndarray]) -> 
         view["density"] = {"x": across.tolist(), "y": up.tolist(), "shares": shares.round(5).tolist()}
     groups = np.array_split(np.argsort(x, kind="stable"), min(GROUPS, len(data) // LEAST_IN_GROUP))
     return view | {"means": [[float(np.average(v[g], weights=weights[g])) for g in groups] for v in (x, y)]}
+
+
+def panel(title: str, loss: Callable[..., float], x: np.ndarray, y: np.ndarray, paths: Mapping[str, Any]) -> Record:
+    """Return the surface of `loss(x, y)` over a grid, and each named path of (x, y) points with its losses."""
+    on_paths = {name: [[a, b, loss(a, b)] for a, b in path.tolist()] for name, path in paths.items()}
+    return {"title": title, "loss": [[loss(a, b) for a in x] for b in y], "paths": on_paths}
 
 
 def _edges(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
