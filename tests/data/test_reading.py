@@ -10,7 +10,8 @@ import pytest
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
 from samplegd.data.opening import open_source
-from samplegd.data.parquet import decoding, planning
+from samplegd.data.parquet import partition as reader
+from samplegd.data.parquet import planning
 from samplegd.design import design
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
@@ -32,7 +33,7 @@ def mixed(rows, family="gaussian"):
 @pytest.mark.parametrize("limit", [None, 1, 1000, 1501, 9999])
 def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, limit):
     for name, value in WAYS[way].items():
-        monkeypatch.setattr(decoding, name, value)
+        monkeypatch.setattr(reader, name, value)
     monkeypatch.setattr("samplegd.data.parquet.partition.chunk_rows", lambda schema: 600)
     frame = mixed(5000)
     source = open_source(write(frame, tmp_path, files=2, row_group_size=1000), Options(), LocalRunner())
@@ -63,13 +64,13 @@ def test_a_task_holds_one_row_group_at_a_time(tmp_path, monkeypatch, sweep):
     rows, columns = 60_000, 20
     folder = write(table(3 * rows, columns=columns - 1), tmp_path, files=1, row_group_size=rows)
     studied = study_to_fit(folder, Options(target="y", method="full"), LocalRunner())
-    (partition,), held, decode = studied.source.partitions, [], decoding.Decoder.batches
+    (partition,), held, decode = studied.source.partitions, [], reader.Decoder.batches
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes())
         return decode(*arguments)
 
-    monkeypatch.setattr(decoding.Decoder, "batches", watched)
+    monkeypatch.setattr(reader.Decoder, "batches", watched)
     Survey(studied.plan).of(partition) if sweep == "survey" else deque(studied.encoding.blocks(partition), 0)
     assert len(held) == 3
     assert max(held) - held[0] < 8 * rows * columns / 10
@@ -115,7 +116,7 @@ def test_one_broken_file_among_many_is_named(lake):
 @pytest.mark.parametrize("limit", [None, 7])
 def test_a_file_that_has_none_of_the_columns_still_gives_its_rows(tmp_path, monkeypatch, way, limit):
     for name, value in WAYS[way].items():
-        monkeypatch.setattr(decoding, name, value)
+        monkeypatch.setattr(reader, name, value)
     pd.DataFrame({"a": range(10)}).to_parquet(tmp_path / "1.parquet")
     pd.DataFrame({"b": range(5)}).to_parquet(tmp_path / "2.parquet")
     source = open_source(tmp_path, Options(), LocalRunner())

@@ -15,8 +15,7 @@ from fsspec import AbstractFileSystem
 from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import fit, table
 from samplegd import SampleGDRegressor
-from samplegd.data.listing import list_files
-from samplegd.data.listing.versions import Version
+from samplegd.data.listing import Version, list_files
 from samplegd.data.opening import open_source
 from samplegd.data.outputs import PartWriter, publish, read_record
 from samplegd.data.outputs.folder import Folder

@@ -1,1 +1,1 @@
-"""What every layer may use: compiling, hiding secrets, reading YAML, and wording numbers."""
+"""What every layer may use: compiling, hiding secrets, and reading YAML."""

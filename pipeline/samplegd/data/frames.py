@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from samplegd.data.filters import parse_filters
-from samplegd.data.intervals import as_text, brackets_of
 from samplegd.data.schema import Column, Extent, columns_of, conform, merge_extents, one_order
 from samplegd.data.source import Chunk, RowRange, Source, chunk_rows
-from samplegd.data.values import LEVELS, kind_of, listed_levels, without_nan
+from samplegd.data.values import LEVELS, brackets_of, interval_text, kind_of, listed_levels, without_nan
 from samplegd.engine.current import compute
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
@@ -137,7 +136,7 @@ def in_memory(frame: Frame, name: str) -> FramePartition:
         arrays[key] = _as_vector(compute(values)[0] if is_dask(values) else values, key)
         _check_rows(key, len(arrays[key]), rows, name)
     bands = {n: pair for n, a in arrays.items() if hasattr(a, "chunks") and (pair := brackets_of(pa.field(n, a.type)))}
-    arrays |= {name: pa.chunked_array([as_text(arrays[name].combine_chunks(), pair)]) for name, pair in bands.items()}
+    arrays |= {n: pa.chunked_array([interval_text(arrays[n].combine_chunks(), pair)]) for n, pair in bands.items()}
     types = {n: pa.from_numpy_dtype(a.dtype) if isinstance(a, np.ndarray) else a.type for n, a in arrays.items()}
     columns = columns_of(pa.schema(types), "The data")
     columns |= {key: replace(columns[key], conflict=message) for key, message in conflicts.items()}
@@ -245,7 +244,7 @@ def lazy_partitions(frame: Frame, optimise: bool = True) -> list[Any]:
             beside[key] = parts
         else:
             lengths = lengths or tuple(_compute_each(len, blocks))
-            beside[key] = _recut(key, parts, own, lengths) if parts else _scattered(key, values, lengths)
+            beside[key] = _recut(key, parts, own, lengths) if parts else _cut_in_memory(key, values, lengths)
     return [
         delayed(_partition)(block, {key: parts[i] for key, parts in beside.items()}, frame.names, f"partition {i}")
         for i, block in enumerate(blocks)
@@ -279,25 +278,22 @@ def _compute_each(fn: Callable[[Any], Any], parts: Sequence[Any]) -> Sequence[An
     return compute(*map(delayed(fn), parts))
 
 
-def _bounds(lengths: Sequence[int]) -> list[tuple[int, int]]:
-    return list(pairwise(accumulate(lengths, initial=0)))
-
-
-def _scattered(key: str, values: Any, lengths: Sequence[int]) -> list[Any]:
+def _cut_in_memory(key: str, values: Any, lengths: Sequence[int]) -> list[Any]:
     """Cut a column in memory where the features are cut. Each piece is a copy, or it would carry the whole column."""
     vector = _as_vector(values, key)
     _check_rows(key, len(vector), sum(lengths), ALL_ROWS)
-    return [vector.take(np.arange(start, end)) for start, end in _bounds(lengths)]
+    return [vector.take(np.arange(start, end)) for start, end in pairwise(accumulate(lengths, initial=0))]
 
 
 def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: Sequence[int]) -> list[Any]:
     """Cut a Dask column, whose `parts` have the lengths `own`, where the features are cut."""
     from dask.delayed import delayed
 
-    starts, ends = np.array(_bounds(own or _compute_each(len, parts))).T
+    edges = np.cumsum([0, *(own or _compute_each(len, parts))])
+    starts, ends = edges[:-1], edges[1:]
     _check_rows(key, int(ends[-1]), sum(lengths), ALL_ROWS)
     pieces = []
-    for start, end in _bounds(lengths):
+    for start, end in pairwise(accumulate(lengths, initial=0)):
         touched = np.flatnonzero((starts < end) & (ends > start))
         skipped = int(start - starts[touched[0]]) if len(touched) else 0
         pieces.append(delayed(partial(_piece, key, skipped, end - start))([parts[i] for i in touched.tolist()]))
@@ -305,6 +301,7 @@ def _recut(key: str, parts: Sequence[Any], own: Sequence[int] | None, lengths: S
 
 
 def _piece(key: str, skipped: int, rows: int, parts: Sequence[Any]) -> pa.ChunkedArray:
+    """Join consecutive parts of a column, and return the `rows` rows that follow the first `skipped`."""
     tables = [pa.table({key: _as_vector(part, key)}) for part in parts] or [pa.table({key: pa.nulls(0)})]
     return pa.concat_tables(tables, promote_options="permissive")[key].slice(skipped, rows)
 

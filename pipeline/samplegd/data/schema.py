@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samplegd.data.intervals import brackets_of
-from samplegd.data.values import LEVELS, Kind, as_levels, is_uuid, kind_of
+from samplegd.data.values import LEVELS, Kind, as_levels, brackets_of, is_uuid, kind_of
 from samplegd.errors import InputError, nearest
 
 MICROSECONDS_PER_DAY = 86_400e6

@@ -29,10 +29,6 @@ class RowRange:
         """The id of the first row. A row's id depends on its file's name and its number there, and nothing else."""
         return (text_hash(self.file) >> 1) + self.first
 
-    def ids(self) -> np.ndarray:
-        first = self.first_id
-        return np.arange(first, first + self.rows, dtype=np.uint64)
-
 
 @dataclass(frozen=True)
 class Chunk:
@@ -44,7 +40,8 @@ class Chunk:
 
     @classmethod
     def of(cls, batch: pa.RecordBatch, origin: RowRange) -> "Chunk":
-        return cls(batch, origin.ids(), (origin,))
+        first = origin.first_id
+        return cls(batch, np.arange(first, first + origin.rows, dtype=np.uint64), (origin,))
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> "Chunk":

@@ -4,6 +4,7 @@ Levels, class labels, hive keys and filter literals are all text. `as_levels` gi
 `value_of` reads any usual spelling back as an exact value, which never passes through a double.
 """
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ SPELLINGS: dict[Spelling, re.Pattern[str]] = {
     "uuid": re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.I | re.A),
     "interval": re.compile(rf"([(\[])({NUMBER}), ({NUMBER})([)\]])", re.A),
 }
+BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 
 
 class Moment(NamedTuple):
@@ -169,3 +171,27 @@ def _spelled(values: pa.Array) -> pa.StringArray:
 
 def without_nan(array: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_nan(array), None, array) if pa.types.is_floating(array.type) else array
+
+
+def brackets_of(field: pa.Field) -> str | None:
+    """Return the two brackets of a column of pandas' intervals, or None for any other column.
+
+    Until pandas has registered its types with Arrow in this process, the field's metadata is all that tells.
+    """
+    type_ = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if getattr(type_, "extension_name", None) == "pandas.interval":
+        return BRACKETS[type_.closed]
+    notes = field.metadata or {}
+    if notes.get(b"ARROW:extension:name") == b"pandas.interval":
+        return BRACKETS[json.loads(notes[b"ARROW:extension:metadata"])["closed"]]
+    return None
+
+
+def interval_text(array: pa.Array, brackets: str) -> pa.Array:
+    """Return pairs of edges as pandas prints them: `(0, 10]`. A dictionary stays one."""
+    if pa.types.is_dictionary(array.type):
+        levels = interval_text(array.dictionary, brackets)
+        return pa.DictionaryArray.from_arrays(array.indices, levels, ordered=array.type.ordered)
+    edges = (side.dictionary_encode() for side in getattr(array, "storage", array).flatten())
+    left, right = (pa.array(map(str, e.dictionary.to_pandas()), pa.string()).take(e.indices) for e in edges)
+    return pc.binary_join_element_wise(brackets[0], left, ", ", right, brackets[1], "")

@@ -5,8 +5,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from samplegd.engine.resources import memory_limit
-from samplegd.engine.runner import LocalRunner, Runner, in_this_thread
+from samplegd.engine.runner import LocalRunner, Runner, local_scheduler, memory_limit
 
 
 def compute(*collections: Any) -> tuple[Any, ...]:
@@ -18,7 +17,7 @@ def compute(*collections: Any) -> tuple[Any, ...]:
 
     worker, client = _worker_and_client()
     confined = worker or (client and not _may_wait_for(client))
-    return dask.base.compute(*collections, scheduler=in_this_thread(collections) if confined else None)
+    return dask.base.compute(*collections, scheduler=local_scheduler(collections) if confined else None)
 
 
 opened_runner: ContextVar[Runner | None] = ContextVar("opened_runner", default=None)
@@ -56,6 +55,7 @@ def _worker_and_client() -> tuple[Any, Any]:
 
 
 def _may_wait_for(client: Any) -> bool:
-    from samplegd.engine.on_cluster import may_hold_up
+    """Say whether this thread can block on the client's tasks with no risk of a deadlock."""
+    from samplegd.engine.on_cluster import may_deadlock
 
-    return not client.asynchronous and not may_hold_up(client)
+    return not client.asynchronous and not may_deadlock(client)

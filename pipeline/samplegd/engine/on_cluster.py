@@ -28,8 +28,7 @@ from distributed.comm import CommClosedError
 
 from samplegd.engine.cluster_checks import await_workers, check_installations, run_on_workers, time_limit
 from samplegd.engine.progress import start_pass
-from samplegd.engine.resources import memory_limit
-from samplegd.engine.runner import FAN_IN, Handle, Readable
+from samplegd.engine.runner import FAN_IN, Handle, Readable, memory_limit
 from samplegd.errors import RunError
 
 T = TypeVar("T")
@@ -170,7 +169,7 @@ class ClusterRunner:
         return futures
 
 
-def may_hold_up(client: Client) -> bool:
+def may_deadlock(client: Client) -> bool:
     """Say whether a task of the cluster may be waiting for this thread, so that it must not wait for the cluster.
 
     Dask cannot tell a thread that a task has started. The sign is a worker in this process, busy with a user's task.

@@ -1,15 +1,18 @@
 """Map a function over partitions and merge the results, in this process or on a Dask cluster."""
 
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any, Protocol, TypeVar
 
 from samplegd.engine.progress import start_pass
-from samplegd.engine.resources import memory_limit, one_blas_thread
 
 T = TypeVar("T")
 
@@ -17,6 +20,7 @@ Handle = Any
 """A result that stays where it was computed. Pass it to `submit`, or `fetch` it."""
 
 FAN_IN = 8  # the most results that one merge takes
+_BLAS_LOCK = threading.Lock()
 
 
 class Readable(ABC):
@@ -95,7 +99,7 @@ class LocalRunner:
         if min(len(items), self.workers) <= 1:
             yield from map(fn, map(_value, items))
             return
-        with one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
+        with _one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
             running: deque[Future[T]] = deque()  # few at a time, so that unmerged results cannot pile up
             for item in items:
                 running.append(pool.submit(lambda item: fn(_value(item)), item))
@@ -106,10 +110,48 @@ class LocalRunner:
 
 
 def _value(item: Any) -> Any:
-    return item.compute(scheduler=in_this_thread(item)) if hasattr(item, "__dask_graph__") else item
+    """Return the item, computed first if it is a Dask collection."""
+    return item.compute(scheduler=local_scheduler(item)) if hasattr(item, "__dask_graph__") else item
 
 
-def in_this_thread(collections: Any) -> str | None:
+def local_scheduler(collections: Any) -> str | None:
     """Return the scheduler that computes in this thread, unless the collections rest on data persisted on a cluster."""
     persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(collections)
     return None if persisted else "synchronous"
+
+
+def memory_limit() -> int:
+    """Return Dask's figure for the usable bytes of memory, which respects a container's limit."""
+    return (sys.modules.get("distributed.system") or _distributed_system()).MEMORY_LIMIT
+
+
+@cache
+def _distributed_system() -> Any:
+    """Load `distributed.system` alone. Its package takes a fifth of a second to import, and sets up logging."""
+    package: Any = find_spec("distributed")
+    spec: Any = PathFinder.find_spec("distributed.system", package.submodule_search_locations)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Limit BLAS to one thread while our own threads fill the cores, where more would only spin.
+
+    The limit is the whole process's, so one caller at a time sets it. Another would take it for the value to restore.
+    """
+    if not _BLAS_LOCK.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _BLAS_LOCK.release()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

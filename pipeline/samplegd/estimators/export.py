@@ -19,8 +19,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.utils import check_array
 
-from samplegd.data.intervals import BRACKETS
-from samplegd.data.values import Interval, Moment, value_of
+from samplegd.data.values import BRACKETS, Interval, Moment, value_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Date
 from samplegd.errors import InputError

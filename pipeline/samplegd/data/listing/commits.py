@@ -97,16 +97,15 @@ def _not_in_transactions(walk: Walk, paths: Collection[str]) -> set[str]:
     known = {(posixpath.dirname(path), match[2]) for path, match in markers.items()}
     folders = set(map(posixpath.dirname, paths)) if markers else set()
     relevant = [path for path in markers if markers[path][1] == "committed" and posixpath.dirname(path) in folders]
-    commits = walk.each(partial(_commit, walk), relevant)
+    commits = walk.each(lambda path: _parsed(walk, path, partial(_changes, posixpath.dirname(path))), relevant)
     added, removed = ({path for commit in commits for path in commit[side]} for side in (0, 1))
     marked = {path for path, id_ in transactions.items() if (posixpath.dirname(path), id_) in known}
     return (marked - added) | removed.intersection(paths)
 
 
-def _commit(walk: Walk, path: str) -> list[list[str]]:
+def _changes(folder: str, text: str) -> list[list[str]]:
     """Return the paths that a transaction added, and those that it removed."""
-    inside = partial(posixpath.join, posixpath.dirname(path))
-    return _parsed(walk, path, lambda text: [list(map(inside, json.loads(text)[key])) for key in ("added", "removed")])
+    return [[posixpath.join(folder, name) for name in json.loads(text)[key]] for key in ("added", "removed")]
 
 
 def _parsed(walk: Walk, path: str, parse: Callable[[str], Any]) -> Any:

@@ -1,8 +1,7 @@
 """Result folders that are replaced whole or not at all, on a local disk or an object store."""
 
 from samplegd.common.redaction import redact
-from samplegd.data.outputs.folder import read_file, read_record, refuse_inside, to_json
-from samplegd.data.outputs.parts import PartWriter
+from samplegd.data.outputs.folder import PartWriter, read_file, read_record, refuse_inside, to_json
 from samplegd.data.outputs.stage import Stage, add_files, publish
 
 __all__ = [

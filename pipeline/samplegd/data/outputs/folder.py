@@ -1,15 +1,16 @@
-"""A result folder: its record, and which of its files are ours."""
+"""A result folder: its record, which of its files are ours, and how a task writes a Parquet part into it."""
 
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from glob import has_magic
-from pathlib import PurePosixPath
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
@@ -19,8 +20,12 @@ from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
 from samplegd.errors import InputError, RunError
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 RECORD, ROWS_RECORD = "result.json", "_result.json"
 PENDING = "_samplegd.pending"  # lists the files of a replacement that is under way, in case it is cut short
+PART_SUFFIX = "-{}.parquet"  # with the id of the run that wrote it
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -74,7 +79,7 @@ class Folder:
         for name in (RECORD, ROWS_RECORD, PENDING):
             if content := self.manifest(name):
                 names.update([name], content["output_files"], content.get("parts", ()))
-        return {name for name in names if stays_inside(name)}
+        return {name for name in names if _stays_inside(name)}
 
     def refuse_foreign(self, names: Iterable[str], owned: set[str]) -> None:
         self.fs.invalidate_cache()
@@ -85,7 +90,73 @@ class Folder:
                 )
 
 
-def stays_inside(name: str) -> bool:
+@dataclass(frozen=True)
+class PartWriter:
+    """Writes a run's Parquet parts from its tasks. A part appears whole or not at all, so a task may run twice."""
+
+    target: Folder
+    run_id: str
+
+    def write(
+        self, index: int, folder: str, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"], **parquet: Any
+    ) -> str:
+        """Stream `batches` into part number `index` under the relative `folder`, and return its relative name."""
+        import pyarrow.parquet as pq
+
+        name = str(PurePosixPath(folder, f"part-{index:08d}{PART_SUFFIX.format(self.run_id)}"))
+        if not _stays_inside(name):
+            raise ValueError(f"{folder!r} is not a folder inside the output")
+        with ExitStack() as stack:
+            with self.target.writing():
+                sink = stack.enter_context(self._local(name) if self.target.local else self._remote(name))
+                writer = pq.ParquetWriter(sink, schema, **parquet)
+                stack.callback(_abandon, writer)
+            for batch in batches:  # a failure to produce a batch is not a failure to write
+                with self.target.writing():
+                    writer.write_batch(batch)
+            with self.target.writing():
+                writer.close()
+                stack.close()
+        return name
+
+    @contextmanager
+    def _local(self, name: str) -> Iterator[Any]:
+        """Yield a draft file, and rename it into the stage once it is complete."""
+        import pyarrow as pa
+
+        root = Path(self.target.root)
+        if not root.is_dir():
+            shown = self.target.shown
+            raise RunError(f"A worker cannot see {shown}. Give --out a shared file system or an object store.")
+        # One level at a time, so that a task that outlives its run cannot bring the stage back.
+        for parent in reversed(PurePosixPath(name).parents[:-1]):
+            (root / parent).mkdir(exist_ok=True)
+        draft = root.parent / uuid4().hex  # beside the stage, where a killed worker's half is never published
+        with pa.OSFile(str(draft), "wb") as sink:
+            yield sink
+        os.replace(draft, root / name)
+
+    @contextmanager
+    def _remote(self, name: str) -> Iterator[Any]:
+        sink = self.target.fs.open(self.target.path(name), "wb", autocommit=False)
+        try:
+            with sink:
+                yield sink
+        except BaseException:
+            with suppress(Exception):  # the first failure is the one to report
+                sink.discard()
+            raise
+        sink.commit()
+
+
+def _abandon(writer: Any) -> None:
+    """Close a writer before its sink, or it would try again, noisily, when it is collected."""
+    with suppress(Exception):
+        writer.close()
+    writer.is_open = False
+
+
+def _stays_inside(name: str) -> bool:
     path = PurePosixPath(name)
     return not path.is_absolute() and ".." not in path.parts
 
@@ -125,6 +196,7 @@ def refuse_inside(
 
 
 def on_same_storage(place: Folder, inputs: Iterable[Location], storage_options: StorageOptions) -> list[Folder]:
+    """Return those of `inputs` that have the protocol of `place`, so that their paths can be compared with its own."""
     sources = [Folder.at(source, storage_options) for source in inputs]
     return [source for source in sources if source.fs.protocol == place.fs.protocol]
 

@@ -14,13 +14,13 @@ from samplegd.data.outputs.folder import (
     ROWS_RECORD,
     Folder,
     Location,
+    PartWriter,
     StorageOptions,
     on_same_storage,
     read_record,
     refuse_inside,
     to_json,
 )
-from samplegd.data.outputs.parts import PartWriter
 from samplegd.data.outputs.store import Store
 from samplegd.errors import InputError, RunError
 

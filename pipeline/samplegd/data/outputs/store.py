@@ -6,8 +6,7 @@ from contextlib import ExitStack, suppress
 from glob import has_magic
 
 from samplegd.data.failures import reason
-from samplegd.data.outputs.folder import PENDING, Folder, to_json
-from samplegd.data.outputs.parts import part_suffix
+from samplegd.data.outputs.folder import PART_SUFFIX, PENDING, Folder, to_json
 from samplegd.errors import RunError
 
 STARTED = "_samplegd.run-"  # an empty marker for each unfinished run, by which its parts can be found again
@@ -26,7 +25,7 @@ class Store:
         cleanup.callback(self._tidy)
 
     def written_parts(self) -> list[str]:
-        return [name for name in self._names() if name.endswith(part_suffix(self.run_id))]
+        return [name for name in self._names() if name.endswith(PART_SUFFIX.format(self.run_id))]
 
     def commit(self, files: Mapping[str, bytes], parts: list[str], amends: str | None = None) -> None:
         """Replace the folder's result, or add to that of the run `amends`. The last of `files` is the record."""
@@ -41,7 +40,7 @@ class Store:
             self.folder.fs.pipe_file(self.folder.path(name), data)
         if not amends:
             earlier = [name for name in names if STARTED <= name < STARTED + self.run_id]
-            suffixes = tuple(part_suffix(run.removeprefix(STARTED)) for run in [*earlier, self.run_id])
+            suffixes = tuple(PART_SUFFIX.format(run.removeprefix(STARTED)) for run in [*earlier, self.run_id])
             stale = old.intersection(names) | {name for name in names if name.endswith(suffixes)}
             try:
                 self._delete(stale - {PENDING, *files, *parts})
