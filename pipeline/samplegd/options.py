@@ -191,7 +191,7 @@ class SplitOptions:
 
 @dataclass(frozen=True)
 class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, FamilyOptions, SourceOptions, ColumnOptions):
-    """All the options of a job, checked and normalised on construction. Only the fronts and the workflows hold it."""
+    """All the options of a job, checked and normalised on construction. Layers below the workflows get a `part`."""
 
     state: str | None = declare(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
 
@@ -217,6 +217,7 @@ SPECS: dict[str, Spec] = {
 
 
 def flag(name: str) -> str:
+    """Return an option's spelling on the command line."""
     return "--" + name.replace("_", "-")
 
 
@@ -290,6 +291,7 @@ def _number(name: str, spec: Spec, value: Any) -> float:
 
 def _clashes(o: Options) -> list[tuple[Any, str]]:
     """Combinations in which an option could have no effect, or two contradict each other."""
+    random_holdout = o.holdout or o.holdout_by
     return [
         (o.power is not None and o.family != "tweedie", "--power needs --family tweedie."),
         (o.theta is not None and o.family != "negative_binomial", "--theta needs --family negative_binomial."),
@@ -307,9 +309,6 @@ def _clashes(o: Options) -> list[tuple[Any, str]]:
             f"--solver {o.solver} cannot give the exact zeros of an L1 penalty. Use {' or '.join(PROXIMAL)}.",
         ),
         (o.batch_size and o.solver not in BATCHED, f"--batch-size needs --solver {', '.join(BATCHED)}."),
-        (
-            o.holdout_filter and (o.holdout or o.holdout_by),
-            "--holdout-filter cannot go with --holdout or --holdout-by.",
-        ),
+        (o.holdout_filter and random_holdout, "--holdout-filter cannot go with --holdout or --holdout-by."),
         (o.holdout_by and o.holdout == 0, "--holdout-by needs a --holdout above 0."),
     ]

@@ -20,7 +20,7 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, RunError
 from samplegd.options import Options
 from samplegd.state import documents, grouping, index, surveyor
-from samplegd.state.entries import EntryCache
+from samplegd.state.surveyor import EntryCache
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample
 

@@ -188,6 +188,7 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
         return tags
 
     def _decision(self) -> Finish:
+        """Return the function from linear predictors to the values of `decision_function`."""
         return partial(_scores, self._family(), self._order)
 
     def _with_family(self, task: FitTask) -> FitTask:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from samplegd.data.outputs import PartWriter
-from samplegd.data.source import Chunk
 from samplegd.design.predictor import LinearPredictor
 from samplegd.engine.runner import Runner
 from samplegd.options import Options, SamplingOptions
@@ -48,7 +47,7 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
     coefficients[:, 0] = -coefficients @ layout.means
     predictor, written = predictor_of(studied, coefficients), None
     if parts is not None:
-        writes = pa.schema([(f"pc{k + 1}", pa.float64()) for k in range(found.kept)])
+        writes = pa.record_batch(_scores(np.empty((found.kept, 0)))).schema
         output = RowOutput(predictor, studied.encoding.schema, writes, _scores, studied.encoding.rows)
         written = write_rows(studied.source, runner, parts, output, "scores").parts
         cost = cost.plus(1, studied.source.files)
@@ -68,5 +67,5 @@ def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = 
     )
 
 
-def _scores(chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
-    return [pa.array(scores) for scores in eta]
+def _scores(eta: np.ndarray) -> dict[str, pa.Array]:
+    return {f"pc{k + 1}": pa.array(scores) for k, scores in enumerate(eta)}

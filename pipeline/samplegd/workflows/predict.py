@@ -43,11 +43,12 @@ def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Se
     """Write each row's prediction to `parts`, after a copy of the input columns named in `keep`."""
     began = time.perf_counter()
     source = open_source(data, Options(), runner)
-    outputs = _outputs(model)
+    compute = partial(_computed, model.family, model.classes, model.labels)
+    outputs = pa.record_batch(compute(np.ones((model.family.outputs, 1)))).schema
     copied = _copied(source, keep, {*outputs.names, *ORIGIN.names})
     reads = model.predictor.schema(source, copied, _long_text(source, copied, runner))
     writes = pa.schema([*source.schema(copied), *outputs])
-    output = RowOutput(model.predictor, reads, writes, partial(_columns, model.family, model.labels, copied))
+    output = RowOutput(model.predictor, reads, writes, compute)
     written = write_rows(source, runner, parts, output, "predict")
     return Predictions(
         rows=written.rows,
@@ -60,14 +61,6 @@ def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Se
         seconds=time.perf_counter() - began,
         parts=written.parts,
     )
-
-
-def _outputs(model: Model) -> pa.Schema:
-    """Return the computed columns: the prediction, a classifier's label, and a multinomial's probabilities."""
-    fields = [("prediction", pa.float64())]
-    fields += [("label", model.labels.type)] if model.classes else []
-    fields += [(f"probability_{label}", pa.float64()) for label in model.classes if model.family.outputs > 1]
-    return pa.schema(fields)
 
 
 def _copied(source: Source, keep: Sequence[str], taken: set[str]) -> list[str]:
@@ -91,14 +84,15 @@ def _peek_at_text(schema: pa.Schema, partition: Partition) -> list[str]:
     return [name for name in schema.names if text_bytes(batch.column(name)) > LONG_TEXT * len(batch)]
 
 
-def _columns(family: Family, labels: pa.Array, copied: list[str], chunk: Chunk, eta: np.ndarray) -> list[pa.Array]:
-    """Return the copied columns, and then those of `_outputs`. A multinomial's prediction is its top probability."""
+def _computed(family: Family, classes: tuple[str, ...], labels: pa.Array, eta: np.ndarray) -> dict[str, pa.Array]:
+    """Return the prediction, a classifier's label, and a multinomial's probabilities, of which it predicts the top."""
     means = family.mean(eta)
     unknown = np.isnan(means[0])
     mask = unknown if unknown.any() else None
-    arrays = [pa.array(means.max(axis=0), mask=mask)]
-    if len(labels):
+    columns = {"prediction": pa.array(means.max(axis=0), mask=mask)}
+    if classes:
         best = means.argmax(axis=0) if len(means) > 1 else (means[0] > 0.5).view(np.int8)
-        arrays.append(labels.take(pa.array(best, mask=mask)))
-    arrays += [pa.array(row, mask=mask) for row in means] if len(means) > 1 else []
-    return [*(chunk.batch.column(name) for name in copied), *arrays]
+        columns["label"] = labels.take(pa.array(best, mask=mask))
+    if len(means) > 1:
+        columns |= {f"probability_{c}": pa.array(row, mask=mask) for c, row in zip(classes, means, strict=True)}
+    return columns

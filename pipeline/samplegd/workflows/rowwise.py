@@ -22,9 +22,6 @@ from samplegd.engine.runner import Runner
 ORIGIN = pa.schema([("source_file", LEVELS), ("source_row", pa.int64())])
 GROUP_VALUES, GROUP_TEXT = 2_000_000, 32 << 20  # the values, and bytes of repeated text, in a row group that is written
 
-Columns = Callable[[Chunk, np.ndarray], list[pa.Array]]
-"""From a chunk and its linear predictor, of shape (outputs, n), to the columns to write."""
-
 
 @dataclass(frozen=True)
 class RowOutput:
@@ -32,8 +29,8 @@ class RowOutput:
 
     predictor: LinearPredictor
     reads: pa.Schema
-    writes: pa.Schema
-    columns: Columns
+    writes: pa.Schema  # those of its columns that `compute` does not give are copied from the input
+    compute: Callable[[np.ndarray], dict[str, pa.Array]]  # columns by name, from a linear predictor (outputs, n)
     rows: Rows | None = None  # to write only the training rows
 
 
@@ -44,7 +41,7 @@ class Written:
     parts: list[str]
     rows: int
     unseen: Counter[str]  # by column, the rows with a level that training never saw
-    nulls: Counter[str]  # by written column
+    nulls: Counter[str]  # by computed column
 
 
 def write_rows(source: Source, runner: Runner, parts: PartWriter, output: RowOutput, what: str) -> Written:
@@ -66,8 +63,9 @@ def _write(parts: PartWriter, output: RowOutput, task: list[tuple[int, str, File
             if output.rows:
                 chunk = output.rows.select(chunk, output.predictor.design, Counter())
             with np.errstate(all="ignore"):
-                arrays = output.columns(chunk, evaluator.eta(chunk))
-            nulls.update({name: array.null_count for name, array in zip(output.writes.names, arrays, strict=True)})
+                new = output.compute(evaluator.eta(chunk))
+            arrays = [new[name] if name in new else chunk.batch.column(name) for name in output.writes.names]
+            nulls.update({name: array.null_count for name, array in new.items()})
             sizes.append(len(chunk))
             yield Chunk(pa.record_batch([*arrays, *_origins(chunk)], schema.names), chunk.ids)
             del chunk  # it may be a view of a whole row group, and the next one is about to be decoded

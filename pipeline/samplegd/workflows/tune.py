@@ -107,7 +107,7 @@ class _Shared:
         self.models: dict[int | None, Parametrisation] = {}
 
     def sample(self, options: Options) -> Handle:
-        """Under one cut of the PCA, a smaller sample is part of a larger one."""
+        """Return a candidate's sample. With the same components kept, a smaller sample is part of a larger one."""
         guide, most = _cut(self.guide, options), self.study.sample_size
         size = min(options.sample_size or most, most)
         if (size, guide.kept) not in self.samples:
@@ -123,6 +123,7 @@ class _Shared:
 
 
 def _cut(components: Components, options: Options) -> Components:
+    """Return the PCA with as many components kept as `options.variance` asks for."""
     return replace(components, kept=fewest(components.variances, options.variance))
 
 
@@ -167,7 +168,7 @@ def _candidate(model: Parametrisation, layout: Layout, options: Options, sample:
 
 
 def _winner(shared: _Shared, options: Options, candidate: Candidate, cv: CrossValidation | None) -> Trained:
-    """Any sample is corrected to the same optimum, but a very small one would take many passes to get there."""
+    """Return the best candidate's fit. A very small sample would take many passes to correct, so it is replaced."""
     study, scores = shared.study, candidate.holdout
     small = (options.sample_size or np.inf) < ROWS_PER_COEFFICIENT * len(shared.model(options).problem.start)
     if small and options.correct and not study.family.least_squares:

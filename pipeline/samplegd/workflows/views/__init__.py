@@ -59,10 +59,10 @@ def of_sample(study: Study, components: Components, sample: Handle) -> Record:
 def _placed(
     candidates: Candidates, sample: Sample, encoding: Encoding, layout: Layout, components: Components
 ) -> Record | None:
-    return in_components(stand_in(candidates, encoding), sample.block, layout, components)
+    return in_components(weighted_candidates(candidates, encoding), sample.block, layout, components)
 
 
-def stand_in(candidates: Candidates, encoding: Encoding) -> Block:
+def weighted_candidates(candidates: Candidates, encoding: Encoding) -> Block:
     """Return the candidate rows, weighted to stand for all the rows."""
     block = encoded(candidates, encoding)
     return replace(block, weight=block.weights / np.clip(candidates.rule.chance(candidates.score), candidates.u, 1))
@@ -92,7 +92,7 @@ def _enclosed(shares: np.ndarray) -> np.ndarray:
     return np.where(shares > 0, enclosed.reshape(shares.shape), 1)
 
 
-def fit(data: Block, layout: Layout, family: Family, path: list[np.ndarray]) -> Record | None:
+def target_against_fit(data: Block, layout: Layout, family: Family, path: list[np.ndarray]) -> Record | None:
     """Return the target against the only feature, or else against the prediction. `path` has users' coefficients."""
     y, weights, view = data.y, data.weights, dict[str, Any]()
     if len(data) < 2 * LEAST_IN_GROUP:

@@ -40,12 +40,8 @@ class Optimum:
     layout: Layout
     separated: np.ndarray
 
-    def slope(self, b: np.ndarray) -> float:
-        """Return the first-order change in the full data's mean loss, on going to `b`."""
-        move = self.layout.from_user(b - self.coefficients)
-        return float(np.vdot(self.point.sums.gradient, move)) / self.model.problem.weight
-
     def penalty(self, b: np.ndarray) -> float:
+        """Return the penalty on the mean loss, at `b`."""
         problem = self.model.problem
         if not problem.penalised:
             return 0.0
@@ -72,7 +68,9 @@ class Loss:
         bend = self.family.terms(few.y, few.eta(theta), few.weights).loss - self.rough.loss
         bend -= float(np.vdot(self.rough.gradient, move))
         if self.full:
-            line = optimum.point.sums.loss / optimum.model.problem.weight + optimum.slope(b)
+            sums, weight = optimum.point.sums, optimum.model.problem.weight
+            change = float(np.vdot(sums.gradient, optimum.layout.from_user(b - optimum.coefficients)))
+            line = sums.loss / weight + change / weight
         else:
             line = self.own.loss + float(np.vdot(self.own.gradient, move))
         return line + bend + optimum.penalty(b)
@@ -126,14 +124,14 @@ class _Scene:
     def look(self, candidates: Candidates, sample: Sample) -> tuple[Record, dict[str, list[float]]]:
         """Return the views, and the full data's excess loss along each descent on a sample."""
         layout, family, descent = self.layout, self.optimum.model.problem.family, self.paths["sample"]
-        data = views.stand_in(candidates, self.encoding)
+        data = views.weighted_candidates(candidates, self.encoding)
         suffix = f", class {self.encoding.classes[-1]}" if family.outputs > 1 else ""
         with np.errstate(all="ignore"):  # parts of a slice may lie outside the family's range
             full, own = (Loss(rows, layout, self.optimum, rows is data) for rows in (data, sample.block))
             least = full(self.optimum.coefficients)
             seen = {
                 "sample": views.in_components(data, sample.block, layout, self.components),
-                "fit": views.fit(data, layout, family, [*descent, self.final]),
+                "fit": views.target_against_fit(data, layout, family, [*descent, self.final]),
                 "landscape": _landscape(full, own, [self.full_path, descent], suffix),
             }
             return seen, {name: [full(b) - least for b in path] for name, path in self.paths.items()}
