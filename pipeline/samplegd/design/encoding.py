@@ -36,11 +36,6 @@ class Encoding:
         """The number of dense columns, with the ones."""
         return len(self.design.dense) + 1
 
-    @property
-    def labelled(self) -> bool:
-        """Whether the target holds class labels."""
-        return self.family is None and self.rows.columns.target is not None
-
     def outcomes(self, y: np.ndarray) -> np.ndarray:
         """Return each row's class. A count is 0, or 1 if it is above; a rate is 0, 1, or 2 between; the rest are 0."""
         if self.family is None or self.family.rates:
@@ -93,7 +88,7 @@ class Encoder:
     def residual(self, block: Block) -> np.ndarray:
         """Return the target as a number, less what the basis's anchor predicts. Least squares takes the offset off."""
         encoding, target = self.encoding, block.y
-        if encoding.labelled:
+        if encoding.family is None and self.target is not None:  # labels
             target = target != self.labels.index.get((str(self.target), encoding.base_class))
         elif block.offset is not None and encoding.family and encoding.family.least_squares:
             target = target - block.offset

@@ -159,9 +159,8 @@ def _levels_at_least(array: pa.Array, column: Column, kept: np.ndarray | None) -
     Parquet's dictionary lists a whole row group's values, but one that the writer declared may list unused ones.
     """
     levels = as_levels(array if kept is None else array.filter(kept))
-    return (
-        len(levels.dictionary) if kept is None and not column.categorical else pc.count_distinct(levels.indices).as_py()
-    )
+    all_used = kept is None and not column.categorical
+    return len(levels.dictionary) if all_used else pc.count_distinct(levels.indices).as_py()
 
 
 def too_many_levels(levels: int, rows: int | None) -> str | None:

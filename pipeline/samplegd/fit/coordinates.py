@@ -71,12 +71,10 @@ class Coordinates:
         """The model's directions over these columns, with each replaced one being its new column."""
         width, count = self.model.directions.shape
         columns = sparse.eye_array(width + len(self.added), format="csc")
-        both = sparse.hstack(
-            [columns[:, self.original] @ self.model.directions, columns[:, self.basis.dense : self.dense]]
-        )
+        old, new = columns[:, self.original] @ self.model.directions, columns[:, self.basis.dense : self.dense]
         places = np.arange(count)
         places[self.replaced] = count + np.arange(len(self.replaced))
-        return sparse.csc_array(both)[:, places]
+        return sparse.csc_array(sparse.hstack([old, new]))[:, places]
 
     @cached_property
     def problem(self) -> Problem:
@@ -144,9 +142,8 @@ class Coordinates:
         """Return the rounding error in each direction's values, over the rows that make up `gram`."""
         own = gram[np.ix_(self.original, self.original)]
         noise, sizes = self.basis.noise(own), np.sqrt(np.abs(np.diagonal(own)) / (own[0, 0] or 1))
-        return abs(self.directions).T @ np.insert(
-            noise, self.basis.dense, np.abs(self.added) @ (noise + ROUNDING * sizes)
-        )
+        added = np.abs(self.added) @ (noise + ROUNDING * sizes)
+        return abs(self.directions).T @ np.insert(noise, self.basis.dense, added)
 
 
 def with_columns(added: np.ndarray, block: Block) -> Block:

@@ -1,16 +1,17 @@
 """What the sample can tell of the full data, once a pass has given the exact gradient and Hessian at one point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from samplegd.fit.loop import Correction, Position
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.families import Family
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import Sums, assembled
 from samplegd.sampling.selection import Sample
-from samplegd.scan.dataset import View, through
+from samplegd.scan.dataset import through
 from samplegd.scan.derivatives import DerivativeRequest
 from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective, sums_of
@@ -28,52 +29,29 @@ FLOAT32_ERROR = 2e-4  # what a Hessian in single precision may add to a Newton s
 NEAR = 1e-5  # the share of a step over which a row's gradient is as good as linear
 
 
-@dataclass(frozen=True)
-class Question:
-    """A pass's result, as it travels to the sample's worker."""
-
-    problem: Problem
-    views: tuple[View, ...]  # what the pass did to each block
-    point: Point
-    curvature: Curvature
-    pins: np.ndarray
-    request: DerivativeRequest
-    step: np.ndarray  # Newton's
-    tol: float
-    descend: bool  # look for the corrected sample's minimum, if Newton's step is not enough
-
-
-@dataclass(frozen=True)
-class Correction:
-    """The sample's answer: the end of the fit, or a better guess at the optimum than Newton's, or neither."""
-
-    final: Point | None = None
-    left: float = np.inf  # a bound on the distance of `final`
-    minimum: np.ndarray | None = None
-
-
-def correct(question: Question, picked: Sample) -> Correction:
+def correct(picked: Sample, here: Position, tol: float, search: bool) -> Correction:
     """Finish with Newton's step if it is certain to end within the tolerance, and else descend on the corrected sample.
 
     If the rows' curvatures change by the share k along a Newton step, in the root mean square, the step leaves at most
     k / 2 of the distance. k is read off the sample, which holds the rows of most leverage, and is doubled for safety.
+    Without `search` there is no descent, and Newton's step is only cut short if the corrected loss rejects it.
     """
-    problem, point, curvature, request = question.problem, question.point, question.curvature, question.request
-    sample, length = through(question.views, picked.block), curvature.norm(question.step)
-    theta, move = problem.space.theta(point.v), problem.space.theta(question.step)
+    problem, point, curvature, request = here.problem, here.point, here.curvature, here.request
+    sample, length = through(here.views, picked.block), curvature.norm(here.step)
+    theta, move = problem.space.theta(point.v), problem.space.theta(here.step)
     changes, typical = curvature_changes(problem.family, sample, theta, move)
     left = length / np.sqrt(point.dispersion) * (typical + (FLOAT32_ERROR if request.float32 else 1e-9))
-    if left <= question.tol:
+    if left <= tol:
         leverage = _leverage(problem, sample, theta, curvature)
         steady = changes[leverage > 1e-6 / len(sample)].max(initial=0) <= (STEADY_ROBUST if request.meat else STEADY)
         precise = (changes * np.sqrt(leverage * (1 - picked.chances))).max() <= HESSIAN_ERROR
-        if steady and precise and (final := _stepped(question, sample)):
+        if steady and precise and (final := _stepped(here, sample)):
             return Correction(final, left)
     corrected = corrected_objective(problem, sample, theta, point.sums, request.float32)
-    best = descend_corrected(corrected, point.v, curvature, question.tol) if question.descend else None
+    best = descend_corrected(corrected, point.v, curvature, tol) if search else None
     if best is not None and curvature.norm(best - point.v) <= 10 * length:
         return Correction(minimum=best)
-    return Correction(minimum=_short_of_a_wall(corrected, point, question.step))
+    return Correction(minimum=_short_of_a_wall(corrected, point, here.step))
 
 
 def _short_of_a_wall(corrected: Objective, point: Point, step: np.ndarray) -> np.ndarray | None:
@@ -181,19 +159,18 @@ def _leverage(problem: Problem, sample: Block, theta: np.ndarray, curvature: Cur
     return np.sum(list(lengths), axis=0) / PROJECTIONS
 
 
-def _stepped(question: Question, sample: Block) -> Point | None:
+def _stepped(here: Position, sample: Block) -> Point | None:
     """Return the full data's sums after Newton's step: the loss by its quadratic, the rest by the sample's change.
 
     None if the sample lacks the rows that carry some direction, since it then knows nothing of how they change.
     """
-    problem, sums, v = question.problem, question.point.sums, question.point.v
-    request = replace(question.request, hessian=True, meat=False, null=None)
-    before, after = (sums_of(sample, problem.family, problem.space.theta(at), request) for at in (v, v + question.step))
-    if Curvature.of(problem, before.information - COVERAGE * sums.information, v, question.pins).factor.lift:
+    problem, sums, v = here.problem, here.point.sums, here.point.v
+    request = replace(here.request, hessian=True, meat=False, null=None)
+    before, after = (sums_of(sample, problem.family, problem.space.theta(at), request) for at in (v, v + here.step))
+    if Curvature.of(problem, before.information - COVERAGE * sums.information, v, here.pins).factor.lift:
         return None
-    move = problem.space.theta(question.step)
+    move = problem.space.theta(here.step)
     pull = (assembled(sums.squares["hessian"], problem.family.outputs) @ move.ravel()).reshape(move.shape)
     loss = sums.loss + float(np.vdot(sums.gradient + pull / 2, move))
-    return problem.point(
-        v + question.step, replace(sums.plus(after.plus(before, -1)), loss=loss, gradient=sums.gradient + pull)
-    )
+    moved = replace(sums.plus(after.plus(before, -1)), loss=loss, gradient=sums.gradient + pull)
+    return problem.point(v + here.step, moved)

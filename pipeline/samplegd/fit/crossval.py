@@ -71,19 +71,15 @@ def _penalties(whole: Objective, count: int) -> np.ndarray:
 
     Here and below, a problem comes with the penalty of alpha 1.
     """
-    problem, plain = whole.problem, _at_strength(whole.problem, 0)
-    unit = _elastic_net(problem)
+    problem, unit = whole.problem, _elastic_net(whole.problem)
     held = (unit.l1 > 0) | (unit.l2 > 0)
     if not held.any():
         raise InputError("--alpha cv has no coefficient to penalise: every feature is constant.")
-    unpenalised = replace(whole, problem=plain)
+    unpenalised = replace(whole, problem=_at_strength(problem, 0))
     null = unpenalised.at(problem.start * ~held)
     pull = np.abs((null if np.isfinite(null.loss) else unpenalised.at(problem.start)).gradient[held])
-    curvature, l1, l2 = (
-        np.diagonal(problem.space.square(problem.null_square))[held] * problem.scale,
-        unit.l1[held],
-        unit.l2[held],
-    )
+    curvature = np.diagonal(problem.space.square(problem.null_square))[held] * problem.scale
+    l1, l2 = unit.l1[held], unit.l2[held]
     ends = []
     if l1.all() and pull.any():
         spread = np.sqrt(curvature)
@@ -117,10 +113,8 @@ def _search_summaries(problem: Problem, layout: Layout) -> Search:
     """Least squares, exactly: a fold's cross-products give its residuals, and the other folds' give its fit."""
     moments, live, anchor = layout.moments, layout.live, layout.basis.anchor
     folds = _filled(moments["grams"][:, 0, 0])
-    grams, residuals = (
-        moments["grams"][folds] * np.outer(live[:-1], live[:-1]),
-        moments.residuals[folds] * live * live[-1],
-    )
+    grams = moments["grams"][folds] * np.outer(live[:-1], live[:-1])
+    residuals = moments.residuals[folds] * live * live[-1]
     alphas = _penalties(Objective(problem, least_squares(layout.gram, anchor, layout.residual)), EXACT_STEPS)
     deviances = []
     for k, (gram, residual) in enumerate(zip(grams, residuals, strict=True)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from samplegd.engine.runner import Handle
 from samplegd.fit import correction, separation
-from samplegd.fit.loop import Ending, Goal, Position, Reader, minimise
+from samplegd.fit.loop import Correction, Ending, Position, Reader, minimise
 from samplegd.fit.null import NullModel
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
@@ -61,18 +61,23 @@ def fit(
     study: Study, model: Parametrisation, options: SolverOptions, seed: int, robust: bool = False,
     sample: Handle | None = None, warm: WarmStart | None = None,
 ) -> Fit:  # fmt: skip
-    """Fit `model`, from a descent on the `sample` if there is one and else on the full data. Only sums move."""
+    """Fit `model` in three steps, in which only sums move between processes.
+
+    The user's solver descends on the `sample`, or without one on the full data. `minimise` goes on from there to the
+    full data's optimum, unless the options say to stop. Last come separated coefficients and standard errors.
+    """
     problem, layout, warm = model.problem, study.layout, warm or WarmStart()
-    null, levels = NullModel.of(layout, problem.family, model.intercept, study.has_offsets), Separation.of_levels(model)
+    null, levels = NullModel.of(study, model), Separation.of_levels(model)
     exact = least_squares(layout.gram, layout.basis.anchor, layout.residual) if problem.family.least_squares else None
-    settings, goal, corrector = Settings.of(options, seed), Goal(_tolerance(problem, options.tol)), None
+    settings, tol, corrector = Settings.of(options, seed), _tolerance(problem, options.tol), None
     if sample is None:
         data = study.dataset(cache=True)
         request = DerivativeRequest(information=True, meat=robust, null=null.guess(None))
         full = Objective.over(problem, data.viewed(levels), request)
         full = replace(full, measure=partial(_with_hessian, full.measure, problem.gram)) if exact else full
-        start = on_full_data(full, replace(settings, tol=goal.tol), warm)
+        start = on_full_data(full, replace(settings, tol=tol), warm)
         to_optimum = start.descent.status in ("converged", None if settings.rate else "stalled")
+        settled, extra_steps = np.inf, 0
     else:
         pilot = study.pilot if model.absent is None else None  # a pilot knows nothing of separated levels
         task = OnSample(problem, levels, settings, options.correct, null, pilot, warm.theta).descend_on_sample
@@ -82,13 +87,11 @@ def fit(
         else:
             data = replace(study.dataset(), setting_aside=None if model.absent is None else levels.rows)
             corrector = None if exact else partial(_ask_sample, study, sample)
-        goal = (
-            Goal(goal.tol, 0, 1) if exact else Goal(goal.tol, SETTLED if corrector else SETTLED_IN_MEMORY, EXTRA_STEPS)
-        )
+        settled, extra_steps = (0, 1) if exact else (SETTLED if corrector else SETTLED_IN_MEMORY, EXTRA_STEPS)
     reader = Reader(data, exact, free=bool(exact or not data.cost))
     here = _first_position(study, model, start, reader, robust and not exact, to_optimum)
     if to_optimum:
-        ending = minimise(reader, here, goal, corrector)
+        ending = minimise(reader, here, tol, settled, extra_steps, corrector)
     elif start.distance is None:
         ending = Ending.at(reader.checked(here), start.descent.status)
     else:
@@ -110,8 +113,8 @@ def _blocks(sample: Sample) -> list[Block]:
     return [sample.block]
 
 
-def _ask_sample(study: Study, sample: Handle, question: correction.Question) -> correction.Correction:
-    return study.runner.fetch(study.runner.submit(correction.correct, question, sample))
+def _ask_sample(study: Study, sample: Handle, here: Position, tol: float, search: bool) -> Correction:
+    return study.runner.fetch(study.runner.submit(correction.correct, sample, here, tol, search))
 
 
 def _first_position(

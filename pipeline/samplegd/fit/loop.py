@@ -5,16 +5,14 @@ is one, and otherwise Newton's. Least squares reads nothing, since the survey's 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from samplegd.design.basis import Basis
-from samplegd.fit import correction
 from samplegd.fit.coordinates import MOST_INFLATION, Coordinates, NullSpace, with_columns
-from samplegd.fit.correction import Correction
 from samplegd.fit.edge import Edge
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
@@ -31,15 +29,6 @@ CUTS = 12  # of a step, each to a quarter
 REFINEMENTS = 4  # of the coordinates at one point
 FAR = 0.3  # on the link scale: a step within the tolerance that may move a row this far has found fading rows
 STRIDE, LEAP = 6, 30  # Newton steps; each takes a factor e from a fading row's curvature
-
-
-@dataclass(frozen=True)
-class Goal:
-    """When the loop may stop."""
-
-    tol: float  # the distance to reach
-    settled: float = np.inf  # then go on until a step is this short, since standard errors need steady curvatures,
-    extra_steps: int = 0  # but for no more than this many steps
 
 
 @dataclass(frozen=True)
@@ -92,6 +81,7 @@ class Position:
 
     @cached_property
     def null(self) -> NullSpace:
+        """The directions that the rows leave undetermined. Under a penalty there are none."""
         if self.doubtful and not self.problem.penalised:
             return self.coordinates.null_space(self.square)
         return NullSpace.empty(len(self.point.v))
@@ -155,10 +145,11 @@ class Reader:
     data: Dataset
     exact: Measure | None = None  # stands in for the data, for least squares
     free: bool = False  # the rows are in memory, or not needed
-    reads: int = field(default=0, init=False)
+    reads: int = 0
 
     @property
     def spent(self) -> bool:
+        """Whether the fit has used all the reads that it may."""
         return self.reads >= (MOST_FREE_READS if self.free else MOST_PASSES)
 
     def at(self, v: np.ndarray, like: Position) -> Position:
@@ -195,48 +186,57 @@ class Ending:
         return cls(here, status, here.distance, here.distance, steps)
 
 
-Corrector = Callable[[correction.Question], Correction]
-"""Asks the sample, wherever it is."""
+@dataclass(frozen=True)
+class Correction:
+    """The sample's answer: the end of the fit, or a better guess at the optimum than Newton's, or neither."""
+
+    final: Point | None = None
+    left: float = np.inf  # a bound on the distance of `final`
+    minimum: np.ndarray | None = None
 
 
-def minimise(reader: Reader, here: Position, goal: Goal, corrector: Corrector | None = None) -> Ending:
-    """Go from `here` to the full data's optimum."""
+Corrector = Callable[[Position, float, bool], Correction]
+"""Runs `correction.correct` on the sample, wherever that is."""
+
+
+def minimise(
+    reader: Reader, here: Position, tol: float, settled: float, extra_steps: int, corrector: Corrector | None
+) -> Ending:
+    """Go from `here` to within the distance `tol` of the full data's optimum.
+
+    Standard errors need steady curvatures, so up to `extra_steps` follow, until a step's reach is `settled` or less.
+    The sample is `trusted` to suggest the next point until a step fails at its first try. Near the optimum, rows that
+    are being predicted with certainty (*fading* rows) leave the fit, or else the next step leaps past their pull.
+    """
     steps, extra, trusted, examined, last_reach = 0, 0, True, -1, np.inf
     while True:
         here = reader.checked(here)
         if completely_separated(here.problem, here.point):
             return Ending.at(here, "separated", steps)
-        near, unexplained = here.distance <= goal.tol, here.has_vanished and examined != len(here.null)
+        near, unexplained = here.distance <= tol, here.has_vanished and examined != len(here.null)
         # Fading rows keep Newton's steps from getting shorter, and each step gains only a factor e on them.
-        creeping = (
-            here.problem.family.separable and goal.tol < here.distance < 1 and here.reach > max(0.8 * last_reach, FAR)
-        )
+        separable = here.problem.family.separable
+        creeping = separable and tol < here.distance < 1 and here.reach > max(0.8 * last_reach, FAR)
         guesses = [here.point.v + STRIDE * here.step] if creeping else []
         if corrector and not (len(here.edge) or creeping):
-            answer = corrector(_question(here, goal.tol, descend=trusted and not near))
+            answer = corrector(here, tol, trusted and not near)
             if answer.final and not unexplained:
                 return Ending(replace(here, point=answer.final), "converged", answer.left, here.distance, steps + 1)
             guesses = [] if answer.minimum is None else [answer.minimum]
-        if near and here.problem.family.separable and (here.reach > FAR or unexplained) and not reader.spent:
+        if near and separable and (here.reach > FAR or unexplained) and not reader.spent:
             rest, examined = _without_fading(reader, here), len(here.null)
-            if rest is not None and rest.distance <= 2 * goal.tol and not here.problem.penalised:
+            if rest is not None and rest.distance <= 2 * tol and not here.problem.penalised:
                 here = rest
                 continue
             if rest is not None and here.reach > FAR:
                 near, guesses = False, [_leap(here, rest)]
-        if near and (here.reach <= goal.settled or extra >= goal.extra_steps):
+        if near and (here.reach <= settled or extra >= extra_steps):
             return Ending.at(here, "converged", steps)
-        there, first_try = _advance(reader, here, guesses, goal.tol)
+        there, first_try = _advance(reader, here, guesses, tol)
         if there is None:
             return Ending.at(here, "converged" if near else "stalled", steps)
         last_reach = np.inf if creeping else here.reach
         here, steps, extra, trusted = there, steps + 1, extra + near, trusted and first_try
-
-
-def _question(here: Position, tol: float, descend: bool) -> correction.Question:
-    return correction.Question(
-        here.problem, here.views, here.point, here.curvature, here.pins, here.request, here.step, tol, descend
-    )
 
 
 def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: float) -> tuple[Position | None, bool]:
@@ -248,9 +248,8 @@ def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: flo
     float32, cuts, tries = not reader.free and here.distance > tol and here.float32_suffices, 0, 0
     while cuts < CUTS and not reader.spent:
         guessed, tries = bool(guesses), tries + 1
-        there = reader.at(
-            guesses.pop() if guessed else here.point.v + here.step / 4**cuts, here.requesting(float32=float32)
-        )
+        v = guesses.pop() if guessed else here.point.v + here.step / 4**cuts
+        there = reader.at(v, here.requesting(float32=float32))
         if is_lower(here.problem, here.point, there.point, ceiling):
             return there, tries == 1
         beyond = there.point.sums.beyond
@@ -260,9 +259,8 @@ def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: flo
         elif here.request.convex:
             here = replace(here, edge=edge)
         else:  # near the edge, a row's loss can bend the wrong way without limit
-            here = reader.checked(
-                reader.at(here.point.v, replace(here, edge=edge).requesting(convex=True, float32=False))
-            )
+            convex = replace(here, edge=edge).requesting(convex=True, float32=False)
+            here = reader.checked(reader.at(here.point.v, convex))
     return None, False
 
 

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.fit.parametrisation import null_problem
+from samplegd.fit.parametrisation import Parametrisation, null_problem
 from samplegd.glm.block import Block
-from samplegd.glm.families import Family
 from samplegd.glm.problem import Point, Problem
 from samplegd.scan.dataset import Dataset, InMemory
-from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
+from samplegd.survey.study import Study
 
 CLOSE = 1e-4  # a guess this close, as a share of the loss, is finished by its quadratic
 
@@ -24,15 +23,16 @@ class NullModel:
     problem: Problem | None  # None where the survey's sums give the deviance
     intercept: bool
     offsets: bool
-    known: float | None = None
+    known: float | None = None  # the deviance, where the survey gives it
 
     @classmethod
-    def of(cls, layout: Layout, family: Family, intercept: bool, offsets: bool) -> "NullModel":
+    def of(cls, study: Study, model: Parametrisation) -> "NullModel":
+        layout, family, intercept = study.layout, model.problem.family, model.intercept
+        offsets = bool(study.plan.needs.columns.offset or study.plan.needs.columns.exposure)
         weight, classes = layout.moments.weight, layout.moments["outcome_weights"]
         if family.least_squares:
-            return cls(
-                None, intercept, offsets, weight * (layout.target_spread**2 + layout.target_mean**2 * (not intercept))
-            )
+            mean_square = layout.target_spread**2 + layout.target_mean**2 * (not intercept)
+            return cls(None, intercept, offsets, weight * mean_square)
         if family.classifies and intercept and not offsets:
             return cls(None, intercept, offsets, float(-2 * classes @ np.log(classes / weight)))
         return cls(null_problem(layout, family), intercept, offsets)
@@ -56,6 +56,5 @@ class NullModel:
 
     def _fitted(self, data: Dataset, tol: float) -> Point:
         assert self.problem is not None
-        return descend(
-            Objective.over(self.problem, data.viewed(Block.intercept_only)), Settings("newton", tol=tol)
-        ).point
+        objective = Objective.over(self.problem, data.viewed(Block.intercept_only))
+        return descend(objective, Settings("newton", tol=tol)).point

@@ -51,9 +51,8 @@ def parametrise(
         assert components is not None
         basis = np.vstack([np.eye(1, layout.moments.width), components.working(layout, slice(components.kept))]).T
         kept = np.diagonal(_factor(layout, sparse.csc_array(basis))) > 0
-        return _over(
-            layout, family, sparse.csc_array(basis[:, kept]), sparse.csc_array(layout.to_user @ basis[:, kept]), True
-        )
+        users = sparse.csc_array(layout.to_user @ basis[:, kept])
+        return _over(layout, family, sparse.csc_array(basis[:, kept]), users, intercept=True, reference=True)
     return _penalised(layout, family, options) if options.penalised else unpenalised(layout, family, options.intercept)
 
 
@@ -79,14 +78,13 @@ def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisat
         raise InputError("Every feature is zero, so there is nothing to fit without an intercept.")
     null = layout.to_user @ (basis @ residual_rows(lower, np.flatnonzero(~kept)).T)
     basis, dropped = basis[:, np.flatnonzero(kept)], [0 if j in sharing else j for j in references]
-    users = _without(
-        layout.to_user @ basis, np.r_[dropped, features[~kept]].astype(np.intp), np.c_[_sums(layout), null]
-    )
+    unused = np.r_[dropped, features[~kept]].astype(np.intp)
+    users = _without(layout.to_user @ basis, unused, np.c_[_level_sums(layout), null])
     aliased = _dependencies(layout, features[~kept], null)
     aliased |= {j: () for j in references if layout.spreads[j] == 0 and j not in sharing}
     users = sparse.diags_array(np.r_[intercept, np.ones(width - 1)]) @ users
     return replace(
-        _over(layout, family, basis, users, intercept or bool(sharing)),
+        _over(layout, family, basis, users, intercept or bool(sharing), reference=True),
         intercept=intercept,
         classical=True,
         references=frozenset(references) - set(sharing),
@@ -95,7 +93,7 @@ def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisat
     )
 
 
-def _sums(layout: Layout) -> np.ndarray:
+def _level_sums(layout: Layout) -> np.ndarray:
     """Return, for each category, the users' coefficients that say that its levels add up to the intercept."""
     null = np.zeros((layout.moments.width, len(layout.categories)))
     for column, own in zip(null.T, layout.categories, strict=True):
@@ -119,7 +117,7 @@ def _without(users: sparse.sparray, dropped: np.ndarray, null: np.ndarray) -> sp
 def null_problem(layout: Layout, family: Family) -> Problem:
     """Return the model that has an intercept alone, over blocks that have only that column."""
     ones = sparse.eye_array(1, format="csc")
-    return replace(_over(layout, family, ones, ones, True).problem, gram=layout.gram[:1, :1])
+    return replace(_over(layout, family, ones, ones, intercept=True, reference=True).problem, gram=layout.gram[:1, :1])
 
 
 def _penalised(layout: Layout, family: Family, options: ModelOptions) -> Parametrisation:
@@ -131,40 +129,24 @@ def _penalised(layout: Layout, family: Family, options: ModelOptions) -> Paramet
     shifts = sparse.eye_array(width, 1) @ sparse.csc_array(means[None])
     basis, users = layout.centred[:, features], sparse.eye_array(width, format="csc")[:, features]
     basis, users = (basis, users - shifts) if intercept else (basis + shifts, users)
-    free = np.ones((family.outputs, len(features)), bool)
-    free[0] = (features > 0) | (family.outputs == 1)  # as in scikit-learn, no class is the reference
+    model = _over(layout, family, sparse.csc_array(basis), users, intercept, reference=False)  # as in scikit-learn
     units = np.where(features > 0, layout.spreads[features] if options.standardize else 1, 0)
-    units = np.broadcast_to(units, free.shape)[free]
+    units = np.broadcast_to(units, model.free.shape)[model.free]
     penalty = ElasticNet(options.l1_ratio * units, (1 - options.l1_ratio) * units**2)
-    problem = _problem(layout, family, sparse.csc_array(basis), free, intercept)
-    return Parametrisation(
-        replace(problem, penalty=penalty.times(layout.moments.rows * float(options.alpha))),
-        sparse.eye_array(width, format="csc")[:, np.r_[layout.moments.dense : width, : layout.moments.dense]],
-        sparse.csc_array(basis)[np.r_[layout.moments.dense : width, : layout.moments.dense]],
-        free,
-        sparse.csr_array(Space.of(users, free, problem.start).matrix.T),
-        intercept,
+    levels_first = np.r_[layout.moments.dense : width, : layout.moments.dense]
+    return replace(
+        model,
+        problem=replace(model.problem, penalty=penalty.times(layout.moments.rows * float(options.alpha))),
+        directions=sparse.eye_array(width, format="csc")[:, levels_first],
+        mixing=model.directions[levels_first],
+        intercept=intercept,
         aliased=dict.fromkeys(set(layout.names) - set(live), ()),
     )
 
 
-def _over(
-    layout: Layout, family: Family, basis: sparse.csc_array, users: sparse.sparray, intercept: bool
-) -> Parametrisation:
-    """Return the unpenalised model with one parameter for each column of `basis`. Class 0 is the reference.
-
-    `users` holds the same columns as users' coefficients.
-    """
-    free = np.ones((family.outputs, basis.shape[1]), bool)
-    free[0] = family.outputs == 1
-    problem = _problem(layout, family, basis, free, intercept)
-    to_user = sparse.csr_array(Space.of(users, free, problem.start).matrix.T)
-    return Parametrisation(problem, basis, sparse.eye_array(basis.shape[1], format="csc"), free, to_user)
-
-
 def _factor(layout: Layout, basis: sparse.csc_array) -> np.ndarray:
     """Return the Cholesky factor of the directions' cross-products, with zero columns for those that add nothing."""
-    floor = layout.moments.weight * (abs(basis).T @ layout.noise) ** 2
+    floor = layout.moments.weight * (abs(basis).T @ layout.noise[:-1]) ** 2
     return skipping_cholesky(basis.T @ (basis.T @ layout.gram).T, ALIASED, floor)
 
 
@@ -191,7 +173,7 @@ def _through_origin(
 ) -> tuple[sparse.csc_array, np.ndarray]:
     """Working columns are shifted, so no intercept is a linear constraint. Solve it for the entry that is safest."""
     row = layout.to_user[[0]].toarray()[0]
-    row = np.where(np.abs(row) > layout.noise, row, 0)[features]
+    row = np.where(np.abs(row) > layout.noise[:-1], row, 0)[features]
     sizes = np.sqrt(np.diagonal(layout.gram)[features])
     pivot = int(np.argmax(np.abs(row) / np.maximum(sizes, 1e-150)))
     basis = basis - basis[:, [pivot]] @ sparse.csc_array(row[None] / row[pivot])
@@ -213,6 +195,7 @@ def _absent(layout: Layout, family: Family) -> np.ndarray:
 
 
 def _null_eta(layout: Layout, family: Family) -> np.ndarray:
+    """Return the linear predictor of the best constant, for each output."""
     shares = layout.moments["outcome_weights"] / layout.moments.weight
     if family.outputs > 1:
         return np.log(shares / shares[0])
@@ -226,9 +209,17 @@ def _null_eta(layout: Layout, family: Family) -> np.ndarray:
     return eta
 
 
-def _problem(layout: Layout, family: Family, basis: sparse.csc_array, free: np.ndarray, intercept: bool) -> Problem:
-    """Start from the best constant, or without an intercept from what comes nearest to it."""
+def _over(
+    layout: Layout, family: Family, basis: sparse.csc_array, users: sparse.sparray, intercept: bool, reference: bool
+) -> Parametrisation:
+    """Return the unpenalised model with one parameter for each column of `basis`, and each class.
+
+    `users` holds the same columns as users' coefficients. A multinomial's class 0 has no parameters if it is the
+    `reference`, and else lacks only the intercept. The start is the best constant, or what comes nearest to it.
+    """
     moments, eta = layout.moments, _null_eta(layout, family)
+    free = np.ones((family.outputs, basis.shape[1]), bool)
+    free[0, : None if reference else int(intercept)] = family.outputs == 1
     offset, constant = moments.mean_offset, np.eye(1, basis.shape[1])[0]
     if not intercept:
         products = basis.T @ layout.gram
@@ -239,4 +230,6 @@ def _problem(layout: Layout, family: Family, basis: sparse.csc_array, free: np.n
     unit = size**2 if family.least_squares else family.unit_curvature(eta).sum() * (1 + np.abs(eta).max()) ** 2
     least = max(moments.rows * unit * (1e3 * np.finfo(float).eps) ** 2, 1e-290)
     space, penalty = Space.of(basis, free, start), ElasticNet.none(len(start))
-    return Problem(family, space, moments.rows, moments.weight, layout.gram, eta, penalty, least)
+    problem = Problem(family, space, moments.rows, moments.weight, layout.gram, eta, penalty, least)
+    to_user = sparse.csr_array(Space.of(users, free, start).matrix.T)
+    return Parametrisation(problem, basis, sparse.eye_array(basis.shape[1], format="csc"), free, to_user)

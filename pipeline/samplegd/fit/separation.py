@@ -22,7 +22,7 @@ from samplegd.glm.penalties import ElasticNet, OneEvent, Penalty
 from samplegd.glm.problem import Problem, Space
 from samplegd.scan.dataset import Dataset
 from samplegd.scan.layout import Layout
-from samplegd.scan.statistic import Sum
+from samplegd.scan.statistic import Reduction
 from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
@@ -92,12 +92,10 @@ def finite_effects(
     level, that is at the average effect of its column's other levels. No other row's prediction changes.
     """
     problem = model.problem
-    moves = null.directions @ problem.space.matrix
+    moves = (null.directions @ problem.space.matrix).reshape(len(null), problem.family.outputs, -1)
     rows = data.subset(partial(_moved_rows, _probe(problem, moves)))
-    numeric = np.flatnonzero(
-        moves.reshape(len(moves), problem.family.outputs, -1)[:, :, layout.numbers].any(axis=(1, 2))
-    )
-    totals = rows.sweep(Sum(partial(_totals, problem.family, moves[numeric])), "separation")
+    numeric = np.flatnonzero(moves[:, :, layout.numbers].any(axis=(1, 2)))
+    totals = rows.sweep(Reduction(partial(_totals, problem.family, moves[numeric])), "separation")
     count, inseparable, sizes = int(totals[0]), totals[1], totals[2:].reshape(-1, 2).T
     if inseparable or not null.exact:
         names = [layout.names[j] for j in layout.names if separated_features(layout, model, null)[:, j].any()]
@@ -105,9 +103,8 @@ def finite_effects(
             f"What the rows say of {listed(names)} is lost in rounding, beside rows with far larger values or weights. "
             "If large values are a code for missing, make them null."
         )
-    unit = (
-        abs(problem.null_eta[0]) / (4 * REACH) if problem.family.link == "inverse" else 1.0
-    )  # of the linear predictor
+    # The linear predictor's natural unit.
+    unit = abs(problem.null_eta[0]) / (4 * REACH) if problem.family.link == "inverse" else 1.0
     units = np.full(len(moves), unit)  # moves along each direction that change its rows by about that much
     units[numeric] *= np.divide(sizes[0], sizes[1], out=np.ones(len(numeric)), where=sizes[1] > 0)
 
@@ -136,7 +133,7 @@ def _towards(problem: Problem, rows: Dataset, gap: np.ndarray, unit: float) -> n
     v = problem.start
     for _ in range(MOST_REWEIGHTINGS):
         theta = gap + problem.space.theta(v)
-        gram = mirrored(rows.sweep(Sum(partial(_reweighted_gram, theta, unit)), "separation"))
+        gram = mirrored(rows.sweep(Reduction(partial(_reweighted_gram, theta, unit)), "separation"))
         step = replace(problem, gram=gram).nearest(-theta)
         v = v + step
         if np.abs(step).max() < 0.1:
@@ -163,7 +160,6 @@ def _most_even(layout: Layout, model: Parametrisation, v: np.ndarray, directions
 
 def _probe(problem: Problem, moves: np.ndarray) -> np.ndarray:
     """Return one mix of the `moves` that changes every row that any of them does, by about 1 / sqrt(rows) or more."""
-    moves = moves.reshape(len(moves), problem.family.outputs, -1)
     lengths = np.sqrt(np.abs(moves @ problem.gram * moves).sum(axis=(1, 2)) * problem.scale)
     return np.tensordot(np.random.default_rng(0).uniform(1, 2, len(moves)) / lengths, moves, 1)
 
@@ -174,7 +170,7 @@ def _moved_rows(probe: np.ndarray, block: Block) -> Block:
 
 def _totals(family: Family, moves: np.ndarray, block: Block) -> np.ndarray:
     """Return the number of rows, of those that cannot be separated, and each move's summed size and squared size."""
-    sizes = (np.abs(block.dot(move.reshape(family.outputs, -1))).max(axis=0) for move in moves)
+    sizes = (np.abs(block.dot(move)).max(axis=0) for move in moves)
     inseparable = np.count_nonzero(~family.limits(block.y).any(axis=0))
     return np.array([len(block), inseparable, *(total for size in sizes for total in (size.sum(), size @ size))])
 

@@ -58,6 +58,7 @@ class Candidates:
 
     @property
     def first_in_cell(self) -> np.ndarray:
+        """Which rows have the least u of some cell."""
         return np.isin(self.u, self.least)
 
     def thinned(self, rule: InclusionRule | None = None) -> "Candidates":
@@ -118,16 +119,13 @@ class CandidateRows:
         masses = Masses.of({**rows.so_far["cross_products"], **rows.so_far["counts"]}).at_least(self.expected)
         score[own] = scores(rows.block, rows.residual, rows.outcome, self.encoding, masses)
         np.less(u[own], rule.chance(score[own]), out=passes[own])
-        state.least, state.encoder = (
-            padded(state.least, (len(masses.outcomes), rows.lengths["levels"]), 1),
-            rows.encoder,
-        )
+        state.least = padded(state.least, (len(masses.outcomes), rows.lengths["levels"]), 1)
+        state.encoder = rows.encoder
         _lower_least(rows.block.codes, rows.outcome, u[own], state.least, passes[own])
         if own.stop == n:
             kept, names = np.flatnonzero(passes), self.encoding.schema.names
-            table = pa.table(
-                (chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)).take(kept)
-            )
+            batch = chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)
+            table = pa.table(batch.take(kept))
             state.parts.append(replace(state.parts[0], table=table, ids=chunk.ids[kept], u=u[kept], score=score[kept]))
             if sum(map(len, state.parts[1:])) > 2 * rule.size:
                 state.parts = [self.finish(state)]

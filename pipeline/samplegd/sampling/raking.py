@@ -73,11 +73,9 @@ class _Dual:
             self.room = np.empty_like(self.z)
         else:
             self.z = sparse.csr_array(_standardiser(moments, d)) @ block.dense
-        self.levels = replace(block, dense=block.dense[:0], width=len(self.shares))
-        m = len(self.z)
-        self.size = m * m if covariance else 2 * m
-        if not covariance:
             self.squares = self.z**2 - 1
+        self.levels = replace(block, dense=block.dense[:0], width=len(self.shares))
+        self.size = len(self.z) ** 2 if covariance else 2 * len(self.z)
 
     def solve(self, tol: float) -> tuple[np.ndarray, float, float]:
         """Return the best weights that SciPy's L-BFGS meets, their error, and the error at the start.
@@ -88,14 +86,13 @@ class _Dual:
 
         origin, budget = np.zeros(self.size + len(self.shares)), int(-np.log10(tol) * EVALUATIONS_PER_DIGIT)
         _, gradient, weights = self.evaluate(origin)
-        tried = [(np.abs(gradient).max(), gradient, weights)]  # the start, and each that did better
+        tried = [(np.abs(gradient).max(), gradient, weights)]  # the start, and then the best so far
 
         def scaled(x: np.ndarray, unit: float) -> tuple[float, np.ndarray]:
             """In this `unit`, the first step of length 1 is Newton's, since the Hessian is about the identity."""
             value, gradient, weights = self.evaluate(unit * x) if x.any() else (0.0, *tried[-1][1:])
-            tried[1:] = (
-                [(np.abs(gradient).max(), gradient, weights)] if np.abs(gradient).max() < tried[-1][0] else tried[1:]
-            )
+            if (error := np.abs(gradient).max()) < tried[-1][0]:
+                tried[1:] = [(error, gradient, weights)]
             return value / unit**2, gradient / unit
 
         while tried[-1][0] > tol and budget > 1:
@@ -112,9 +109,8 @@ class _Dual:
         if self.covariance:
             quadratic = own.reshape(m, m) / np.sqrt(2)
             if quadratic.any():
-                f += (
-                    np.einsum("ij,ij->j", np.matmul(quadratic.astype(z.dtype), z, out=self.room), z) - quadratic.trace()
-                )
+                product = np.matmul(quadratic.astype(z.dtype), z, out=self.room)
+                f += np.einsum("ij,ij->j", product, z) - quadratic.trace()
         else:
             f += own[1:m] @ z[1:] + own[m:] @ self.squares / np.sqrt(2)
         top = f.max()

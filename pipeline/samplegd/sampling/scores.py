@@ -11,7 +11,7 @@ from samplegd.glm.block import Block
 from samplegd.glm.linalg import padded
 from samplegd.scan.totals import Total
 
-NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3
+NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3  # the part of all the scores that goes to each
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,8 @@ class Masses:
     def at_least(self, other: "Masses") -> "Masses":
         """`other` may know fewer levels and outcomes."""
         columns = np.maximum(self.columns, padded(other.columns, self.columns.shape))
-        return Masses(
-            columns,
-            max(self.target, other.target),
-            np.maximum(self.outcomes, padded(other.outcomes, self.outcomes.shape)),
-        )
+        outcomes = np.maximum(self.outcomes, padded(other.outcomes, self.outcomes.shape))
+        return Masses(columns, max(self.target, other.target), outcomes)
 
 
 def scores(
@@ -53,11 +50,9 @@ def scores(
     The numbers are judged by their squares, or else by a `leverage` whose weighted total over all rows is 1.
     """
     d, out = len(block.dense), np.empty(len(block))
-    by_column, by_outcome = np.zeros(block.width), np.zeros(len(masses.outcomes))
+    by_number, by_column, by_outcome = np.zeros(d), np.zeros(block.width), np.zeros(len(masses.outcomes))
     numbers = np.append(masses.columns[1:d], masses.target)
-    total = _share_out(NUMBERS, numbers, by_number := np.zeros(d)) + _share_out(
-        LEVELS, masses.columns[d:], by_column[d:]
-    )
+    total = _share_out(NUMBERS, numbers, by_number) + _share_out(LEVELS, masses.columns[d:], by_column[d:])
     total += _share_out(OUTCOMES, masses.outcomes, by_outcome) if len(by_outcome) > 1 else 0
     by_column[1:d] = by_number[:-1] * (leverage is None)
     _score_into(block.dense, block.codes, residual, outcome, by_column, by_number[-1], by_outcome, out)
@@ -101,6 +96,7 @@ def _score_into(
     by_outcome: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Set `out` to each row's squared values times `by_column` and `by_target`, plus the score of its outcome."""
     d, n = dense.shape
     for i in range(n):
         out[i] = by_outcome[np.uint32(outcome[i])] + by_target * residual[i] ** 2

@@ -28,11 +28,8 @@ def refined(moments: Moments, basis: Basis, limit: float, with_target: bool) -> 
     order = np.r_[dense:width, :dense, width]
     floor = moments.weight * noise(moments, basis) ** 2
     candidates = np.arange(width - dense + 1, width + with_target)
-    rows, magnification = gram_schmidt(
-        np.block([[moments.gram, moments.residual[:-1, None]], [moments.residual]])[np.ix_(order, order)],
-        floor[order],
-        candidates,
-    )
+    gram = np.block([[moments.gram, moments.residual[:-1, None]], [moments.residual]])[np.ix_(order, order)]
+    rows, magnification = gram_schmidt(gram, floor[order], candidates)
     if magnification.max(initial=0) <= limit:
         return None
     # Replacing a column costs time in every pass, so those that are nearly independent are left.

@@ -93,6 +93,7 @@ class Partitioned:
 
     @property
     def set_aside(self) -> "Partitioned | None":
+        """The rows that `setting_aside` has kept, if there has been a sweep."""
         return Partitioned.held(self.runner, self.shared.set_aside) if self.shared.set_aside else None
 
     def sweep(self, statistic: Statistic[Block, Value], what: str) -> Value:
@@ -108,9 +109,8 @@ class Partitioned:
 
     def subset(self, view: View) -> "Partitioned":
         read, items = self._begin()
-        return Partitioned.held(
-            self.runner, self.runner.hold(partial(_listed, read, (*self.views, view), False), items)
-        )
+        copies = self.runner.hold(partial(_listed, read, (*self.views, view), False), items)
+        return Partitioned.held(self.runner, copies)
 
     def _begin(self) -> tuple[BlockReader, Sequence[Any]]:
         """Count a sweep, and return the items that it covers and how to read one."""

@@ -26,19 +26,15 @@ class Layout:
     design: Design
 
     @cached_property
-    def _noise(self) -> np.ndarray:
-        return conditioning.noise(self.moments, self.basis)
-
-    @property
     def noise(self) -> np.ndarray:
-        """The rounding error in each working column's values."""
-        return self._noise[:-1]
+        """The rounding error in each working column's values, and last in the target's residual."""
+        return conditioning.noise(self.moments, self.basis)
 
     @cached_property
     def live(self) -> np.ndarray:
         """Which working columns, and last the target's residual, are more than rounding error."""
         moments = self.moments
-        return np.r_[np.diagonal(moments.gram), moments.residual[-1]] > moments.weight * self._noise**2
+        return np.r_[np.diagonal(moments.gram), moments.residual[-1]] > moments.weight * self.noise**2
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -53,6 +49,7 @@ class Layout:
 
     @property
     def numbers(self) -> np.ndarray:
+        """The features that are numbers, and not indicators."""
         return np.arange(1, self.moments.dense)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 
 from samplegd.design.levels import Key
 from samplegd.glm.sums import Sums
-from samplegd.scan.totals import Total, merge_totals
+from samplegd.scan.totals import Total, Totals
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,10 @@ def _places(wanted: Sequence[object], known: Sequence[object]) -> np.ndarray:
 
 
 def merge_moments(parts: Sequence[Moments]) -> Moments:
+    """Return the moments of all the parts' rows, over all their levels and classes."""
     keys = tuple(dict.fromkeys(key for part in parts for key in part.keys))
     classes = tuple(dict.fromkeys(label for part in parts for label in part.classes))
     totals = parts[0].arranged(keys, classes).totals
     for part in parts[1:]:  # one at a time, since wide ones are large
-        totals = merge_totals([totals, part.arranged(keys, classes).totals])
+        totals = Totals.merge([totals, part.arranged(keys, classes).totals])
     return Moments(parts[0].dense, keys, classes, sum((part.dropped for part in parts), Counter()), totals)

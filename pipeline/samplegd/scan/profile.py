@@ -1,7 +1,7 @@
 """The statistics that `describe` gathers. Unlike those of a fit, they take raw columns, missing values and all."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -16,10 +16,11 @@ from samplegd.design.columns import is_missing
 from samplegd.design.roles import MOST_LEVELS
 from samplegd.engine.runner import FAN_IN
 from samplegd.glm.gram import cross_products
+from samplegd.glm.linalg import mirrored
 from samplegd.glm.scratch import scratch
-from samplegd.scan.statistic import Sum, Together
+from samplegd.scan.statistic import Reduction, Together
 
-Sample = tuple[np.ndarray, np.ndarray]  # each row's uniform draw, and the rows' numbers as (numbers, rows)
+Drawn = tuple[np.ndarray, np.ndarray]  # each row's uniform draw, and the rows' numbers as (numbers, rows)
 
 
 @dataclass(frozen=True)
@@ -47,25 +48,6 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Merged:
-    """The statistic that merges `each(rows)` of one or more batches, whenever it holds `most` such values."""
-
-    each: Callable[[Rows], Any]
-    merge: Callable[[Sequence[Any]], Any]
-    most: int = 2
-
-    def empty(self) -> list[Any]:
-        return []
-
-    def update(self, state: list[Any], rows: Rows) -> list[Any]:
-        state.append(self.each(rows))
-        return [self.merge(state)] if len(state) >= self.most else state
-
-    def finish(self, state: list[Any]) -> Any:
-        return self.merge(state)
-
-
-@dataclass(frozen=True)
 class PairwiseMoments:
     """Moments about `shift` of each two numbers, over the rows that have both. Entry [i, j] is about number i."""
 
@@ -83,8 +65,7 @@ class PairwiseMoments:
         x = np.subtract(rows.values, shift[:, None], out=scratch("scaled", (p, n)))
         present = ~np.isnan(x[gappy]) * 1.0
         x[gappy] = np.nan_to_num(x[gappy])
-        lower = cross_products(x, None, np.float64)
-        products, counts = np.where(np.tri(p, dtype=bool), lower, lower.T), np.full((p, p), float(n))
+        products, counts = mirrored(cross_products(x, None, np.float64)), np.full((p, p), float(n))
         sums, squares = (np.repeat(each[:, None], p, axis=1) for each in (x.sum(axis=1), np.diagonal(products)))
         if len(gappy):
             counts[gappy], counts[:, gappy] = present.sum(axis=1)[:, None], present.sum(axis=1)
@@ -119,19 +100,19 @@ def profile(categories: Sequence[str], others: Sequence[str], size: int, share: 
     """Return all the statistics as one. Its uniform sample has `size` rows, out of a random `share` of them all."""
     return Together(
         {
-            "rows": Sum(lambda rows: len(rows.chunk)),
-            "gaps": Sum(lambda rows: rows.gaps),
-            "missing": Together({name: Sum(partial(_missing, name)) for name in (*categories, *others)}),
-            "levels": Together({name: Merged(partial(_levels, name), _add_levels) for name in categories}),
-            "ranges": Merged(lambda rows: rows.ranges, partial(np.min, axis=0)),
-            "moments": Merged(PairwiseMoments.of, partial(reduce, PairwiseMoments.plus)),
-            "sample": Merged(partial(_candidates, share), partial(_least_draws, size), 2 if wide else FAN_IN),
+            "rows": Reduction(lambda rows: float(len(rows.chunk))),
+            "gaps": Reduction(lambda rows: rows.gaps),
+            "missing": Together({name: Reduction(partial(_missing, name)) for name in (*categories, *others)}),
+            "levels": Together({name: Reduction(partial(_levels, name), _add_levels) for name in categories}),
+            "ranges": Reduction(lambda rows: rows.ranges, partial(np.min, axis=0)),
+            "moments": Reduction(PairwiseMoments.of, partial(reduce, PairwiseMoments.plus)),
+            "sample": Reduction(partial(_candidates, share), partial(_least_draws, size), 2 if wide else FAN_IN),
         }
     )
 
 
-def _missing(name: str, rows: Rows) -> int:
-    return is_missing(rows.chunk.batch.column(name)).sum()
+def _missing(name: str, rows: Rows) -> float:
+    return float(is_missing(rows.chunk.batch.column(name)).sum())
 
 
 def _levels(name: str, rows: Rows) -> Counter[str] | None:
@@ -151,13 +132,13 @@ def _add_levels(parts: Sequence[Any]) -> Counter[str] | None:
     return None if total is None or len(total) > MOST_LEVELS else total
 
 
-def _candidates(share: float, rows: Rows) -> Sample:
+def _candidates(share: float, rows: Rows) -> Drawn:
     draws = uniform(rows.chunk.ids, 0, "quartiles")
     kept = np.flatnonzero(draws < share)
     return draws[kept], rows.values[:, kept]
 
 
-def _least_draws(size: int, parts: Sequence[Sample]) -> Sample:
+def _least_draws(size: int, parts: Sequence[Drawn]) -> Drawn:
     """Return the `size` rows with the least draws: a uniform sample, whichever way the rows were split."""
     draws, values = (np.hstack(each) for each in zip(*parts, strict=True))
     kept = np.argpartition(draws, size)[:size] if len(draws) > size else slice(None)

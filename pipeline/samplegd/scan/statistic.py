@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -48,23 +49,27 @@ class Together(Generic[Rows]):
         return {name: each.merge([value[name] for value in values]) for name, each in self.statistics.items()}
 
 
+def _added(values: Sequence[Any]) -> Any:
+    return reduce(add, values) if values else 0.0
+
+
 @dataclass(frozen=True)
-class Sum(Generic[Rows]):
-    """The statistic that adds up `each(rows)`, a number or an array of fixed shape."""
+class Reduction(Generic[Rows]):
+    """The statistic that merges `each(rows)` of all batches, whenever it holds `most` values. By default it adds."""
 
     each: Callable[[Rows], Any]
+    merge: Callable[[Sequence[Any]], Any] = _added
+    most: int = 2
 
-    def empty(self) -> Any:
-        return 0.0
+    def empty(self) -> list[Any]:
+        return []
 
-    def update(self, state: Any, rows: Rows) -> Any:
-        return state + self.each(rows)
+    def update(self, state: list[Any], rows: Rows) -> list[Any]:
+        state.append(self.each(rows))
+        return [self.merge(state)] if len(state) >= self.most else state
 
-    def finish(self, state: Any) -> Any:
-        return state
-
-    def merge(self, values: Sequence[Any]) -> Any:
-        return sum(values)
+    def finish(self, state: list[Any]) -> Any:
+        return self.merge(state)
 
 
 def gather(statistic: Statistic[Rows, Value], batches: Iterable[Rows]) -> Value:
@@ -85,7 +90,5 @@ def sweep(
     return runner.fold(partial(_gather_partition, statistic, read), partitions, statistic.merge, what)
 
 
-def _gather_partition(
-    statistic: Statistic[Rows, Value], read: Callable[[Any], Iterable[Rows]], partition: Any
-) -> Value:
+def _gather_partition(statistic: Statistic[Rows, Value], read: Callable[..., Iterable[Rows]], partition: Any) -> Value:
     return gather(statistic, read(partition))

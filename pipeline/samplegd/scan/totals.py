@@ -65,15 +65,6 @@ class Total:
         shape = tuple(lengths.get(axis, 0) if isinstance(axis, str) else axis for axis in self.shape)
         return self if shape == self.values.shape else replace(self, values=padded(self.values, shape, self.fill))
 
-    def plus(self, other: "Total") -> "Total":
-        return replace(self, values=(np.fmin if self.least else np.add)(self.values, other.values))
-
-
-def merge_totals(values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
-    """Merge the totals that all of `values` have. Their axes must be lined up."""
-    names = [name for name in values[0] if all(name in value for value in values)]
-    return {name: reduce(Total.plus, (value[name] for value in values)) for name in names}
-
 
 class Totals:
     """The base of a statistic whose value is a dictionary of `Total`."""
@@ -89,9 +80,8 @@ class Totals:
         raise NotImplementedError
 
     def empty(self) -> dict[str, Total]:
-        return {
-            name: Total(np.zeros([0] * len(axes)), axes, self.least).grown({}) for name, axes in self.shapes().items()
-        }
+        shapes = self.shapes().items()
+        return {name: Total(np.zeros([0] * len(axes)), axes, self.least).grown({}) for name, axes in shapes}
 
     def update(self, state: dict[str, Total], rows: Encoded) -> dict[str, Total]:
         state.update({name: total.grown(rows.lengths) for name, total in state.items()})
@@ -101,8 +91,14 @@ class Totals:
     def finish(self, state: dict[str, Total]) -> dict[str, Total]:
         return state
 
-    def merge(self, values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
-        return merge_totals(values)
+    @staticmethod
+    def merge(values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
+        """Merge the totals that all of `values` have. Their axes must be lined up."""
+        return {
+            name: replace(first, values=reduce(np.fmin if first.least else np.add, (v[name].values for v in values)))
+            for name, first in values[0].items()
+            if all(name in value for value in values)
+        }
 
 
 @dataclass(frozen=True)
@@ -198,6 +194,7 @@ class AtPilot:
     """The loss, gradient and Hessian at a pilot fit. A class that the pilot does not know leaves no value."""
 
     derivatives: Derivatives
+    merge = staticmethod(Totals.merge)
 
     def empty(self) -> Sums | None:
         return self.derivatives.empty()
@@ -215,6 +212,3 @@ class AtPilot:
             "pilot_gradient": Total(sums.gradient, (len(sums.gradient), "columns")),
             "pilot_hessian": Total(sums.information, (len(sums.information), "columns", "columns")),
         }
-
-    def merge(self, values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
-        return merge_totals(values)

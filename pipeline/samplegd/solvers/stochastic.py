@@ -18,7 +18,7 @@ from samplegd.glm.families import Family
 from samplegd.glm.linalg import Factor
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.scratch import scratch
-from samplegd.scan.dataset import Dataset, InMemory
+from samplegd.scan.dataset import InMemory
 from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings, advance
 from samplegd.solvers.steps import ADAM, MOVE, RULES, Pace, Rows, run_steps, step
@@ -97,37 +97,64 @@ class _Progress:
 
 
 @dataclass(frozen=True)
+class _Sweep:
+    """How a rule visits one dataset."""
+
+    settings: Settings
+    partitioned: bool  # False if all the rows are in one place
+    reduced: bool  # take from each row's gradient the one that it had at the epoch's start
+    scale: float  # gives the weights a mean of 1
+    rule: int
+    batch: int
+    rows: float  # that one task steps on in an epoch
+    number: int = 0  # of the epoch, which seeds its shuffle
+
+    @classmethod
+    def of(cls, objective: Objective, settings: Settings) -> "_Sweep":
+        problem, data = objective.problem, objective.data
+        assert data is not None
+        block = data.blocks[0] if isinstance(data, InMemory) and len(data.blocks) == 1 else None
+        rows = problem.rows / data.parts if block is None else len(block)
+        scale = problem.scale if block is None else len(block) / block.weights.sum()
+        batch = 1 if settings.solver == "sgd" else settings.batch_size or np.clip(rows // LEAST_BATCHES, 2, BATCH_SIZE)
+        batch = int(batch if settings.draws else min(batch, np.ceil(rows)))
+        rows = settings.draws * batch if settings.draws else rows
+        return cls(settings, block is None, block is None, scale, RULES[settings.solver], batch, rows)
+
+    @property
+    def steps(self) -> int:
+        return int(np.ceil(self.rows / self.batch))
+
+
+@dataclass(frozen=True)
 class _Epoch:
     """One epoch as a statistic. Its value is each task's move from `theta` times its rows' weight, and that weight."""
 
     family: Family
     whitening: Whitening
-    theta: np.ndarray
-    drift: np.ndarray  # every step's gradient has the term `drift + ridge * move`
-    ridge: np.ndarray
-    reduced: bool  # take from each row's gradient the one that it had at `theta`
-    scale: float  # gives the weights a mean of 1
+    sweep: _Sweep
     pace: Pace
-    seed: tuple[int, int]
-    draws: int | None
+    theta: np.ndarray
+    drift: np.ndarray  # every step's gradient has the term `drift + whitening.ridge * move`
     averages: np.ndarray | None  # the state to go on from, if all the rows are in one place
 
     def empty(self) -> _Progress:
         state = _fresh_state(self.whitening) if self.averages is None else self.averages
         state[MOVE] = 0
-        return _Progress(state, np.random.default_rng(self.seed))
+        return _Progress(state, np.random.default_rng((self.sweep.settings.seed, self.sweep.number)))
 
     def update(self, progress: _Progress, block: Block) -> _Progress:
+        ridge = self.whitening.ridge
         for piece in self._pieces(block, progress.random):
             rows, order = self._rows(piece), progress.random.permutation(len(piece))
-            run_steps(*self.family.codes, self.pace, rows, order, progress.seen, self.drift, self.ridge, progress.state)
+            run_steps(*self.family.codes, self.pace, rows, order, progress.seen, self.drift, ridge, progress.state)
             progress.seen += len(piece)
         progress.weight += block.weights.sum()
         return progress
 
     def finish(self, progress: _Progress) -> tuple[np.ndarray, float]:
         if progress.seen % self.pace.batch:
-            step(self.pace, progress.seen, self.drift, self.ridge, progress.state)
+            step(self.pace, progress.seen, self.drift, self.whitening.ridge, progress.state)
         return progress.state[MOVE] * progress.weight, progress.weight
 
     def merge(self, values: Sequence[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
@@ -136,73 +163,34 @@ class _Epoch:
 
     def _pieces(self, block: Block, random: np.random.Generator) -> Iterable[Block]:
         """Return random subsets, small enough to be whitened at once."""
-        n, most = len(block), max(PIECE_VALUES // self.ridge.size, 64)
-        if self.draws is None and n <= most:
+        n, most, draws = len(block), max(PIECE_VALUES // self.drift.size, 64), self.sweep.settings.draws
+        if draws is None and n <= most:
             return [block]
-        rows = random.permutation(n) if self.draws is None else random.integers(n, size=self.draws * self.pace.batch)
+        rows = random.permutation(n) if draws is None else random.integers(n, size=draws * self.pace.batch)
         return (block.take(np.sort(piece)) for piece in np.array_split(rows, -(-len(rows) // most)))
 
     def _rows(self, block: Block) -> Rows:
-        eta, weights = block.eta(self.theta), block.weights * self.scale
-        baseline = self.family.terms(block.y, eta, weights).slope if self.reduced else np.zeros(eta.shape)
+        eta, weights = block.eta(self.theta), block.weights * self.sweep.scale
+        baseline = self.family.terms(block.y, eta, weights).slope if self.sweep.reduced else np.zeros(eta.shape)
         # A reduced step uses a row only for the change in its gradient, so rounding there cannot move the optimum.
-        return Rows(self.whitening.rows(block, float32=self.reduced), block.y, weights, eta, baseline)
+        return Rows(self.whitening.rows(block, float32=self.sweep.reduced), block.y, weights, eta, baseline)
 
 
 def _fresh_state(whitening: Whitening) -> np.ndarray:
     return np.zeros((4, *whitening.ridge.shape))
 
 
-@dataclass(frozen=True)
-class _Sweep:
-    """How a rule visits one dataset."""
-
-    problem: Problem
-    data: Dataset
-    settings: Settings
-    block: Block | None  # all the rows, if they are in one place
-    reduced: bool
-    rule: int
-    batch: int
-    rows: float  # that one task steps on in an epoch
-
-    @classmethod
-    def of(cls, objective: Objective, settings: Settings) -> "_Sweep":
-        problem, data = objective.problem, objective.data
-        assert data is not None
-        block = data.blocks[0] if isinstance(data, InMemory) and len(data.blocks) == 1 else None
-        rows = problem.rows / data.parts if block is None else len(block)
-        batch = 1 if settings.solver == "sgd" else settings.batch_size or np.clip(rows // LEAST_BATCHES, 2, BATCH_SIZE)
-        batch = int(batch if settings.draws else min(batch, np.ceil(rows)))
-        rows = settings.draws * batch if settings.draws else rows
-        return cls(problem, data, settings, block, block is None, RULES[settings.solver], batch, rows)
-
-    @property
-    def steps(self) -> int:
-        return int(np.ceil(self.rows / self.batch))
-
-    def move(
-        self, number: int, point: Point, whitening: Whitening, pace: Pace, state: np.ndarray, tether: float = 0.0
-    ) -> np.ndarray:
-        """Return the change in the parameters over epoch `number`. Partitions do not use `state`."""
-        problem, block = self.problem, self.block
-        known = point.gradient if self.reduced else problem.penalty.smooth(point.v)[1]
-        epoch = _Epoch(
-            family=problem.family,
-            whitening=whitening,
-            theta=problem.space.theta(point.v),
-            drift=whitening.gradient(known / problem.rows),
-            ridge=whitening.ridge + tether,
-            reduced=self.reduced,
-            scale=problem.scale if block is None else len(block) / block.weights.sum(),
-            pace=pace,
-            seed=(self.settings.seed, number),
-            draws=self.settings.draws,
-            averages=None if block is None else state,
-        )
-        moves, weight = self.data.sweep(epoch, "steps")
-        with np.errstate(all="ignore"):
-            return whitening.parameters(moves / weight)
+def _move(
+    objective: Objective, point: Point, whitening: Whitening, sweep: _Sweep, pace: Pace, state: np.ndarray | None = None
+) -> np.ndarray:
+    """Run one epoch from `point`, going on from the running averages in `state`. Returns the parameters' change."""
+    problem, data = objective.problem, objective.data
+    assert data is not None
+    known = point.gradient if sweep.reduced else problem.penalty.smooth(point.v)[1]
+    theta, drift = problem.space.theta(point.v), whitening.gradient(known / problem.rows)
+    moves, weight = data.sweep(_Epoch(problem.family, whitening, sweep, pace, theta, drift, state), "steps")
+    with np.errstate(all="ignore"):
+        return whitening.parameters(moves / weight)
 
 
 def stochastic(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
@@ -213,14 +201,15 @@ def stochastic(objective: Objective, point: Point, curvature: Curvature, setting
 
 def _fixed(objective: Objective, point: Point, first: np.ndarray, sweep: _Sweep) -> Iterator[Point]:
     """The textbook's rules: one rate, and every step is kept."""
-    settings, partitioned = sweep.settings, sweep.block is None
-    assert settings.rate
-    whitening = Whitening.of(sweep.problem, first)
-    state = _fresh_state(whitening)
-    tether = TETHER * sweep.problem.row_curvature if partitioned and settings.whiten else 0.0
+    problem, rate = objective.problem, sweep.settings.rate
+    assert rate
+    whitening = Whitening.of(problem, first)
+    if sweep.partitioned and sweep.settings.whiten:
+        whitening = replace(whitening, ridge=whitening.ridge + TETHER * problem.row_curvature)
+    state = None if sweep.partitioned else _fresh_state(whitening)
     for number in count():
-        pace = Pace(sweep.rule, sweep.batch, settings.rate, earlier=0 if partitioned else number * sweep.steps)
-        move = sweep.move(number, point, whitening, pace, state, tether)
+        pace = Pace(sweep.rule, sweep.batch, rate, earlier=0 if sweep.partitioned else number * sweep.steps)
+        move = _move(objective, point, whitening, replace(sweep, number=number), pace, state)
         with np.errstate(all="ignore"):
             point = objective.at(point.v + move)
         yield point
@@ -232,17 +221,17 @@ def _automatic(objective: Objective, point: Point, first: np.ndarray, sweep: _Sw
     An epoch that raises the loss is cut back. Where the curvature varies, the whitening follows it. Plain steps
     give way to reduced ones when their noise has forced the rate so low that an epoch would go nowhere.
     """
-    problem, whitening = sweep.problem, Whitening.of(sweep.problem, first)
+    problem, whitening = objective.problem, Whitening.of(objective.problem, first)
     varying = sweep.settings.whiten and not problem.family.least_squares
     objective = replace(objective, request=replace(objective.request, information=True))
     stable = sweep.batch / (2 * (len(point.v) + sweep.batch))
     rate = (REACH_REDUCED if sweep.reduced else 2 * REACH_PLAIN) / sweep.steps
     for number in count():
         rate = min(rate, stable)
-        unit = _gradient_size(point, whitening, sweep) if sweep.rule == ADAM else 1.0
+        unit = _gradient_size(problem, point, whitening, sweep) if sweep.rule == ADAM else 1.0
         fade = np.inf if sweep.reduced else float(sweep.rows)
         pace = Pace(sweep.rule, sweep.batch, rate * unit, fade, damped=sweep.rule != ADAM)
-        move = sweep.move(number, point, whitening, pace, _fresh_state(whitening))
+        move = _move(objective, point, whitening, replace(sweep, number=number), pace)
         slope, curved = point.gradient @ move, varying and number % 2 == 0
         new = advance(objective, point, move, fixed=False, hessian=curved) if -np.inf < slope < 0 else None
         rate *= _stretch(point, new, slope) if new else 0.25
@@ -261,8 +250,7 @@ def _stretch(before: Point, after: Point, slope: float) -> float:
     return float(np.clip((before.gradient @ taken) ** 2 / (-slope * bend), 0.25, 2)) if bend > 0 else 2.0
 
 
-def _gradient_size(point: Point, whitening: Whitening, sweep: _Sweep) -> float:
+def _gradient_size(problem: Problem, point: Point, whitening: Whitening, sweep: _Sweep) -> float:
     """Adam divides each step by the size of a batch's gradient, so its rate must put that size back."""
-    problem = sweep.problem
     noise = 0.0 if sweep.reduced else point.dispersion / sweep.batch
     return float(np.sqrt(np.square(whitening.gradient(point.gradient / problem.rows)).sum() / len(point.v) + noise))

@@ -21,6 +21,8 @@ CACHE_SHARE = 0.35
 
 @dataclass(frozen=True)
 class Budget:
+    """The bytes that one task may take, and the sizes that follow. `dense` and `width` count the ones too."""
+
     task_memory: int
     partitions: int
     folds: int
@@ -49,13 +51,9 @@ class Budget:
 
     def need(self, dense: int, width: int, outputs: int, sample: int) -> int:
         """Return the most bytes that one task takes, with a sample of this many rows."""
-        return (
-            FIXED
-            + CHUNK_COPIES * 8 * min(16384 * dense, LARGEST_CHUNK)
-            + self.summaries(width, outputs)
-            + CLASS_COPIES * 8 * outputs * BLOCK_ROWS
-            + sample * self.sample_row(dense, outputs)
-        )
+        chunks = CHUNK_COPIES * 8 * min(16384 * dense, LARGEST_CHUNK)
+        by_class = CLASS_COPIES * 8 * outputs * BLOCK_ROWS
+        return FIXED + chunks + self.summaries(width, outputs) + by_class + sample * self.sample_row(dense, outputs)
 
     def check(self, dense: int, width: int, outputs: int, sample: int, widest: str = "") -> None:
         """Refuse a plan that cannot run. `widest` describes the column to blame."""
@@ -75,4 +73,5 @@ class Budget:
 
 
 def can_cache(rows: int, dense: int, coded: int, total_memory: int) -> bool:
+    """Whether the workers have room to keep all the encoded rows between passes."""
     return rows * (8 * (dense + 4) + 4 * coded) <= CACHE_SHARE * total_memory

@@ -47,10 +47,8 @@ class Request:
     @property
     def labelled(self) -> bool | None:
         """Whether the target holds labels. None if that depends on its values."""
-        columns = self.needs.columns
-        known = columns.target is not None and holds_labels(
-            self.source.columns[columns.target], columns, self.needs.family
-        )
+        needs, target = self.needs, self.needs.columns.target
+        known = target is not None and holds_labels(self.source.columns[target], needs.columns, needs.family)
         return False if known is None and self.numeric_target else known
 
     def schema(self, roles: Roles) -> pa.Schema:

@@ -86,9 +86,8 @@ class Plan:
     def grown(self, growth: float, most: int) -> "Plan":
         """Return the plan for `growth` times the rows, with the rule for a sample of at `most` this many."""
         plan = replace(self, rows=self.rows * growth, masses=self.masses and self.masses.times(growth))
-        return replace(
-            plan, rule=InclusionRule.of(min(plan.sample_size, most), plan.rows) if self.needs.candidates else None
-        )
+        rule = InclusionRule.of(min(plan.sample_size, most), plan.rows) if self.needs.candidates else None
+        return replace(plan, rule=rule)
 
     def better_basis(self, moments: Moments, limit: float) -> Basis | None:
         """Return a basis to survey under instead, if rounding errors in these moments are magnified above `limit`."""

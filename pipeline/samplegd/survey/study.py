@@ -63,10 +63,6 @@ class Study:
         return self.encoding.family or family_of(self.plan.needs.columns, self.plan.needs.family, self.encoding.classes)
 
     @property
-    def has_offsets(self) -> bool:
-        return bool(self.plan.needs.columns.offset or self.plan.needs.columns.exposure)
-
-    @property
     def sample_size(self) -> int:
         """The largest sample that the candidates were gathered for; without any, the size that would be usual."""
         moments, plan = self.layout.moments, self.plan
@@ -97,6 +93,7 @@ class Study:
         return self.runner.submit(_with_candidates, fn, self.surveyed, *arguments)
 
     def sample(self, components: Components, size: int, tol: float) -> Handle:
+        """Pick a `Sample` from the candidates, with moments that match the data's to within `tol`."""
         return self.with_candidates(selection.pick, self.encoding, self.layout, components, size, tol)
 
     def uniform_sample(self, size: int) -> Handle:

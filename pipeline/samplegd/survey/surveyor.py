@@ -30,7 +30,7 @@ MOST_AMENDMENTS = 9
 
 
 class Surveyor:
-    """Makes one `Study`, and counts what that reads."""
+    """Makes one `Study`, and counts what that reads. With --state, a subclass overrides the steps of `study`."""
 
     def __init__(self, open_source: Callable[[bool], Source], needs: Needs, runner: Runner) -> None:
         """`open_source(True)` may presume that many small files are alike, without reading all their footers."""
@@ -91,15 +91,15 @@ class Surveyor:
         basis = plan.better_basis(moments, INFLATION_FLOAT32 if plan.float32 else INFLATION)
         if basis is None and candidates >= min(self.enough_candidates(plan), moments.rows):
             return None
-        plan = replace(
-            plan.expecting(moments), pilot=None, rule=plan.rule and plan.rule.of(plan.rule.size, moments.rows)
-        )
+        rule = plan.rule and plan.rule.of(plan.rule.size, moments.rows)
+        plan = replace(plan.expecting(moments), pilot=None, rule=rule)
         if basis is None:
             return plan
         masses = plan.masses and plan.masses.levels_only(moments.dense)
         return replace(plan, encoding=replace(plan.encoding, basis=basis), masses=masses)
 
     def enough_candidates(self, plan: Plan) -> int:
+        """Return the fewest candidates that make a second survey needless."""
         return plan.rule.size if plan.rule else 0
 
     def finished(self, request: Request, plan: Plan, handle: Handle, moments: Moments) -> Study:

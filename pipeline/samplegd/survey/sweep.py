@@ -46,6 +46,8 @@ class Surveyed:
 
 @dataclass
 class _Running:
+    """One task's survey so far."""
+
     encoder: Encoder
     states: dict[str, Any]
     dropped: Counter[str] = field(default_factory=Counter)
@@ -93,9 +95,7 @@ class Survey:
 
     def merge(self, values: Sequence[Surveyed]) -> Surveyed:
         parts, rows = [value.moments for value in values], self._statistics.statistics.get("candidates")
-        keys, classes = (
-            {key for part in parts for key in part.keys},
-            {label for part in parts for label in part.classes},
-        )
+        keys = {key for part in parts for key in part.keys}
+        classes = {label for part in parts for label in part.classes}
         self.plan.check(list(keys), list(classes))  # before memory is spent on them
         return Surveyed(merge_moments(parts), rows.merge([value.candidates for value in values]) if rows else None)
