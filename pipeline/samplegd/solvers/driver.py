@@ -105,6 +105,7 @@ def _curvatures(problem: Problem, settings: Settings) -> tuple[Curvature, Curvat
 
 
 def _epochs(objective: Objective, point: Point, curvature: Curvature, settings: Settings) -> Iterator[Point]:
+    """Start the rule that `settings` name."""
     if settings.solver in STOCHASTIC:
         from samplegd.solvers.stochastic import stochastic
 
@@ -129,8 +130,8 @@ class _Monitor:
         problem, settings = self.objective.problem, self.settings
         self.point, self.fresh = point, False
         norm = self.whitened.norm(self.whitened.step(point)) / np.sqrt(problem.rows)
-        seconds = time.perf_counter() - self.began
-        self.history.append(Epoch(point.v, point.loss / problem.rows, norm, seconds, self.objective.passes))
+        seconds, passes = time.perf_counter() - self.began, self.objective.data.passes if self.objective.data else 0.0
+        self.history.append(Epoch(point.v, point.loss / problem.rows, norm, seconds, passes))
         if completely_separated(problem, point):
             return "separated"
         if self._within(settings.tol):

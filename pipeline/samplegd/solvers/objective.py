@@ -36,10 +36,6 @@ class Objective:
 
         return cls(problem, measure, data, request or DerivativeRequest())
 
-    @property
-    def passes(self) -> float:
-        return self.data.passes if self.data else 0.0
-
     def at(self, v: np.ndarray, hessian: bool = False) -> Point:
         request = replace(self.request, hessian=True) if hessian else DerivativeRequest()
         return self.problem.point(v, self.measure(self.problem.space.theta(v), request))
