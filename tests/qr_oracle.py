@@ -66,7 +66,8 @@ def scalar_rows(family, link, y, weight, offset):
 
     def rows(q, eta, kept, newton):
         obs, w = y[kept], weight[kept]
-        mu, rest, slope = LINKS[link](eta + offset[kept])
+        ceiling = 200 if family == "inverse_gaussian" else np.inf  # its loss is level there, and the cube overflows
+        mu, rest, slope = LINKS[link](np.minimum(eta + offset[kept], ceiling))
         if family == "binomial":
             variance, loss = mu * rest, -special.xlogy(obs, mu) - special.xlogy(1 - obs, rest)
         elif family == "negative_binomial":
