@@ -15,6 +15,7 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error samplegd needs Python 3.11 or later)) -m venv .venv

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -147,3 +148,12 @@ def test_a_design_survives_json():
     assert Design.from_json(json.loads(json.dumps(design.to_json()))) == design
     assert design.inputs == ("c", "a", "b", "day")
     assert design.term_of == {"c": "c", "p[radius]": "p", "p[angle]": "p", "day": "day", "a": "a"}
+
+
+def test_the_term_on_the_architecture_page():
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    exec(re.search(r"```python\n(@register.*?)```", page, re.DOTALL)[1], dict(globals()))
+    income = np.random.default_rng(0).lognormal(size=500)
+    frame = pd.DataFrame({"income": income, "y": np.log(income) + np.cos(np.arange(500))})
+    model = fit(frame, features=["log(income)"]).model
+    assert model.predict(frame) == pytest.approx(np.polyval(np.polyfit(np.log(income), frame.y, 1), np.log(income)))
