@@ -20,6 +20,7 @@ from weakref import WeakSet
 
 import cloudpickle
 import dask
+import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
@@ -34,6 +35,7 @@ from samplegd.errors import RunError
 T = TypeVar("T")
 
 PREFIX = "samplegd_"  # of our tasks' keys
+HEAP_ROOM, HEAP_PIECE = 32 << 20, 120 << 10  # a larger piece would be mapped, and not come from the heap
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
 COPIES_BYTES = 2**23  # the most that a pass spends on copies of its function, one for each task
 TASK_BYTES = 512 << 20  # the most that small items may read together in one task
@@ -229,8 +231,21 @@ def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]
 
 def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
     """Apply `fn` to each item of a pickled batch, and merge the results."""
-    parts = [fn(item) for item in pickle.loads(batch)]
-    return merge(parts) if len(parts) > 1 else parts[0]
+    with _room_on_the_heap():
+        parts = [fn(item) for item in pickle.loads(batch)]
+        return merge(parts) if len(parts) > 1 else parts[0]
+
+
+@contextmanager
+def _room_on_the_heap() -> Iterator[None]:
+    """Leave a free stretch of the heap below one live buffer, for a task's temporary arrays to reuse.
+
+    Dask's nanny has glibc map each large array anew, and return the top of the heap at once. The page faults would add
+    half to a pass. Free memory below a live buffer is neither returned nor mapped, and no setting need change.
+    """
+    last = [np.empty(HEAP_PIECE, np.uint8) for _ in range(HEAP_ROOM // HEAP_PIECE)][-1]
+    yield
+    del last
 
 
 def _name(what: str) -> str:
