@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import count, cycle, pairwise
-from operator import call
 from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
@@ -156,7 +155,7 @@ class ClusterRunner:
         if len(items) <= 2 * self.workers and not any(isinstance(item, Future | Delayed) for item in items):
             places = dict(zip(arguments, cycle(self._addresses), strict=False))
         shared = Task(_name("function"), _load, List(*pieces))
-        return [shared, *(Task(key, call, shared.ref(), argument) for key, argument in arguments.items())], places
+        return [shared, *(Task(key, _run, shared.ref(), argument) for key, argument in arguments.items())], places
 
     def _start(
         self, tasks: list[Task], items: Sequence[Any], places: dict[Any, Any], wanted: list[Any]
@@ -221,7 +220,17 @@ def _load(pieces: list[bytes]) -> Any:
 
 
 def _call(pieces: list[bytes], *args: Any) -> Any:
-    return _load(pieces)(*args)
+    return _run(_load(pieces), *args)
+
+
+def _run(fn: Callable[..., T], *args: Any) -> T:
+    """Call `fn` with a free stretch of the heap below one live buffer, for its temporary arrays to reuse.
+
+    Dask's nanny has glibc map each large array anew, and return the top of the heap at once. The page faults would add
+    half to a pass. Free memory below a live buffer is neither returned nor mapped, and no setting need change.
+    """
+    _topmost = [np.empty(HEAP_PIECE, np.uint8) for _ in range(HEAP_ROOM // HEAP_PIECE)][-1]
+    return fn(*args)
 
 
 def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]) -> T:
@@ -231,21 +240,8 @@ def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]
 
 def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
     """Apply `fn` to each item of a pickled batch, and merge the results."""
-    with _room_on_the_heap():
-        parts = [fn(item) for item in pickle.loads(batch)]
-        return merge(parts) if len(parts) > 1 else parts[0]
-
-
-@contextmanager
-def _room_on_the_heap() -> Iterator[None]:
-    """Leave a free stretch of the heap below one live buffer, for a task's temporary arrays to reuse.
-
-    Dask's nanny has glibc map each large array anew, and return the top of the heap at once. The page faults would add
-    half to a pass. Free memory below a live buffer is neither returned nor mapped, and no setting need change.
-    """
-    last = [np.empty(HEAP_PIECE, np.uint8) for _ in range(HEAP_ROOM // HEAP_PIECE)][-1]
-    yield
-    del last
+    parts = [fn(item) for item in pickle.loads(batch)]
+    return merge(parts) if len(parts) > 1 else parts[0]
 
 
 def _name(what: str) -> str:

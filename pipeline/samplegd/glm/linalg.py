@@ -165,4 +165,4 @@ def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.nda
 
 def mirrored(lower: np.ndarray) -> np.ndarray:
     """Return the symmetric matrices that have these lower triangles."""
-    return np.tril(lower) + np.tril(lower, -1).swapaxes(-1, -2)
+    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.swapaxes(-1, -2))
