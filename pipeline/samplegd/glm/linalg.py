@@ -160,7 +160,9 @@ def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.nda
     """Return `array`, grown at the end of each axis to `shape`."""
     if array.shape == shape:
         return array
-    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)], constant_values=fill)
+    grown = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
+    grown[tuple(map(slice, array.shape))] = array
+    return grown
 
 
 def mirrored(lower: np.ndarray) -> np.ndarray:
