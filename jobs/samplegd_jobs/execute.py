@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from samplegd.data.outputs import redact, to_json
+from samplegd.common.redaction import redact
+from samplegd.data.outputs import to_json
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.report.parts import Record, Table
 from samplegd.report.text import SUMMARIES

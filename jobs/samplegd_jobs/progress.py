@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import Any
 
-from samplegd.data.outputs import redact
+from samplegd.common.redaction import redact
 from samplegd.engine.progress import Progress, watching
 
 QUIET_SECONDS = 10.0  # between lines about one kind of pass, of which a full-data fit makes hundreds

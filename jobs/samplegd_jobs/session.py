@@ -10,8 +10,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from samplegd import __version__
+from samplegd.common.redaction import redact
 from samplegd.data.listing import Listing, list_files, paths_in
-from samplegd.data.outputs import PartWriter, Stage, publish, redact, refuse_inside
+from samplegd.data.outputs import PartWriter, Stage, publish, refuse_inside
 from samplegd.data.outputs.folder import Folder, on_same_storage
 from samplegd.engine.runner import LocalRunner, Runner
 from samplegd.errors import InputError

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from samplegd.common.redaction import redact
 from samplegd.data.frames import open_frame
-from samplegd.data.outputs import read_file, redact, to_json
+from samplegd.data.outputs import read_file, to_json
 from samplegd.data.values import from_levels, spelling_of
 from samplegd.design.design import Design
 from samplegd.design.levels import levels_of

@@ -16,7 +16,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from samplegd.data.outputs import add_files, disk, publish, read_file, read_record, redact, refuse_inside, store
+from samplegd.common.redaction import redact
+from samplegd.data.outputs import add_files, disk, publish, read_file, read_record, refuse_inside, store
 from samplegd.errors import InputError, RunError
 
 

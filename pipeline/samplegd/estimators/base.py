@@ -11,7 +11,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from samplegd import __version__
-from samplegd.data.outputs import publish, redact
+from samplegd.common.redaction import redact
+from samplegd.data.outputs import publish
 from samplegd.estimators.inputs import InputColumns
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
+from samplegd.common.redaction import redact
 from samplegd.data.frames import Frame, as_array, is_dask, labels_of, numbered, open_frame
 from samplegd.data.listing import Paths, is_path, paths_in
-from samplegd.data.outputs import redact
 from samplegd.data.source import Source
 from samplegd.engine.current import current_runner
 from samplegd.engine.runner import LocalRunner, Runner

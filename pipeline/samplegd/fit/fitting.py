@@ -35,7 +35,7 @@ class Fit:
     """A fitted model in working terms. Arrays over the users' coefficients are (outputs, width)."""
 
     study: Study
-    model: Parametrisation
+    parametrisation: Parametrisation
     start: Start
     point: Point  # where it ended, with the loss and gradient of all but the separated rows
     curvature: Curvature
@@ -54,7 +54,7 @@ class Fit:
 
     @property
     def coefficients(self) -> np.ndarray:
-        return self.model.coefficients(self.point.v)
+        return self.parametrisation.coefficients(self.point.v)
 
 
 def fit(
@@ -155,7 +155,7 @@ def _concluded(
     sums = replace(point.sums, gradient=point.sums.gradient[:, here.coordinates.original], squares={}, null=None)
     return Fit(
         study=study,
-        model=model,
+        parametrisation=model,
         start=start,
         point=replace(point, v=v, sums=sums),
         curvature=here.curvature,

@@ -24,7 +24,7 @@ Drawn = tuple[np.ndarray, np.ndarray]  # each row's uniform draw, and the rows' 
 
 
 @dataclass(frozen=True)
-class Rows:
+class Decoded:
     """A chunk with its numeric columns decoded once, for all the statistics."""
 
     chunk: Chunk
@@ -33,7 +33,7 @@ class Rows:
     gaps: np.ndarray  # (2, numbers): the counts of missing values, and of infinite ones
 
     @classmethod
-    def of(cls, chunk: Chunk, numbers: Sequence[str]) -> "Rows":
+    def of(cls, chunk: Chunk, numbers: Sequence[str]) -> "Decoded":
         """Decode the chunk into this thread's scratch memory, so the result holds only until the next call."""
         values = scratch("dense", (len(numbers), len(chunk)))
         for name, row in zip(numbers, values, strict=True):
@@ -58,7 +58,7 @@ class PairwiseMoments:
     products: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows) -> "PairwiseMoments":
+    def of(cls, rows: Decoded) -> "PairwiseMoments":
         """Return the moments of one batch. Only the numbers with gaps need more than the one cross-product."""
         (p, n), gappy = rows.values.shape, np.flatnonzero(rows.gaps.any(axis=0))
         shift = np.where(np.isfinite(rows.ranges[0]), rows.ranges[0], 0)
@@ -96,7 +96,7 @@ class PairwiseMoments:
         return self.shift + np.diagonal(means), deviations, correlation
 
 
-def profile(categories: Sequence[str], others: Sequence[str], size: int, share: float, wide: bool) -> Together[Rows]:
+def profile(categories: Sequence[str], others: Sequence[str], size: int, share: float, wide: bool) -> Together[Decoded]:
     """Return all the statistics as one. Its uniform sample has `size` rows, out of a random `share` of them all."""
     return Together(
         {
@@ -111,11 +111,11 @@ def profile(categories: Sequence[str], others: Sequence[str], size: int, share: 
     )
 
 
-def _missing(name: str, rows: Rows) -> float:
+def _missing(name: str, rows: Decoded) -> float:
     return float(is_missing(rows.chunk.batch.column(name)).sum())
 
 
-def _levels(name: str, rows: Rows) -> Counter[str] | None:
+def _levels(name: str, rows: Decoded) -> Counter[str] | None:
     """Return the count of each level of a column, or None if it has too many."""
     levels = as_levels(rows.chunk.batch.column(name))
     counts = np.bincount(levels.indices.drop_null().to_numpy())
@@ -132,7 +132,7 @@ def _add_levels(parts: Sequence[Any]) -> Counter[str] | None:
     return None if total is None or len(total) > MOST_LEVELS else total
 
 
-def _candidates(share: float, rows: Rows) -> Drawn:
+def _candidates(share: float, rows: Decoded) -> Drawn:
     draws = uniform(rows.chunk.ids, 0, "quartiles")
     kept = np.flatnonzero(draws < share)
     return draws[kept], rows.values[:, kept]

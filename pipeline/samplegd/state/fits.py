@@ -46,7 +46,7 @@ class StoredFits:
 
     def keep(self, fit: Fit, model: Model, method: Record, holdout: Mapping[str, float] | None) -> None:
         """Store a result, and its optimum as a start for other rows. Least squares needs no start."""
-        encoding, problem = self.study.encoding, fit.model.problem
+        encoding, problem = self.study.encoding, fit.parametrisation.problem
         self._write("fit", self.key, {"model": model.to_json(), "method": method, "holdout": holdout})
         if fit.status == "converged" and not problem.family.least_squares:
             facts = {"keys": encoding.keys, "classes": encoding.classes, "loss": fit.point.loss / problem.rows}

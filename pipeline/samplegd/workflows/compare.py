@@ -91,7 +91,7 @@ def _alone(options: Options) -> Options:
 
 def _gap(reference: Fit, fit: Fit) -> float:
     """Return the distance of `fit` from the reference's optimum, by the full data's Hessian there."""
-    point, curvature, model = reference.point, reference.curvature, reference.model
+    point, curvature, model = reference.point, reference.curvature, reference.parametrisation
     gap = reference.study.layout.from_user(fit.coefficients - model.coefficients(point.v + curvature.step(point)))
     return float(curvature.norm(model.problem.nearest(gap)) / np.sqrt(point.dispersion))
 

@@ -17,7 +17,7 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import Options, flag
 from samplegd.result import Record, Result
-from samplegd.scan.profile import Rows, profile
+from samplegd.scan.profile import Decoded, profile
 from samplegd.scan.statistic import sweep
 from samplegd.survey.memory import Budget
 
@@ -75,10 +75,10 @@ def _chosen(source: Source, options: Options) -> list[Column]:
     return columns
 
 
-def _read(schema: pa.Schema, filter: Any, numbers: list[str], partition: Partition) -> Iterator[Rows]:
-    yield Rows.of(Chunk.empty(schema), numbers)  # so that a partition with no rows has a value too
+def _read(schema: pa.Schema, filter: Any, numbers: list[str], partition: Partition) -> Iterator[Decoded]:
+    yield Decoded.of(Chunk.empty(schema), numbers)  # so that a partition with no rows has a value too
     for chunk in partition.chunks(schema):
-        yield Rows.of(chunk if filter is None else chunk.where(filter.mask(chunk.batch)), numbers)
+        yield Decoded.of(chunk if filter is None else chunk.where(filter.mask(chunk.batch)), numbers)
 
 
 def _description(columns: list[Column], numbers: list[str], found: dict[str, Any]) -> Description:

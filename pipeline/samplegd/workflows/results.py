@@ -161,7 +161,7 @@ def predictor_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
 
 def _named(fit: Fit, array: np.ndarray, most: int | None = None) -> Coefficients:
     """Name an array of shape (outputs, width), or its first `most` features. What is not finite becomes None."""
-    names = [(j, name) for j, name in fit.study.layout.names.items() if j not in fit.model.references][:most]
+    names = [(j, name) for j, name in fit.study.layout.names.items() if j not in fit.parametrisation.references][:most]
     rows = np.ma.masked_invalid(array).tolist()
     intercepts, features = [row[0] for row in rows], [{name: row[j] for j, name in names} for row in rows]
     if len(rows) == 1:
@@ -170,7 +170,7 @@ def _named(fit: Fit, array: np.ndarray, most: int | None = None) -> Coefficients
 
 
 def _estimates(fit: Fit, options: Options) -> Estimates:
-    model, layout, classes = fit.model, fit.study.layout, fit.study.encoding.classes
+    model, layout, classes = fit.parametrisation, fit.study.layout, fit.study.encoding.classes
     problem, family, deviance = model.problem, model.problem.family, 2 * fit.point.sums.loss
     likelihood = family.log_likelihood(deviance, layout.moments.likelihood_constant, problem.rows, problem.weight)
     errors, tests, aic = Coefficients(None, None), {}, None
@@ -214,7 +214,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
 
 
 def _method(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidation | None) -> Method:
-    model, descent, sample, point = fit.model, fit.start.descent, fit.start.sample, fit.point
+    model, descent, sample, point = fit.parametrisation, fit.start.descent, fit.start.sample, fit.point
     traced = -(-TRACED // len(model.free))
     history = [
         EpochSummary(i, e.loss, e.gradient_norm, e.seconds, e.passes, _named(fit, model.coefficients(e.v), traced))

@@ -1,17 +1,6 @@
 """Result folders that are replaced whole or not at all, on a local disk or an object store."""
 
-from samplegd.common.redaction import redact
 from samplegd.data.outputs.folder import PartWriter, read_file, read_record, refuse_inside, to_json
 from samplegd.data.outputs.stage import Stage, add_files, publish
 
-__all__ = [
-    "PartWriter",
-    "Stage",
-    "add_files",
-    "publish",
-    "read_file",
-    "read_record",
-    "redact",
-    "refuse_inside",
-    "to_json",
-]
+__all__ = ["PartWriter", "Stage", "add_files", "publish", "read_file", "read_record", "refuse_inside", "to_json"]

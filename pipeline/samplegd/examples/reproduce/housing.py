@@ -7,8 +7,8 @@ import pandas as pd
 from sklearn import datasets
 from sklearn.preprocessing import minmax_scale
 
+from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
-from samplegd.data.outputs import redact
 from samplegd.data.outputs.folder import StorageOptions
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError

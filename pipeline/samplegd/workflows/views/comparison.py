@@ -140,12 +140,16 @@ class _Scene:
 def compare_views(runs: Mapping[str, tuple[Fit, Trained]], raced: list[str], options: Options) -> Record:
     """`raced` names the runs whose loss curves are wanted: the sample fit, its full-data twin, and any others."""
     first, reference = runs["sample"][0], runs["full newton"][0]
-    study, point, rows = first.study, reference.point, reference.model.problem.rows
+    study, point, rows = first.study, reference.point, reference.parametrisation.problem.rows
     fits = {name: runs[name][0] for name in raced}
-    paths = {name: [fit.model.coefficients(e.v) for e in fit.start.descent.history] for name, fit in fits.items()}
+    paths = {
+        name: [fit.parametrisation.coefficients(e.v) for e in fit.start.descent.history] for name, fit in fits.items()
+    }
     on_sample = {name: path for name, path in paths.items() if fits[name].start.sample}
     components = principal_components(study.layout, study.layout.numbers, options.part(SamplingOptions), None)
-    optimum = Optimum(reference.coefficients, point, reference.model, reference.study.layout, reference.separated)
+    optimum = Optimum(
+        reference.coefficients, point, reference.parametrisation, reference.study.layout, reference.separated
+    )
     scene = _Scene(study.encoding, study.layout, components, optimum, on_sample, paths[raced[1]], first.coefficients)
     # The same seed picks the same rows again, so no timed run has to keep them.
     size = min(options.sample_size or study.sample_size, study.sample_size)
