@@ -12,8 +12,10 @@ from hostile import disagreement
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, load_model
 from samplegd.errors import RunError
 
+QUICK = {*range(60), 604, 938}  # in the last two, a step well within the tolerance still changes a standard error
 
-@pytest.mark.parametrize("seed", [*range(60), *(pytest.param(s, marks=pytest.mark.slow) for s in range(60, 1000))])
+
+@pytest.mark.parametrize("seed", [pytest.param(s, marks=() if s in QUICK else pytest.mark.slow) for s in range(1000)])
 def test_a_hostile_table_agrees_with_the_qr_oracle(seed, tmp_path):
     assert disagreement(seed, tmp_path)[0] is None
 

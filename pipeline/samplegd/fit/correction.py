@@ -21,7 +21,7 @@ INNER_EPOCHS, BISECTIONS = 60, 45
 # A last step may change no row's curvature by more than this share. The sample shows what that does to the Hessian,
 # but not to the meat of robust errors, where its weights would be squared.
 STEADY, STEADY_ROBUST = 0.1, 1e-3
-HESSIAN_ERROR = 4e-4  # the noise that the sample may put into the Hessian, which is twice that in a standard error
+HESSIAN_ERROR = 4e-4  # the error that a last step may leave in the Hessian, which is twice that in a standard error
 COVERAGE = 0.1  # the least share of the Hessian that the sample must hold in every direction, to speak for the rest
 PROJECTIONS = 8  # random directions that estimate a row's leverage
 VANISHED = 1e-3  # a share of the curvature at the start
@@ -43,8 +43,10 @@ def correct(picked: Sample, here: Position, tol: float, search: bool) -> Correct
     left = length / np.sqrt(point.dispersion) * (typical + (FLOAT32_ERROR if request.float32 else 1e-9))
     if left <= tol:
         leverage = _leverage(problem, sample, theta, curvature)
-        steady = changes[leverage > 1e-6 / len(sample)].max(initial=0) <= (STEADY_ROBUST if request.meat else STEADY)
-        precise = (changes * np.sqrt(leverage * (1 - picked.chances))).max() <= HESSIAN_ERROR
+        largest = changes[leverage > 1e-6 / len(sample)].max(initial=0)
+        steady = largest <= (STEADY_ROBUST if request.meat else STEADY)
+        # The Hessian is off by the sample's noise, and by what the share of the step that is left would still change.
+        precise = max((changes * np.sqrt(leverage * (1 - picked.chances))).max(), largest * typical) <= HESSIAN_ERROR
         if steady and precise and (final := _stepped(here, sample)):
             return Correction(final, left)
     corrected = corrected_objective(problem, sample, theta, point.sums, request.float32)
