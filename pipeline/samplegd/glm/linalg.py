@@ -168,3 +168,8 @@ def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.nda
 def mirrored(lower: np.ndarray) -> np.ndarray:
     """Return the symmetric matrices that have these lower triangles."""
     return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.swapaxes(-1, -2))
+
+
+def bordered(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """Return `gram` with one more column and row: that column's `products` with the others, and last with itself."""
+    return np.block([[gram, products[:-1, None]], [products]])

@@ -8,6 +8,7 @@ import pyarrow as pa
 from samplegd.data.source import Chunk
 from samplegd.design.encoding import Encoder, Encoding
 from samplegd.glm.block import Block
+from samplegd.glm.linalg import bordered
 from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.pca import Components
 from samplegd.sampling.raking import rake
@@ -83,7 +84,7 @@ def _weighted(
     """The target's moments are matched too, so for raking it joins the dense columns."""
     d, width, residual = len(block.dense), block.width, layout.residual
     order = np.r_[:d, width, d:width]
-    gram = np.block([[layout.gram, residual[:-1, None]], [residual]])[np.ix_(order, order)]
+    gram = bordered(layout.gram, residual)[np.ix_(order, order)]
     with_target = block.with_columns(Encoder(encoding, grow=False).residual(block)[None])
     weights, error, matched = rake(with_target, block.weights / chances, gram, tol)
     return Sample(replace(block, weight=weights), rows, chances, SampleSummary(len(block), error, matched))

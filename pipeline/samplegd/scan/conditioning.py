@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from samplegd.design.basis import Basis
-from samplegd.glm.linalg import ROUNDING, gram_schmidt, inverse_rows, replacing
+from samplegd.glm.linalg import ROUNDING, bordered, gram_schmidt, inverse_rows, replacing
 from samplegd.scan.moments import Moments
 
 
@@ -28,7 +28,7 @@ def refined(moments: Moments, basis: Basis, limit: float, with_target: bool) -> 
     order = np.r_[dense:width, :dense, width]
     floor = moments.weight * noise(moments, basis) ** 2
     candidates = np.arange(width - dense + 1, width + with_target)
-    gram = np.block([[moments.gram, moments.residual[:-1, None]], [moments.residual]])[np.ix_(order, order)]
+    gram = bordered(moments.gram, moments.residual)[np.ix_(order, order)]
     rows, magnification = gram_schmidt(gram, floor[order], candidates)
     if magnification.max(initial=0) <= limit:
         return None

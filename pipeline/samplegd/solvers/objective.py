@@ -7,7 +7,7 @@ import numpy as np
 
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
-from samplegd.glm.linalg import RESOLVED, skipping_cholesky
+from samplegd.glm.linalg import RESOLVED, bordered, skipping_cholesky
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import Sums
 from samplegd.scan.dataset import Dataset
@@ -52,7 +52,7 @@ def least_squares(gram: np.ndarray, anchor: np.ndarray, residual: np.ndarray) ->
     `residual` holds the products of `y - X anchor` with each working column, and then with itself. The sums go through
     a Cholesky factor, because coefficients can be far from the anchor in a direction that changes no row.
     """
-    lower = skipping_cholesky(np.block([[gram, residual[:-1, None]], [residual]]), RESOLVED)
+    lower = skipping_cholesky(bordered(gram, residual), RESOLVED)
 
     def measure(theta: np.ndarray, request: DerivativeRequest) -> Sums:
         gaps = np.append(theta[0] - anchor, -1) @ lower
