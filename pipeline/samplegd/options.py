@@ -40,6 +40,7 @@ class Range:
 POSITIVE = Range("above 0", lambda x: x > 0)
 NOT_NEGATIVE = Range("0 or more", lambda x: x >= 0)
 SHARE = Range("at least 0 and below 1", lambda x: 0 <= x < 1)
+UP_TO_ONE = Range("above 0 and at most 1", lambda x: 0 < x <= 1)
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ class ColumnOptions:
     weight: str | None = declare(None, "column", ROWS, "A column of relative row weights.")
     offset: str | None = declare(None, "column", MODEL, "A column that is added on the link scale.")
     exposure: str | None = declare(None, "column", MODEL, "A column whose log is an offset.")
+
+    @property
+    def has_offsets(self) -> bool:
+        return bool(self.offset or self.exposure)
 
 
 @dataclass(frozen=True)
@@ -152,10 +157,9 @@ class SolverOptions:
         None, "int", SOLVER, "Rows per step of minibatch, momentum, nesterov and adam. Default: automatic.",
         range=POSITIVE,
     )  # fmt: skip
-    tol: float = declare(
-        0.005, "float", SOLVER, "Stop within this many standard errors of the optimum.", range=POSITIVE
-    )
+    tol: float = declare(0.01, "float", SOLVER, "Stop within this many standard errors of the optimum.", range=POSITIVE)
     correct: bool = declare(True, "flag", SOLVER, "Correct the sample's fit against the full data.")
+    verify: bool = declare(False, "flag", SOLVER, "Finish with a full pass, so that the distance is measured.")
 
 
 @dataclass(frozen=True)
@@ -163,14 +167,13 @@ class SamplingOptions:
     """The PCA, and the sample that it picks."""
 
     variance: float = declare(
-        0.9, "float", PCA, "The share of variance that the kept components explain.",
-        range=Range("above 0 and at most 1", lambda x: 0 < x <= 1),
-    )  # fmt: skip
+        0.9, "float", PCA, "The share of variance that the kept components explain.", range=UP_TO_ONE
+    )
     scale: str = declare(
         "standard", "choice", PCA, "How columns are scaled for the PCA.", choices=("standard", "minmax", "none")
     )
     sample_size: int | None = declare(
-        None, "int", SAMPLE, "Rows in the sample. Default: from the width and the memory.", range=POSITIVE
+        None, "int", SAMPLE, "Rows in the sample. Default: from the model and the memory.", range=POSITIVE
     )
 
 
@@ -179,6 +182,9 @@ class SplitOptions:
     """The random split of the rows."""
 
     seed: int = declare(0, "int", SAMPLE, "Seeds the sample, the holdout and the shuffles.", range=NOT_NEGATIVE)
+    fraction: float | None = declare(
+        None, "float", ROWS, "Read only this seeded share of the row groups, for a quick look.", range=UP_TO_ONE
+    )
     holdout: float | None = declare(
         None,
         "float",

@@ -1,4 +1,8 @@
-"""Choose the penalty's strength from a path, by k-fold cross-validation that reads no row again."""
+"""Choose the penalty's strength from a path, by k-fold cross-validation of all the rows from the survey's sums.
+
+Least squares has each fold's cross-products. Another family has each fold's stand-in: its gradient and Hessian, and
+its sampled rows for what they miss.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,16 +11,23 @@ from scipy import linalg
 
 from samplegd.engine.runner import Handle
 from samplegd.errors import InputError
-from samplegd.fit.parametrisation import parametrise
-from samplegd.glm.block import Block
+from samplegd.fit import staged
+from samplegd.fit.anchors import stabilised
+from samplegd.fit.null import NullModel
+from samplegd.fit.parametrisation import parametrise, unpenalised
+from samplegd.fit.staged import NEAR_ENOUGH
+from samplegd.fit.standin import StandIn
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.linalg import unit_diagonal
 from samplegd.glm.penalties import ElasticNet
-from samplegd.glm.problem import Problem
+from samplegd.glm.problem import Point, Problem
+from samplegd.glm.sums import hessian_times
 from samplegd.options import ModelOptions
+from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.selection import Sample
 from samplegd.scan.dataset import InMemory
 from samplegd.scan.derivatives import DerivativeRequest
+from samplegd.scan.expansion import Expansion
 from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective, least_squares
@@ -26,7 +37,7 @@ from samplegd.survey.study import Study
 EXACT_STEPS, SAMPLED_STEPS = 100, 50  # penalties on a path, for least squares and for the other families
 L1_END = 1e-4  # the last L1 penalty, as a share of the one that zeroes the strongest feature
 L2_START, L2_END = 1e3, 1e-5  # the first and last L2 penalties, as multiples of a feature's own curvature
-PATH_TOL = 0.02  # in the sample's standard errors
+PATH_TOL, FAR_TOL = 0.02, 0.003  # in standard errors; and as a share of the distance from the unpenalised fit
 MOST_STEPS = 30  # for one penalty
 
 # The penalties, the whole data's parameters at each, and each fold's weight and its mean deviance at each.
@@ -43,16 +54,47 @@ class CrossValidation:
     path: dict[str, np.ndarray]  # each coefficient at each penalty, fitted on all the folds
     best: float
     folds: int
-    exact: bool  # from all the rows, not from the sample
+    exact: bool  # no sample has a part in it
 
 
-def cross_validate(study: Study, options: ModelOptions, sample: Handle | None) -> CrossValidation:
-    """Find the penalty with the least held-out deviance. Least squares needs no `sample`."""
+def centred(study: Study, options: ModelOptions, sample: Handle) -> tuple[Study, np.ndarray | None]:
+    """Return the study with a stand-in that is good near the optimum, and the working coefficients of that point.
+
+    That takes another pass where the anchors were far off. There is no point if the `sample` is all the rows.
+    """
+    problem = stabilised(unpenalised(study.layout, study.family, options.intercept).problem, study.layout, True)
+    point = study.runner.fetch(study.runner.submit(_rough_fit, problem, sample))
+    if point is None:
+        return study, None
+    found = staged.estimated(study, problem, point.v, NEAR_ENOUGH)
+    if found is None or found.distance > NEAR_ENOUGH:
+        point, columns = found.point if found else point, study.plan.needs.columns
+        null = NullModel.of(study.layout, study.family, options.intercept, columns.has_offsets).guess(None)
+        study = staged.reread(study, problem, frozenset(study.shares), point, null)
+        found = staged.estimated(study, problem, point.v, NEAR_ENOUGH)
+    return study, problem.space.theta((found.point if found else point).v)
+
+
+def _rough_fit(problem: Problem, sample: Sample) -> Point | None:
+    if sample.summary.matched == "all":
+        return None
+    settings = Settings("lbfgs", epochs=100, tol=0.1 * np.sqrt(problem.rows / len(sample.block)))
+    return descend(Objective.over(problem, InMemory([sample.block])), settings).point
+
+
+def cross_validate(study: Study, options: ModelOptions, sample: Handle | None) -> tuple[Study, CrossValidation]:
+    """Find the penalty with the least held-out deviance. Also returns the study, after any further pass.
+
+    Least squares needs no `sample`.
+    """
     model, runner = parametrise(study.layout, study.family, replace(options, alpha=1.0)), study.runner
     if exact := study.family.least_squares:
         alphas, path, weights, deviances = _search_summaries(model.problem, study.layout)
     else:
-        alphas, path, weights, deviances = runner.fetch(runner.submit(_search_sample, model.problem, sample))
+        study, centre = centred(study, options, sample)
+        exact, weights = centre is None, study.layout.moments["grams"][:, 0, 0]
+        search = study.with_candidates(_search_rows, model.problem, weights, study.expansion, centre)
+        alphas, path, weights, deviances = runner.fetch(search)
     with np.errstate(invalid="ignore"):  # a held-out mean outside the family's range has infinite deviance
         mean = np.average(deviances, axis=0, weights=weights)
         error = np.sqrt(np.average((deviances - mean) ** 2, axis=0, weights=weights) / (len(weights) - 1))
@@ -63,7 +105,7 @@ def cross_validate(study: Study, options: ModelOptions, sample: Handle | None) -
         for suffix, own in zip(suffixes, coefficients, strict=True)
         for j, name in study.layout.names.items()
     }
-    return CrossValidation(alphas, mean, error, named, float(alphas[np.argmin(mean)]), len(weights), exact)
+    return study, CrossValidation(alphas, mean, error, named, float(alphas[np.argmin(mean)]), len(weights), exact)
 
 
 def _penalties(whole: Objective, count: int) -> np.ndarray:
@@ -156,32 +198,44 @@ def _ridge_path(hessian: np.ndarray, pull: np.ndarray, l2: np.ndarray, alphas: n
     return np.vstack(path)
 
 
-def _search_sample(problem: Problem, sample: Sample) -> Search:
-    """Any other family, on the folds of the sample."""
-    block = sample.block
-    assert block.fold is not None
-    weights = np.bincount(block.fold, block.weights)
-    folds = _filled(weights)
-    alphas = _penalties(Objective.over(problem, InMemory([block])), SAMPLED_STEPS)
+def _search_rows(
+    kept: Candidates, problem: Problem, weights: np.ndarray, expansion: Expansion | None, centre: np.ndarray | None
+) -> Search:
+    """Any other family. Without an `expansion` that is finite, the kept rows stand for the data by themselves."""
+    folds, family = _filled(weights), problem.family
+
+    def objective(own: np.ndarray) -> Objective:
+        scaled = replace(problem, weight=float(weights[own].sum()))
+        if expansion is not None and centre is not None:
+            return Objective(scaled, StandIn.of_stages(family, kept, expansion, centre, own.tolist()).measure)
+        rows = replace(kept.rows, weight=kept.rows.weights / kept.chances)
+        return Objective.over(scaled, InMemory([rows.take(np.flatnonzero(np.isin(np.asarray(rows.fold), own)))]))
+
+    whole, near = objective(folds), None if centre is None else problem.nearest(centre)
+    alphas = _penalties(whole, SAMPLED_STEPS)
     deviances = np.empty((len(folds), len(alphas)))
     for k, row in zip(folds, deviances, strict=True):
-        held = block.take(np.flatnonzero(block.fold == k))
-        for i, v in enumerate(_path(problem, block.take(np.flatnonzero(block.fold != k)), alphas)):
-            row[i] = 2 * problem.family.terms(held.y, held.eta(problem.space.theta(v)), held.weights).loss / weights[k]
-    return alphas, _path(problem, block, alphas), weights[folds], np.where(np.isnan(deviances), np.inf, deviances)
+        held = objective(folds[folds == k]).measure
+        for i, v in enumerate(_path(objective(folds[folds != k]), alphas, near)):
+            row[i] = 2 * held(problem.space.theta(v), DerivativeRequest()).loss / weights[k]
+    return alphas, _path(whole, alphas, near), weights[folds], np.where(deviances >= 0, deviances, np.inf)
 
 
-def _path(problem: Problem, block: Block, alphas: np.ndarray) -> np.ndarray:
-    """Descend from each penalty's solution to the next. A Hessian is kept for as long as two steps are enough."""
-    problem = replace(problem, weight=float(block.weights.sum()))
-    rows = Objective.over(problem, InMemory([block]))
-    settings = Settings(epochs=MOST_STEPS, tol=PATH_TOL * np.sqrt(problem.rows / len(block)), confirm=False)
-    path, square = [problem.start], None
+def _path(rows: Objective, alphas: np.ndarray, near: np.ndarray | None) -> np.ndarray:
+    """Descend from each penalty's solution to the next. A Hessian is kept for as long as two steps are enough.
+
+    Far from the parameters `near`, a stand-in is rough, and a precise minimum of it would be wasted.
+    """
+    problem, path = rows.problem, [rows.problem.start]
+    known = rows.at(path[-1], hessian=True)
     for alpha in alphas:
-        objective = replace(rows, problem=_at_strength(problem, alpha))
-        square = rows.at(path[-1], hessian=True).sums.information if square is None else square
+        objective, square, tol = replace(rows, problem=_at_strength(problem, alpha)), known.sums.information, PATH_TOL
+        if near is not None:
+            move = problem.space.theta(path[-1] - near)
+            tol += FAR_TOL * np.sqrt(abs(np.vdot(move, hessian_times(square, move))) * problem.scale / known.dispersion)
         curvature = Curvature.of(objective.problem, square, path[-1])
-        descent = descend(objective, settings, path[-1], curvature)
-        path.append(descent.point.v + curvature.step(descent.point) * (descent.status == "converged"))
-        square = square if descent.epochs <= 2 else None
+        descent = descend(objective, Settings(epochs=MOST_STEPS, tol=tol, confirm=False), path[-1], curvature)
+        end = descent.point.v + curvature.step(descent.point) * (descent.status == "converged")
+        path.append(end if descent.point.sums.loss >= 0 else path[-1])  # a stand-in may run away along a rare level
+        known = known if descent.epochs <= 2 else rows.at(path[-1], hessian=True)
     return np.array(path[1:])

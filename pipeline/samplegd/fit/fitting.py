@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from samplegd.engine.runner import Handle
-from samplegd.fit import correction, separation
+from samplegd.fit import correction, separation, staged
+from samplegd.fit.anchors import with_finite_optimum
 from samplegd.fit.loop import Correction, Ending, Position, Reader, minimise
 from samplegd.fit.null import NullModel
 from samplegd.fit.parametrisation import Parametrisation
@@ -41,8 +43,9 @@ class Fit:
     curvature: Curvature
     status: Status
     distance: float  # from the full-data optimum
-    measured: float  # the distance at the last pass; a last Newton step may have followed
-    steps: int  # of the loop
+    estimated: bool  # the distance is an upper confidence limit, and no pass has been made at this point
+    measured: float | None  # the distance at the last full pass, if there was one
+    steps: int  # corrections of the solver's fit
     passes: float  # after the survey
     parameters: int  # those that the rows determine
     df_residual: int
@@ -61,42 +64,78 @@ def fit(
     study: Study, model: Parametrisation, options: SolverOptions, seed: int, robust: bool = False,
     sample: Handle | None = None, warm: WarmStart | None = None,
 ) -> Fit:  # fmt: skip
-    """Fit `model` in three steps, in which only sums move between processes.
+    """Fit `model`. Only sums move between processes.
 
-    The user's solver descends on the `sample`, or without one on the full data. `minimise` goes on from there to the
-    full data's optimum, unless the options say to stop. Last come separated coefficients and standard errors.
+    The user's solver descends on the `sample`, or without one on the full data. The stand-in from the survey's stages
+    often takes it from there to the optimum. If not, `minimise` does so with full passes. Last come separated
+    coefficients and standard errors.
     """
-    problem, layout, warm = model.problem, study.layout, warm or WarmStart()
-    null, levels = NullModel.of(study, model), Separation.of_levels(model)
+    problem, layout, columns = model.problem, study.layout, study.plan.needs.columns
+    null = NullModel.of(layout, problem.family, model.intercept, columns.has_offsets)
+    levels, verify = Separation.of_levels(model), options.verify
     exact = least_squares(layout.gram, layout.basis.anchor, layout.residual) if problem.family.least_squares else None
-    settings, tol, corrector = Settings.of(options, seed), _tolerance(problem, options.tol), None
+    settings, tol, corrector, ending = Settings.of(options, seed), _tolerance(problem, options.tol), None, None
     if sample is None:
         data = study.dataset(cache=True)
         request = DerivativeRequest(information=True, meat=robust, null=null.guess(None))
         full = Objective.over(problem, data.viewed(levels), request)
-        full = replace(full, measure=partial(_with_hessian, full.measure, problem.gram)) if exact else full
-        start = on_full_data(full, replace(settings, tol=tol), warm)
+        if exact and warm and warm.solve:
+            full = Objective(problem, exact)
+        elif exact:
+            full = replace(full, measure=partial(_with_hessian, full.measure, problem.gram))
+        start = on_full_data(full, replace(settings, tol=tol), warm or WarmStart())
         to_optimum = start.descent.status in ("converged", None if settings.rate else "stalled")
         settled, extra_steps = np.inf, 0
     else:
-        pilot = study.pilot if model.absent is None else None  # a pilot knows nothing of separated levels
-        task = OnSample(problem, levels, settings, options.correct, null, pilot, warm.theta).descend_on_sample
+        task = OnSample(problem, levels, settings, options.correct, null).descend_on_sample
         start, to_optimum = study.runner.fetch(study.runner.submit(task, sample)), options.correct
         if start.sample and start.sample.matched == "all":
             data = Partitioned.held(study.runner, [study.runner.submit(_blocks, sample)])
         else:
             data = replace(study.dataset(), setting_aside=None if model.absent is None else levels.rows)
-            corrector = None if exact else partial(_ask_sample, study, sample)
+            if not exact:
+                study, start, ending = _from_stages(study, model, start, tol, options.correct, verify or robust)
+                corrector = partial(_ask_sample, study)
         settled, extra_steps = (0, 1) if exact else (SETTLED if corrector else SETTLED_IN_MEMORY, EXTRA_STEPS)
     reader = Reader(data, exact, free=bool(exact or not data.cost))
-    here = _first_position(study, model, start, reader, robust and not exact, to_optimum)
-    if to_optimum:
-        ending = minimise(reader, here, tol, settled, extra_steps, corrector)
-    elif start.distance is None:
-        ending = Ending.at(reader.checked(here), start.descent.status)
-    else:
-        ending = Ending(here, start.descent.status, start.distance, start.distance)
+    if ending is None:
+        here = _first_position(study, model, start, reader, robust and not exact, to_optimum)
+        if to_optimum:
+            ending = minimise(reader, here, tol, settled, extra_steps, corrector, verify)
+        else:
+            ending = Ending.at(reader.checked(here), start.descent.status)
+    if verify and exact and sample is not None:  # the rows themselves, and not the survey's sums of them
+        ending = Ending.at(
+            replace(reader, exact=None).at(ending.position.point.v, ending.position), ending.status, ending.steps
+        )
     return _concluded(study, start, ending, reader, data, null, robust, options.correct and model.classical)
+
+
+def _from_stages(
+    study: Study, model: Parametrisation, start: Start, tol: float, correct: bool, must_read: bool
+) -> tuple[Study, Start, Ending | None]:
+    """Return the study after any further reads, a better start for a full pass, and the ending if none is needed.
+
+    If the fit is not to be corrected, the stand-in only says how far off it is.
+    """
+    if correct:
+        study, found = staged.refine(study, model, start, tol)
+    else:
+        found = staged.estimated(study, with_finite_optimum(model, staged.SEPARATED_RIDGE), start.v, staged.NEAR_ENOUGH)
+    if found is None or study.plan.anchor is None:
+        return study, start, None
+    request = replace(start.request, null=study.plan.anchor.null)
+    here, ending = Position.first(model, study.layout.basis, found.point, request), None
+    if found.final and not (must_read or model.absent is not None or here.doubtful):
+        ending = Ending(here, "converged", found.distance, None, estimated=True)
+        if not correct:
+            point = replace(found.start, sums=replace(found.start.sums, squares=found.point.sums.squares))
+            ending = Ending(
+                replace(here, point=point), start.descent.status, found.moved + found.distance, None, 0, True
+            )
+    if correct:
+        start = replace(start, v=found.point.v, request=replace(start.request, float32=found.float32), corrected=True)
+    return study, start, ending
 
 
 def _tolerance(problem: Problem, tol: float) -> float:
@@ -113,8 +152,8 @@ def _blocks(sample: Sample) -> list[Block]:
     return [sample.block]
 
 
-def _ask_sample(study: Study, sample: Handle, here: Position, tol: float, search: bool) -> Correction:
-    return study.runner.fetch(study.runner.submit(correction.correct, sample, here, tol, search))
+def _ask_sample(study: Study, *question: Any) -> Correction:
+    return study.runner.fetch(study.with_candidates(correction.correct, *question))
 
 
 def _first_position(
@@ -136,7 +175,7 @@ def _concluded(
 ) -> Fit:  # fmt: skip
     """Give separated coefficients finite values, and the others their variances if the fit is `classical`."""
     here, layout = ending.position, study.layout
-    model, null_deviance = here.coordinates.model, null_model.deviance(here.point, data)
+    model, null_deviance = here.coordinates.model, null_model.deviance(here.request.null, here.point.sums.null, data)
     if robust and ("meat" not in here.point.sums.squares or here.request.convex):
         here = reader.at(here.point.v, here.requesting(meat=True, convex=False, float32=False))
     problem, point, on_edge = here.problem, here.point, bool(len(here.edge)) and here.on_edge
@@ -161,7 +200,8 @@ def _concluded(
         curvature=here.curvature,
         status=ending.status,
         distance=float(ending.distance),
-        measured=float(ending.measured),
+        estimated=ending.estimated,
+        measured=ending.measured,
         steps=ending.steps + start.corrected,
         passes=data.passes,
         parameters=len(v) - nullity,

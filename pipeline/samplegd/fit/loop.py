@@ -1,7 +1,7 @@
 """The one loop that fits: read the data at a point, ask how far the optimum may be, and go where most is gained.
 
-Each read gives the exact loss, gradient and Hessian. The next point is the minimum of the corrected sample where there
-is one, and otherwise Newton's. Least squares reads nothing, since the survey's cross-products are its whole loss.
+Each read gives the exact loss, gradient and Hessian. The next point is the minimum of the stand-in where there
+is a sample, and otherwise Newton's. Least squares reads nothing, since the survey's cross-products are its whole loss.
 """
 
 from collections.abc import Callable
@@ -178,8 +178,9 @@ class Ending:
     position: Position
     status: Status
     distance: float
-    measured: float  # the distance at the last read; a last Newton step may have followed
+    measured: float | None  # the distance at the last full pass, if there was one
     steps: int = 0
+    estimated: bool = False  # `distance` is a confidence limit, at a point that no pass has visited
 
     @classmethod
     def at(cls, here: Position, status: Status, steps: int = 0) -> "Ending":
@@ -191,18 +192,19 @@ class Correction:
     """The sample's answer: the end of the fit, or a better guess at the optimum than Newton's, or neither."""
 
     final: Point | None = None
-    left: float = np.inf  # a bound on the distance of `final`
+    left: float = np.inf  # an upper confidence limit for the distance of `final`
     minimum: np.ndarray | None = None
 
 
-Corrector = Callable[[Position, float, bool], Correction]
+Corrector = Callable[[Position, float, bool, bool], Correction]
 """Runs `correction.correct` on the sample, wherever that is."""
 
 
 def minimise(
-    reader: Reader, here: Position, tol: float, settled: float, extra_steps: int, corrector: Corrector | None
-) -> Ending:
-    """Go from `here` to within the distance `tol` of the full data's optimum.
+    reader: Reader, here: Position, tol: float, settled: float, extra_steps: int, corrector: Corrector | None,
+    verify: bool = False,
+) -> Ending:  # fmt: skip
+    """Go from `here` to within the distance `tol` of the full data's optimum, and to `verify` it end with a read.
 
     Standard errors need steady curvatures, so up to `extra_steps` follow, until a step's reach is `settled` or less.
     The sample is `trusted` to suggest the next point until a step fails at its first try. Near the optimum, rows that
@@ -219,9 +221,12 @@ def minimise(
         creeping = separable and tol < here.distance < 1 and here.reach > max(0.8 * last_reach, FAR)
         guesses = [here.point.v + STRIDE * here.step] if creeping else []
         if corrector and not (len(here.edge) or creeping):
-            answer = corrector(here, tol, trusted and not near)
-            if answer.final and not unexplained:
-                return Ending(replace(here, point=answer.final), "converged", answer.left, here.distance, steps + 1)
+            answer = corrector(here, tol, trusted and not near, here.request.meat or (verify and near))
+            if answer.final and not unexplained and verify and near:
+                return Ending.at(here, "converged", steps)
+            if answer.final and not (unexplained or verify):
+                final = replace(here, point=answer.final)
+                return Ending(final, "converged", answer.left, here.distance, steps + 1, estimated=True)
             guesses = [] if answer.minimum is None else [answer.minimum]
         if near and separable and (here.reach > FAR or unexplained) and not reader.spent:
             rest, examined = _without_fading(reader, here), len(here.null)

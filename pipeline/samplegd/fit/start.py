@@ -8,9 +8,7 @@ import numpy as np
 from samplegd.fit import correction
 from samplegd.fit.null import NullModel
 from samplegd.fit.separation import Separation
-from samplegd.glm.curvature import Curvature, float32_suffices
 from samplegd.glm.problem import Point, Problem
-from samplegd.glm.sums import Sums
 from samplegd.options import STOCHASTIC
 from samplegd.sampling.selection import Sample, SampleSummary
 from samplegd.scan.dataset import InMemory
@@ -20,7 +18,6 @@ from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
 
 EPOCHS_BEFORE_CORRECTION = 200
-NOISE_LEFT, NOISE_LEFT_TO_MEASURE = 0.5, 0.02  # the most of the sample's error that a correction from the pilot leaves
 MOST_RISE = 1.25  # an earlier model is a good start while its mean loss is within this multiple of what it was
 
 
@@ -28,10 +25,11 @@ MOST_RISE = 1.25  # an earlier model is a good start while its mean loss is with
 class WarmStart:
     """What earlier runs have left for this fit."""
 
-    theta: np.ndarray | None = None  # the working coefficients of the last optimum
-    loss: float = np.inf  # its mean loss on the rows that it was fitted to
+    theta: np.ndarray | None = None  # the working coefficients of the last optimum, or of a pilot
+    loss: float = np.inf  # its mean loss on the rows that it was fitted to; if infinite, it is taken on trust
     epochs: tuple[Epoch, ...] = ()  # those that an interrupted descent on the full data had finished
     checkpoint: Callable[[list[Epoch]], None] | None = None  # gets the finished epochs after each, and none at the end
+    solve: bool = False  # least squares descends on the survey's cross-products, and reads nothing
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,9 @@ class Start:
     descent: Descent
     request: DerivativeRequest  # for the loop's first pass
     v: np.ndarray  # the parameters at which to make it
-    point: Point | None = None  # the full data's sums there, if they are known or estimated already
-    distance: float | None = None  # of `point` from the optimum, if it is only an estimate
+    point: Point | None = None  # the full data's sums there, if they are known already
     sample: SampleSummary | None = None
-    corrected: bool = False  # `v` has been corrected once, by the sums that the survey gathered at the pilot
+    corrected: bool = False  # `v` is the minimum of the stand-in
 
 
 def on_full_data(objective: Objective, settings: Settings, warm: WarmStart) -> Start:
@@ -52,7 +49,7 @@ def on_full_data(objective: Objective, settings: Settings, warm: WarmStart) -> S
     problem, descent = objective.problem, None
     if warm.theta is not None and not (warm.epochs or settings.epochs or settings.solver in STOCHASTIC):
         last = problem.nearest(warm.theta)
-        if objective.at(last).loss / problem.rows <= MOST_RISE * warm.loss:
+        if np.isinf(warm.loss) or objective.at(last).loss / problem.rows <= MOST_RISE * warm.loss:
             descent = _checkpointed(objective, settings, warm, last)
     if descent is None or descent.status != "converged":
         descent = _checkpointed(objective, settings, warm, None)
@@ -85,53 +82,16 @@ class OnSample:
     settings: Settings
     correct: bool  # the loop will follow
     null: NullModel
-    pilot: tuple[np.ndarray, Sums] | None  # a first fit's working coefficients, and the full data's sums there
-    last: np.ndarray | None  # the working coefficients of an earlier run's optimum
 
     def descend_on_sample(self, sample: Sample) -> Start:
-        """Run the user's solver, then move to the best first guess: a correction from the pilot, or the last model."""
+        """Run the user's solver on the sample alone."""
         problem, settings, block = self.problem, self.settings, self.separation(sample.block)
         objective = Objective.over(problem, InMemory([block]))
         if self.correct:  # the objective counts in the full data's standard errors; the sample's own are fine enough
             epochs = settings.epochs or (None if settings.solver in STOCHASTIC else EPOCHS_BEFORE_CORRECTION)
             settings = replace(settings, epochs=epochs, tol=settings.tol * np.sqrt(problem.rows / len(block)))
         descent = descend(objective, settings)
-        request = DerivativeRequest(information=True, null=self.null.guess(sample.block))
-        start = Start(descent, request, descent.point.v, sample=sample.summary)
-        if problem.family.least_squares or sample.summary.matched == "all":
-            return start
-        if self.correct:
-            start = replace(start, v=correction.without_runaways(problem, descent.point))
-        if self.pilot:
-            return self._from_pilot(start, sample, *self.pilot)
-        if self.last is not None and self.correct:
-            last, best = objective.at(problem.nearest(self.last)), descent.point
-            noise = max(best.sums.pearson * problem.scale / problem.rows, best.dispersion) * problem.rows / len(block)
-            if last.loss - best.loss <= noise * (len(last.v) + 5):  # as the full data's optimum would, on this sample
-                return replace(start, v=last.v)
-        return start
-
-    def _from_pilot(self, start: Start, sample: Sample, theta: np.ndarray, sums: Sums) -> Start:
-        """Correct by the full data's `sums` at the pilot's coefficients, unless those are too far off to help.
-
-        If no loop follows, the correction only estimates the distance. No pass checks that, so it must be closer still.
-        """
-        problem, block = self.problem, sample.block
-        there, fitted = problem.point(start.v, sums), problem.space.theta(start.v)
-        noise = correction.noise_left(problem.family, block, sample.chances, theta, fitted)
-        if not (np.isfinite(there.loss) and noise < (NOISE_LEFT if self.correct else NOISE_LEFT_TO_MEASURE)):
-            return start
-        curvature = Curvature.at(problem, there)
-        float32 = float32_suffices(problem, there, curvature, len(block.dense))
-        if not self.correct:
-            change = correction.curvature_changes(problem.family, block, theta, fitted - theta)[1]
-            if not (float32 and change <= correction.STEADY):
-                return start
-        corrected = correction.corrected_objective(problem, block, theta, sums, float32)
-        best = correction.descend_corrected(corrected, start.v, curvature, self.settings.tol)
-        if best is None:
-            return start
-        if self.correct:
-            return replace(start, v=best, request=replace(start.request, float32=float32), corrected=True)
-        point = corrected.at(start.v, hessian=True)
-        return replace(start, point=point, distance=curvature.norm(start.v - best) / np.sqrt(point.dispersion))
+        request = DerivativeRequest(information=True, null=self.null.guess(InMemory([sample.block])))
+        rest_follow = self.correct and not (problem.family.least_squares or sample.summary.matched == "all")
+        v = correction.without_runaways(problem, descent.point) if rest_follow else descent.point.v
+        return Start(descent, request, v, sample=sample.summary)

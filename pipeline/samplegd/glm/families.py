@@ -1,7 +1,7 @@
 """The families and links. A new family is a row of `DISTRIBUTIONS`, and its formula in `losses`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -71,6 +71,24 @@ class Terms(NamedTuple):
     slope: np.ndarray
     curvature: np.ndarray
     expected: np.ndarray  # the curvature's mean under the model
+    residuals: np.ndarray | None = None  # each row's part of `pearson`
+
+    def kept(self) -> "Terms":
+        """Return a copy that later calls do not overwrite."""
+        arrays = (None if array is None else array.copy() for array in self[2:])
+        return Terms(self.loss, self.pearson, *arrays)  # type: ignore[arg-type]
+
+    @property
+    def size(self) -> np.ndarray:
+        """The larger of the two curvatures, in absolute value."""
+        return np.maximum(np.abs(self.curvature), self.expected)
+
+
+def bent(curvature: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Return the first-order change in each row's slope, when its linear predictors change by `moves`."""
+    if len(moves) > 1:  # classes that move together change nothing
+        moves = moves - np.einsum("kn,kn->n", moves, curvature) / curvature.sum(axis=0)
+    return curvature * moves
 
 
 def by_pair(values: np.ndarray, divisor: np.ndarray | float) -> Iterator[np.ndarray]:
@@ -179,7 +197,17 @@ class Family:
             return Terms(squares / 2, squares, slope, weight[None], weight[None])
         out = scratch("slope", (5, n))
         losses.scalar_terms(*self.codes, y, eta[0], weight, out)
-        return Terms(float(out[0].sum()), float(out[4].sum()), out[1:2], out[2:3], out[3:4])
+        return Terms(float(out[0].sum()), float(out[4].sum()), out[1:2], out[2:3], out[3:4], out[4:5])
+
+    def pearson_slope(self, eta: np.ndarray, terms: Terms) -> np.ndarray:
+        """Return the derivative in `eta` of each row's squared Pearson residual, for a variance of `mean ** shape`."""
+        assert terms.residuals is not None
+        growth = 1 if self.link == "log" else (1 if self.link == "identity" else -1) / eta  # of the mean's log
+        return 2 * terms.slope - self.shape * growth * terms.residuals
+
+    def gram_weights(self, curvature: np.ndarray, weights: np.ndarray) -> Iterable[np.ndarray]:
+        """Return the rows' weights in each block of a Hessian: one block, or one for each pair of classes."""
+        return by_pair(curvature, weights) if self.outputs > 1 else curvature
 
     def unit_curvature(self, eta: np.ndarray) -> np.ndarray:
         """Return the expected curvature of one row of weight 1 at `eta`; for a multinomial, by pair of classes."""

@@ -1,6 +1,6 @@
 """What one sweep adds up at given coefficients. Sums merge by addition; scaling and penalties come afterwards."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -22,6 +22,7 @@ class Sums:
     null: "Sums | None" = None
     separated: int = 0  # the linear predictors that are at their limits
     beyond: Block | None = None  # the rows that are furthest beyond the edge; its `y` holds how far
+    pearson_gradient: np.ndarray | float = 0.0
 
     def plus(self, other: "Sums", sign: int = 1) -> "Sums":
         """Return the sums of both sets of rows, or with `sign` -1 their difference."""
@@ -35,7 +36,15 @@ class Sums:
             self.null.plus(other.null, sign) if self.null and other.null else self.null,
             self.separated + sign * other.separated,
             furthest(concatenate(beyond)) if beyond else None,
+            self.pearson_gradient + sign * other.pearson_gradient,
         )
+
+    def moved(self, move: np.ndarray) -> "Sums":
+        """Return the sums a `move` away, by Taylor's formula: the loss to second order, and Pearson's sum to first."""
+        pull = hessian_times(self.squares["hessian"], move)
+        loss = self.loss + float(np.vdot(self.gradient + pull / 2, move))
+        pearson = self.pearson + float(np.sum(self.pearson_gradient * move))
+        return replace(self, loss=loss, gradient=self.gradient + pull, pearson=pearson)
 
     @property
     def information(self) -> np.ndarray:
@@ -64,6 +73,17 @@ def assembled(square: np.ndarray, outputs: int) -> np.ndarray:
         whole[a, :, a] += block
         whole[b, :, b] += block
     return whole.reshape(outputs * width, -1)
+
+
+def hessian_times(square: np.ndarray, move: np.ndarray) -> np.ndarray:
+    """Return the `assembled` matrix times `move`, as (outputs, width), without assembling it."""
+    if len(move) == 1:
+        return move @ square[0]
+    first, second = np.triu_indices(len(move), 1)
+    pulls, product = np.matmul(square, (move[first] - move[second])[..., None])[..., 0], np.zeros_like(move)
+    np.add.at(product, first, pulls)
+    np.subtract.at(product, second, pulls)
+    return product
 
 
 def output_diagonals(square: np.ndarray, outputs: int) -> np.ndarray:

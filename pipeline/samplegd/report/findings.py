@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samplegd.report.parts import Record, Table
-from samplegd.report.wording import TYPESET_METRICS, closeness, distance, seconds, typeset
+from samplegd.report.wording import TYPESET_METRICS, closeness, distance, typeset
 
 SAME_SPEED = 1.1  # timings closer than this ratio do not name a winner
 LEAST_P = 2e-16  # a p-value below this is shown as a bound
@@ -52,26 +52,26 @@ def runs_table(runs: Sequence[Record], names: dict[str, str], show_distance: Cal
 
 
 def compare_verdict(record: Record) -> str:
-    """Return how the sample fit did against the same solver on the full data."""
-    sample, full = record["runs"][:2]
-    unfinished = "" if full["converged"] else f" The full-data descent stopped {closeness(full['distance'])}."
+    """Return how the sample fit did against the fastest full-data run that converged."""
+    sample, full = record["runs"][0], fastest_full_run(record)
     return (
-        f"Descent on the sample {_pace(record['speedup'])} descent on the full data, "
-        f"and ended {closeness(sample['distance'])}.{unfinished}"
+        f"The sample fit {_pace(full['seconds'] / sample['seconds'])} the fastest full-data run, {full['name']}, "
+        f"and ended {closeness(sample['distance'])}."
     )
 
 
-def quickest_rival(record: Record) -> str:
-    """Return a sentence on the quickest full-data run, or nothing if the verdict is already about it."""
-    sample, _, *rest = runs = record["runs"]
-    finished = [run for run in runs if run["method"] == "full" and run["converged"]]
-    best = min(finished, key=lambda run: run["seconds"], default=None)
-    if best is None or best not in rest:
+def fastest_full_run(record: Record) -> Record:
+    full = [run for run in record["runs"] if run["method"] == "full"]
+    return min(full, key=lambda run: (not run["converged"], run["seconds"]))
+
+
+def same_solver(record: Record) -> str:
+    """Return a sentence on the sample fit's own solver on the full data, unless the verdict is about that."""
+    full = record["runs"][1]
+    if full is fastest_full_run(record):
         return ""
-    return (
-        f"The quickest full-data run to converge was {best['solver']}, in {seconds(best['seconds'])}. "
-        f"The sample fit {_pace(best['seconds'] / sample['seconds'])} that."
-    )
+    unfinished = "" if full["converged"] else f" That descent stopped {closeness(full['distance'])}."
+    return f"It {_pace(record['speedup'])} the same solver on the full data.{unfinished}"
 
 
 def _pace(speedup: float) -> str:

@@ -12,7 +12,8 @@ RUNS = {
     "sample": "is the default fit: descent on the picked rows, corrected against the full data",
     "sample alone": "leaves out the correction",
     "sample projected": "fits the kept components only",
-    "uniform sample": "is as many rows drawn at random, with no correction",
+    "uniform sample": "is the default fit, with as many rows drawn at random",
+    "one-pass solve": "solves the normal equations from one pass, with no sample",
 }
 
 
@@ -43,7 +44,7 @@ def compare(record: Record) -> Page:
     )
     descent = [descent_charts.race(views["race"])] if views.get("race") else []
     descent += descent_charts.landscape(views["landscape"], slices) if views.get("landscape") else []
-    costs = Section("The runs", [_runs_table(runs), descent_charts.costs(runs)], findings.quickest_rival(record))
+    costs = Section("The runs", [_runs_table(runs), descent_charts.costs(runs)], findings.same_solver(record))
     sections = [costs, Section("The descent", descent), *_fit_sections(sample, views)]
     return Page(_model_title(sample), findings.compare_verdict(record), tiles, sections)
 
@@ -119,7 +120,7 @@ def _runs_table(runs: Sequence[Record]) -> Table:
         f"{meanings}. {held}Distance is from the full-data optimum in standard errors, and bounds the gap in every "
         "coefficient and prediction. Each run is charged for its survey and for every pass that it needs."
     )
-    named = [run | {"name": run["name"] + " (not converged)" * (not run["converged"])} for run in runs]
+    named = [run | {"name": run["name"] + " (not converged)" * (run["status"] != "converged")} for run in runs]
     return replace(findings.runs_table(named, TYPESET_METRICS, distance), caption=caption, marked=(0, 1))
 
 

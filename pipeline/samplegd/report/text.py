@@ -65,11 +65,11 @@ def compare(record: Record) -> Pieces:
         rows = counted(run["sample_rows"] or run["rows"], "row")
         facts.append((label, f"{counted(run['epochs'], 'epoch')} on {rows}; in all {_cost(run)}"))
     yield from (_heading(record), "", _aligned(facts), "")
-    yield from filter(None, [findings.compare_verdict(record), findings.quickest_rival(record)])
+    yield from filter(None, [findings.compare_verdict(record), findings.same_solver(record)])
     yield from ("", findings.runs_table(runs, METRICS, lambda distance: shown(distance, 3)), "")
     held = "Metrics are on the holdout. " if findings.holdout_metrics(runs[0], METRICS) else ""
     yield f"{held}Distance is in standard errors from the optimum."
-    yield from (f"{run['name']}: {ENDINGS[run['status']]}." for run in runs if not run["converged"])
+    yield from (f"{run['name']}: {ENDINGS[run['status']]}." for run in runs if run["status"] != "converged")
 
 
 def tune(record: Record) -> Pieces:
@@ -201,6 +201,8 @@ def _aligned(facts: list[Fact]) -> str:
 def _data_facts(record: Record) -> Iterator[Fact]:
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in record.get("dropped", {}).items() if count)
     yield "Rows", shown(record["rows"]) + (f" (not used: {dropped})" if dropped else "")
+    if (share := record.get("inputs", {}).get("fraction")) is not None:
+        yield "Fraction", f"only {share:.1%} of the data was read; every figure here is of those rows"
     if reasons := [f"{name} ({reason})" for name, reason in record.get("left_out", {}).items()]:
         rest = f" and {len(reasons) - MOST_NAMES:,} more" if len(reasons) > MOST_NAMES else ""
         yield "Left out", ", ".join(reasons[:MOST_NAMES]) + rest
@@ -235,9 +237,13 @@ def _method_facts(record: Record) -> Iterator[Fact]:
         else:
             yield "Full-data fit", descent
         if correction := record.get("correction"):
-            yield "Correction", f"moved the fit by {shown(correction['moved'], 3)} standard errors"
+            stages = f", from {correction['stages']} stages" if correction.get("stages", 1) > 1 else ""
+            yield "Correction", f"moved the fit by {shown(correction['moved'], 3)} standard errors{stages}"
         ending = ENDINGS[record["status"]] if correction or not sample else "not corrected"
-    yield "Distance", f"{shown(record['distance'], 2)} standard errors from the full-data optimum ({ending})"
+    kind = record.get("distance_kind", "measured")
+    gap = f"{'at most ' * (kind == 'estimated')}{shown(record['distance'], 2)} standard errors"
+    optimum = "the optimum of those rows" if "fraction" in record.get("inputs", {}) else "the full-data optimum"
+    yield "Distance", f"{gap} from {optimum} ({'estimated, 99% limit' if kind == 'estimated' else kind}; {ending})"
     if record["alpha"]:
         yield "Penalty", f"alpha {shown(record['alpha'])}, L1 ratio {shown(record['l1_ratio'])}"
 

@@ -1,6 +1,7 @@
 """The exact PCA of the encoded features, from the survey's cross-products."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from samplegd.options import SamplingOptions
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
+DIRECTIONS = 8  # that estimate a row's leverage
+NO_VARIANCE = 1e-12  # of the first component's
 _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 
 
@@ -42,6 +45,20 @@ class Components:
         """Return the working coefficients that give these components' scores, as (components, width)."""
         return np.ascontiguousarray((layout.deviations(self.features) @ (self.axes[components] / self.scales).T).T)
 
+    def leverage_directions(self, layout: Layout, seed: int) -> np.ndarray:
+        """Return a few random directions in the whitened components, as working coefficients.
+
+        A row's squares along them add up to about its leverage, scaled to a mean of 1. A row that departs from a
+        component without variance gets a huge one. The mix is drawn among the features, so that it is the same
+        whichever axes were found for components of equal variance.
+        """
+        count, least = len(self.features), NO_VARIANCE * (self.variances.max(initial=0) or 1)
+        mix = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, min(count, DIRECTIONS))))[0].T
+        share = len(mix) / max(count, 1) * max(np.count_nonzero(self.variances > least), 1)
+        whitening = mix @ self.axes.T / np.sqrt(share * np.maximum(self.variances, least))
+        directions = whitening @ self.working(layout, slice(None))
+        return directions if len(layout.basis.replaced) else np.ascontiguousarray(directions[:, : layout.moments.dense])
+
     @property
     def summary(self) -> PcaSummary:
         return PcaSummary(self.kept, self.ratios, self.engine)
@@ -53,27 +70,34 @@ def fewest(variances: np.ndarray, share: float) -> int:
     return int(np.argmax(reached)) + 1 if len(variances) else 0
 
 
-def principal_components(layout: Layout, features: np.ndarray, options: SamplingOptions, scheduler: Any) -> Components:
-    """With a Dask `scheduler`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here."""
+def principal_components(
+    layout: Layout, features: np.ndarray, options: SamplingOptions, scheduler: Any, grams: Sequence[np.ndarray] = ()
+) -> Components:
+    """With a Dask `scheduler`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here.
+
+    `grams` are the cross-products of parts of the rows. Each gives one block of the array that dask-ml decomposes.
+    """
     if not len(features):
         return Components(features, np.zeros(0), np.zeros((0, 0)), np.zeros(0), 0, "none")
     scales = _scales(layout, features, options.scale)
-    factor = scatter_factor(layout, features) / scales
     if scheduler is None or len(features) > WIDEST_FOR_DASK_ML:
+        factor = scatter_factor(layout, features, layout.gram) / scales
         engine, (_, singular, axes) = "lapack", np.linalg.svd(factor, full_matrices=False)
     else:
-        engine, (singular, axes) = "dask-ml", _dask_ml(factor, scheduler)
+        factors = [scatter_factor(layout, features, gram) / scales for gram in grams or [layout.gram]]
+        engine, (singular, axes) = "dask-ml", _dask_ml(factors, scheduler)
     moments = layout.moments
     count = min(len(features), moments.rows)
     variances = singular[:count] ** 2 * moments.rows / moments.weight / max(moments.rows - 1, 1)
     return Components(features, scales, _signed(axes[:count]), variances, fewest(variances, options.variance), engine)
 
 
-def scatter_factor(layout: Layout, features: np.ndarray) -> np.ndarray:
-    """Return `L`, with at least as many rows as columns, such that `LᵀL` is the features' centred cross-products."""
+def scatter_factor(layout: Layout, features: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """Return a tall `L` such that `LᵀL` is the features' scatter around their overall means, in the rows of `gram`."""
     deviations = layout.deviations(features)
     used = np.union1d([0], deviations.indices)
-    factor = (deviations[used].T @ skipping_cholesky(layout.gram[np.ix_(used, used)], 1e-14)).T
+    gram = gram[np.ix_(used, used)] * np.outer(layout.live[used], layout.live[used])
+    factor = (deviations[used].T @ skipping_cholesky(gram, 1e-14)).T
     return factor * (layout.spreads[features] > 0)
 
 
@@ -86,8 +110,8 @@ def _scales(layout: Layout, features: np.ndarray, scale: str) -> np.ndarray:
     return np.where(scales[features] > 0, scales[features], 1)
 
 
-def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the singular values and axes of `factor`. It has the data's centred scatter, so these are the data's PCA.
+def _dask_ml(factors: list[np.ndarray], scheduler: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the singular values and axes of the stacked `factors`. They have the data's scatter, and so its PCA.
 
     dask-ml's `PCA` class takes its scheduler only from Dask's global settings. `TruncatedSVD` builds the same exact
     decomposition and lets us say where it runs. It leaves out the last axis, which is orthogonal to all the others.
@@ -96,7 +120,9 @@ def _dask_ml(factor: np.ndarray, scheduler: Any) -> tuple[np.ndarray, np.ndarray
         import dask.array as da
         from dask_ml.decomposition import TruncatedSVD
 
-        svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(da.from_array(factor, chunks=-1))
+        factor = np.vstack(factors)
+        blocks = da.from_array(factor, chunks=factors[0].shape)
+        svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(blocks)
     singular, axes = da.compute(svd.singular_values_, svd.components_, scheduler=scheduler)
     freest = np.argmin((axes**2).sum(axis=0))  # the feature that lies most outside those axes
     last = (np.arange(factor.shape[1]) == freest) - axes[:, freest] @ axes

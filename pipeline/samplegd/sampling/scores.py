@@ -1,17 +1,22 @@
-"""How much each row deserves a place in the sample. Over all the rows, the scores add up to about 1."""
+"""How much each row deserves a place in the sample. Over all the rows, each kind of score adds up to about 1.
 
+Both kinds take a row's `leverage`: its mean square in the whitened principal components, which is 1 on average.
+"""
+
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from samplegd.common.jit import compiled
+from samplegd.common.jit import compiled, inlined
 from samplegd.design.encoding import Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import padded
 from samplegd.scan.totals import Total
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3  # the part of all the scores that goes to each
+FLAT = 0.1  # the part of a remainder score that ignores the curvature, which a later fit may change
 
 
 @dataclass(frozen=True)
@@ -42,25 +47,33 @@ class Masses:
 
 
 def scores(
-    block: Block, residual: np.ndarray, outcome: np.ndarray, encoding: Encoding, masses: Masses,
-    leverage: np.ndarray | None = None,
-) -> np.ndarray:  # fmt: skip
-    """Return each row's score: the sum of its shares of the `masses`, times its weight.
-
-    The numbers are judged by their squares, or else by a `leverage` whose weighted total over all rows is 1.
-    """
-    d, out = len(block.dense), np.empty(len(block))
-    by_number, by_column, by_outcome = np.zeros(d), np.zeros(block.width), np.zeros(len(masses.outcomes))
-    numbers = np.append(masses.columns[1:d], masses.target)
-    total = _share_out(NUMBERS, numbers, by_number) + _share_out(LEVELS, masses.columns[d:], by_column[d:])
+    block: Block, residual: np.ndarray, outcome: np.ndarray, encoding: Encoding, masses: Masses, leverage: np.ndarray
+) -> np.ndarray:
+    """Return each row's worth to a sample that stands alone: its shares of the leverage and of the `masses`."""
+    d, out, weight = len(block.dense), np.empty(len(block)), masses.columns[0]
+    by_number, by_level, by_outcome = np.zeros(d), np.zeros(block.width - d), np.zeros(len(masses.outcomes))
+    numbers = np.append(np.full(d - 1, weight), masses.target)
+    total = _share_out(NUMBERS, numbers, by_number) + _share_out(LEVELS, masses.columns[d:], by_level)
     total += _share_out(OUTCOMES, masses.outcomes, by_outcome) if len(by_outcome) > 1 else 0
-    by_column[1:d] = by_number[:-1] * (leverage is None)
-    _score_into(block.dense, block.codes, residual, outcome, by_column, by_number[-1], by_outcome, out)
-    if leverage is not None:
-        out += by_number[:-1] @ numbers[:-1] * leverage
-    out *= _emphasis(block, encoding, masses.target / masses.columns[0])
+    _score_into(
+        leverage, block.codes, residual, outcome, by_number[:-1].sum(), by_level, by_number[-1], by_outcome, out
+    )
+    out *= _emphasis(block, encoding, masses.target / weight)
     out /= total or 1
     return out
+
+
+def remainder_scores(block: Block, masses: Masses, leverage: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """Return each row's worth in estimating what a quadratic misses, which grows as `curvature * leverage ** 1.5`.
+
+    `curvature` is weighted, and relative to an average row's. Here a level adds the inverse of its share to the
+    leverage. That is averaged with 1, since a few random directions give it only roughly.
+    """
+    d, weight, out = len(block.dense), masses.columns[0], np.empty(len(block))
+    by_level = np.divide(weight, masses.columns[d:], out=np.zeros(block.width - d), where=masses.columns[d:] > 0)
+    features = max(d - 1 + np.count_nonzero(by_level), 1)
+    _remainder_into(leverage, block.codes, block.weights, curvature, (d - 1) / features, by_level / features, out)
+    return np.divide(out, weight, out=out)
 
 
 @compiled
@@ -87,30 +100,41 @@ def _emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarra
 
 @compiled
 def _score_into(
-    dense: np.ndarray,
+    leverage: np.ndarray,
     codes: np.ndarray,
     residual: np.ndarray,
     outcome: np.ndarray,
-    by_column: np.ndarray,
+    by_leverage: float,
+    by_level: np.ndarray,
     by_target: float,
     by_outcome: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Set `out` to each row's squared values times `by_column` and `by_target`, plus the score of its outcome."""
-    d, n = dense.shape
-    for i in range(n):
-        out[i] = by_outcome[np.uint32(outcome[i])] + by_target * residual[i] ** 2
-    for j in range(1, d - 3, 4):  # four columns for each store
-        p, q, r, s = by_column[j], by_column[j + 1], by_column[j + 2], by_column[j + 3]
-        for i in range(n):
-            out[i] += (
-                p * dense[j, i] ** 2 + q * dense[j + 1, i] ** 2 + r * dense[j + 2, i] ** 2 + s * dense[j + 3, i] ** 2
-            )
-    for j in range(d - (d - 1) % 4, d):
-        p = by_column[j]
-        for i in range(n):
-            out[i] += p * dense[j, i] ** 2
+    for i in range(len(out)):
+        out[i] = by_outcome[np.uint32(outcome[i])] + by_target * residual[i] ** 2 + by_leverage * leverage[i]
+    _add_levels(codes, by_level, out)
+
+
+@compiled
+def _remainder_into(
+    leverage: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    curvature: np.ndarray,
+    by_leverage: float,
+    by_level: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for i in range(len(out)):
+        out[i] = 1 + by_leverage * leverage[i]
+    _add_levels(codes, by_level, out)
+    for i in range(len(out)):
+        out[i] = (FLAT * weights[i] + (1 - FLAT) * curvature[i]) * out[i] / 2 * math.sqrt(out[i] / 2)
+
+
+@inlined
+def _add_levels(codes: np.ndarray, by_level: np.ndarray, out: np.ndarray) -> None:
     for c in range(len(codes)):
-        for i in range(n):
+        for i in range(len(out)):
             if codes[c, i] >= 0:
-                out[i] += by_column[d + codes[c, i]]
+                out[i] += by_level[codes[c, i]]

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from samplegd.data.source import Chunk
 from samplegd.design.encoding import Encoder, Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import bordered
@@ -33,17 +31,10 @@ class Sample:
 
     block: Block  # its weights add up to the full data's
     rows: np.ndarray  # which candidates these are
-    chances: np.ndarray  # that each had of being picked
     summary: SampleSummary
 
     def __sizeof__(self) -> int:
         return self.block.__sizeof__()
-
-
-def encoded(candidates: Candidates, encoding: Encoding) -> Block:
-    """Return all the candidates as one block."""
-    chunk = Chunk(pa.concat_batches(candidates.table.to_batches()), candidates.ids)
-    return next(Encoder(encoding, grow=False).encode(chunk, persist=True, split=False))
 
 
 def pick(
@@ -54,9 +45,9 @@ def pick(
     Rows enter in the order of u / p, where p is a row's share of the scores, so a smaller sample is part of a larger
     one (priority sampling). A row's weight starts as one over its chance of having passed both stages.
     """
-    block = encoded(candidates, encoding)
+    block = candidates.rows
     if len(block) == layout.moments.rows <= size:
-        return Sample(block, np.arange(len(block)), np.ones(len(block)), SampleSummary(len(block), 0.0, "all"))
+        return Sample(block, np.arange(len(block)), SampleSummary(len(block), 0.0, "all"))
     u, needed, outcome = candidates.u, candidates.first_in_cell, encoding.outcomes(block.y)
     for k in np.unique(outcome):
         needed[np.where(outcome == k, u, 1).argmin()] = True
@@ -71,11 +62,11 @@ def pick(
     return _weighted(block.take(rows), rows, np.maximum(np.minimum(passed, cut * p), u)[rows], encoding, layout, tol)
 
 
-def pick_uniform(candidates: Candidates, encoding: Encoding, layout: Layout, size: int) -> Sample:
-    """Return a simple random sample with plain weights, to compare with."""
+def pick_uniform(candidates: Candidates, encoding: Encoding, layout: Layout, size: int, tol: float | None) -> Sample:
+    """Return a simple random sample, to compare with. Its weights are raked if there is a `tol`."""
     rows = np.sort(np.argsort(candidates.u)[: min(size, np.count_nonzero(candidates.u < candidates.rule.floor))])
     chances = np.full(len(rows), len(rows) / layout.moments.rows)
-    return _weighted(encoded(candidates, encoding).take(rows), rows, chances, encoding, layout, None)
+    return _weighted(candidates.rows.take(rows), rows, chances, encoding, layout, tol)
 
 
 def _weighted(
@@ -87,11 +78,11 @@ def _weighted(
     gram = bordered(layout.gram, residual)[np.ix_(order, order)]
     with_target = block.with_columns(Encoder(encoding, grow=False).residual(block)[None])
     weights, error, matched = rake(with_target, block.weights / chances, gram, tol)
-    return Sample(replace(block, weight=weights), rows, chances, SampleSummary(len(block), error, matched))
+    return Sample(replace(block, weight=weights), rows, SampleSummary(len(block), error, matched))
 
 
 def _leverage(block: Block, layout: Layout, components: Components) -> np.ndarray:
-    """Return each row's leverage in the kept components plus its energy outside them, as a share of the total."""
+    """Return each row's leverage in the kept components plus its energy outside them. The mean is 1."""
     variances, kept, leverage = components.variances, components.kept, np.zeros(len(block))
     if not variances.any():
         return leverage
@@ -103,4 +94,4 @@ def _leverage(block: Block, layout: Layout, components: Components) -> np.ndarra
     for start in range(0, len(block), 4096):
         projected = axes @ block.dense[:, start : start + 4096]
         leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)
-    return leverage / (np.count_nonzero(live) * layout.moments.weight)
+    return leverage / np.count_nonzero(live)

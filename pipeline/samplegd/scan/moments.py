@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from samplegd.design.levels import Key
-from samplegd.glm.sums import Sums
+from samplegd.scan.expansion import EXPANSION
 from samplegd.scan.totals import Total, Totals
 
 
@@ -63,16 +63,8 @@ class Moments:
     def likelihood_constant(self) -> float:
         return float(self["constants"][1])
 
-    @property
-    def at_pilot(self) -> Sums | None:
-        """The sums at the pilot's coefficients, if there was a pilot and they are finite."""
-        if "pilot_hessian" not in self.totals or not np.isfinite(self["pilot_hessian"]).all():
-            return None
-        loss, pearson = self["pilot_losses"]
-        return Sums(loss, self["pilot_gradient"], pearson, squares={"hessian": self["pilot_hessian"]})
-
     def arranged(self, keys: Sequence[Key], classes: Sequence[str]) -> "Moments":
-        """Return the same over these levels and classes. A pilot's sums need its own classes."""
+        """Return the same over these levels and classes. An expansion holds only for its own classes."""
         if (tuple(keys), tuple(classes)) == (self.keys, self.classes):
             return self
         levels = _places(keys, self.keys)
@@ -80,13 +72,17 @@ class Moments:
         columns = np.r_[: self.dense, np.where(levels < 0, -1, self.dense + levels)]
         places = {"columns": columns, "levels": levels, "outcomes": order}
         same = tuple(classes) == self.classes
-        totals = {n: total.taken(places) for n, total in self.totals.items() if same or not n.startswith("pilot")}
+        totals = {n: total.taken(places) for n, total in self.totals.items() if same or not n.startswith(EXPANSION)}
         return Moments(self.dense, tuple(keys), tuple(classes), self.dropped, totals)
 
-    def seen(self) -> "Moments":
+    def seen(self, keep_classes: bool = False) -> "Moments":
         """Return the same without the levels and classes that no row has: a stored plan can name some that are gone."""
         keys = [key for key, rows in zip(self.keys, self.level_rows, strict=True) if rows]
-        return self.arranged(keys, [c for c, rows in zip(self.classes, self["outcome_rows"], strict=False) if rows])
+        counts = zip(self.classes, self["outcome_rows"], strict=False)
+        return self.arranged(keys, [label for label, rows in counts if rows or keep_classes])
+
+    def without_expansion(self) -> "Moments":
+        return replace(self, totals={n: total for n, total in self.totals.items() if not n.startswith(EXPANSION)})
 
 
 def _places(wanted: Sequence[object], known: Sequence[object]) -> np.ndarray:

@@ -7,7 +7,7 @@ names. A new statistic of this kind extends `Totals` with its `shapes` and an `a
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from samplegd.design.encoding import Encoder
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.glm.linalg import mirrored, padded
-from samplegd.glm.sums import Sums
-from samplegd.scan.derivatives import Derivatives
 
 Shape = tuple[int | str, ...]
 """Each axis has a fixed length, or is `columns`, `levels` or `outcomes`."""
@@ -35,7 +33,7 @@ class Encoded(NamedTuple):
     encoder: Encoder
     chunk: Chunk
     rows: slice  # the block's place in the chunk
-    so_far: Mapping[str, Mapping[str, "Total"]]  # the states of the statistics that come earlier, by their names
+    so_far: Mapping[str, Any]  # the states of the statistics that come earlier, by their names
 
 
 @dataclass(frozen=True)
@@ -187,28 +185,3 @@ class Ranges(Totals):
             numbers = self.design.numbers(rows.chunk)
             ends = [[float(np.fmin.reduce(x)) for x in numbers], [-float(np.fmax.reduce(x)) for x in numbers]]
             np.fmin(arrays[0], ends, out=arrays[0])
-
-
-@dataclass(frozen=True)
-class AtPilot:
-    """The loss, gradient and Hessian at a pilot fit. A class that the pilot does not know leaves no value."""
-
-    derivatives: Derivatives
-    merge = staticmethod(Totals.merge)
-
-    def empty(self) -> Sums | None:
-        return self.derivatives.empty()
-
-    def update(self, state: Sums | None, rows: Encoded) -> Sums | None:
-        known = len(rows.encoder.labels.index) == len(rows.encoder.encoding.classes)
-        return self.derivatives.update(state, rows.block) if state and known else None
-
-    def finish(self, state: Sums | None) -> dict[str, Total]:
-        if state is None:
-            return {}
-        sums = self.derivatives.finish(state)
-        return {
-            "pilot_losses": Total(np.array([sums.loss, sums.pearson]), (2,)),
-            "pilot_gradient": Total(sums.gradient, (len(sums.gradient), "columns")),
-            "pilot_hessian": Total(sums.information, (len(sums.information), "columns", "columns")),
-        }

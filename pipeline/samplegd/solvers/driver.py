@@ -47,6 +47,7 @@ class Descent:
     distance: float
     status: Status
     history: tuple[Epoch, ...]  # the start, and then each epoch
+    curvature: Curvature  # that the distance is by
 
     @property
     def epochs(self) -> int:
@@ -92,7 +93,7 @@ def descend(
             each_epoch(monitor.history[-1])
     point, distance = monitor.measured()
     status = "converged" if status != "separated" and distance <= settings.tol else status or "epochs"
-    return Descent(point, distance, status, tuple(monitor.history))
+    return Descent(point, distance, status, tuple(monitor.history), monitor.latest)
 
 
 def _curvatures(problem: Problem, settings: Settings) -> tuple[Curvature, Curvature]:

@@ -16,8 +16,9 @@ from samplegd.design.encoding import Encoding
 from samplegd.design.roles import Roles, choose
 from samplegd.design.terms import parse_term
 from samplegd.errors import InputError
-from samplegd.sampling.candidates import InclusionRule
+from samplegd.sampling.candidates import Guide, InclusionRule
 from samplegd.sampling.scores import Masses
+from samplegd.scan.expansion import Anchor, expanding
 from samplegd.state.documents import Document, digest
 from samplegd.state.grouping import Coverage
 from samplegd.survey.peek import Request
@@ -91,8 +92,8 @@ class Index:
         cls, request: Request, plan: Plan, coverages: list[Coverage], earlier: "Index | None", **facts: object
     ) -> "Index":
         """`facts` are the `choice` of features, the selected `file_rows`, and their `fingerprint` once all are in."""
-        encoding, masses = plan.encoding, plan.masses
-        assert masses is not None
+        encoding, guide, anchor = plan.encoding, plan.guide, plan.anchor
+        assert guide is not None
         facts |= {
             "options": options_key(request),
             "types": {**(earlier["types"] if earlier else {}), **_types(request, encoding.schema)},  # idle entries' too
@@ -107,11 +108,15 @@ class Index:
             "numbers_as_labels": plan.numbers_as_labels,
             "rows": plan.rows,
             "rule": plan.rule and astuple(plan.rule),
+            "anchor": anchor and [anchor.rows, anchor.curvature, anchor.difficulty, anchor.derivatives.request.float32],
             "sample_size": plan.needs.sampling.sample_size,
             "entries": [[len(each.groups), len(each.files)] for each in coverages],
         }
         arrays = {name: getattr(encoding.basis, name) for name in BASIS_ARRAYS}
-        arrays |= {f"mass_{name}": np.asarray(mass) for name, mass in asdict(masses).items()}
+        arrays |= {f"mass_{name}": np.asarray(mass) for name, mass in asdict(guide.masses).items()}
+        optional = {"directions": guide.directions, "theta": anchor and anchor.derivatives.theta}
+        optional["null"] = anchor and anchor.null
+        arrays |= {name: array for name, array in optional.items() if array is not None}
         arrays["ids"] = np.concatenate([ids for each in coverages for ids in (each.groups, each.files)])
         return cls(Document(facts, arrays))
 
@@ -140,5 +145,14 @@ class Index:
         keys, classes = tuple(map(tuple, self["keys"])), tuple(self["classes"])
         encoding = Encoding(schema, request.rows, design, basis, keys, family, classes, self["base_class"], needs.folds)
         masses = Masses(arrays["mass_columns"], float(arrays["mass_target"]), arrays["mass_outcomes"])
-        rule = self["rule"] and InclusionRule(*self["rule"])
-        return Plan(needs, roles, encoding, request.budget, self["numbers_as_labels"], self["rows"], masses, rule)
+        rule, guide, anchor = (
+            self["rule"] and InclusionRule(*self["rule"]),
+            Guide(masses, arrays.get("directions")),
+            None,
+        )
+        if self["anchor"] and needs.anchors:
+            *facts, float32 = self["anchor"]
+            family = family or family_of(needs.columns, needs.family, classes)
+            anchor = Anchor(expanding(family, arrays["theta"], arrays.get("null"), float32), *facts)
+        as_labels = self["numbers_as_labels"]
+        return Plan(needs, roles, encoding, request.budget, as_labels, self["rows"], guide, rule, anchor)

@@ -18,7 +18,7 @@ from samplegd.data.schema import conform
 from samplegd.data.source import Source
 from samplegd.design.roles import Roles
 from samplegd.engine.runner import Handle, Runner
-from samplegd.sampling.candidates import Candidates, InclusionRule
+from samplegd.sampling.candidates import Candidates
 from samplegd.scan.moments import Moments
 from samplegd.scan.totals import Total
 from samplegd.state import index
@@ -28,14 +28,14 @@ from samplegd.state.grouping import SUMMARY_SHARE, Coverage, Entry, Selection
 from samplegd.state.index import Index
 from samplegd.survey.peek import Request
 from samplegd.survey.plan import Needs, Plan
-from samplegd.survey.study import Study
+from samplegd.survey.study import Stage, Study
 from samplegd.survey.surveyor import Surveyor
 from samplegd.survey.sweep import Survey, Surveyed
 
 IDLE_BYTES = 32 << 20  # entries that a filter leaves out may take this, or as much as the summaries if that is more
 ROWS_PER_COLUMN = 10  # the least sample for a fit whose answer does not rest on it
 WORTH_THINNING = 0.8  # an entry is written again when only this share of its candidates is still needed
-CANDIDATE_ARRAYS = ("ids", "u", "score", "cells", "least")
+CANDIDATE_ARRAYS = ("ids", "u", "score", "eta", "cells", "least")
 
 log = logging.getLogger("samplegd")
 
@@ -47,6 +47,8 @@ class CachedStudy(Study):
     folder: StateFolder
     plan_id: str  # equal for studies that have the same working columns
     rows_id: str  # equal for studies of the same rows too
+
+    stores_passes = True
 
 
 class CachingSurveyor(Surveyor):
@@ -62,12 +64,11 @@ class CachingSurveyor(Surveyor):
         job = "sample" if needs.all_columns else "pca" if not target else "train" if needs.candidates else "train-full"
         self.folder = StateFolder.open(location, f"{job}-{digest(target)[:8]}" if target else job, storage_options)
         self.choice, self.any_sample = index.choice_key(listing, needs), any_sample
-        self.selection = Selection(listing, source)
+        self.selection = Selection(listing, self.source)
         self.features, stored = self._chosen("features"), self._chosen("index")
         self.index = Index(stored) if stored else None  # until a survey finds it wanting
         self.usable, self.idle = self.selection.usable_and_idle(self.index.coverages if self.index else ())
         self.entries: list[Entry] = []
-        self.files_read: set[str] = set()
 
     @property
     def unchanged(self) -> bool:
@@ -88,24 +89,39 @@ class CachingSurveyor(Surveyor):
         self.index, self.usable, self.idle = None, [], []
         return super().plan(request)[0], None
 
-    def survey(self, plan: Plan) -> Handle:
+    def survey(self, plan: Plan) -> tuple[list[Stage], Plan]:
         """The index is written first, so that a run that is killed leaves entries that the next one can find."""
-        self.plan_id, sizes, runner = index.plan_key(self.request, plan), self.folder.sizes(), self.runner
+        self.plan_id, sizes = index.plan_key(self.request, plan), self.folder.sizes()
         self.entries = self.selection.entries(self.usable, _summary_bytes(plan), compact=not self.unchanged)
         room = max(SUMMARY_SHARE * self.selection.listing.bytes, IDLE_BYTES)  # those unused for longest go
         taken = np.cumsum([sizes.get(coverage.name(self.plan_id), 0) for coverage in self.idle])
         self.idle = self.idle[: np.count_nonzero(taken <= room)]
-        leaves = {leaf.coverage.name(self.plan_id): leaf for entry in self.entries for leaf in entry.leaves}
+        self.reusable = frozenset(sizes if self.index else ())
+        new = [e for e in self.entries if not (e.parts or e.coverage.name(self.plan_id) in self.reusable)]
+        rows = np.array([entry.partition.rows for entry in new], float)
+        plan, slots = self.scheduled(plan, rows, self.selection.rows)
         if not self.unchanged:
-            self._write_index(plan, [leaf.coverage for leaf in leaves.values()], None)
-        cache = EntryCache(self.folder, plan, self.plan_id, self.selection.rows, self.index is not None)
-        found = runner.fold(cache.gather, self.entries, cache.merge, "survey")
-        read = runner.fetch(runner.submit(attrgetter("read"), found))
-        self.passes += sum(leaves[name].partition.rows for name in read) / self.selection.rows
-        self.files_read.update(piece.file.name for name in read for piece in leaves[name].partition.pieces)
-        if self.index and (damaged := len(sizes.keys() & read)):
+            self._write_index(plan, [leaf.coverage for entry in self.entries for leaf in entry.leaves], None)
+        later = [[new[place] for place in slot.units] for slot in slots[1:]]
+        waiting = {id(entry) for entries in later for entry in entries}
+        first = [entry for entry in self.entries if id(entry) not in waiting]  # with all that are stored
+        return self.read_stages(plan, list(zip([first, *later], slots, strict=True)))
+
+    def read(self, plan: Plan, entries: Sequence[Entry], number: int, stale: frozenset[int]) -> Stage:
+        """The `StageReader` for which each entry is a part. A new anchor serves the next run's rows too."""
+        runner, total = self.runner, self.selection.rows
+        if stale:
+            self._write_index(plan, [entry.coverage for entry in self.entries], self.selection.fingerprint)
+        cache = EntryCache(self.folder, plan, self.plan_id, total, bool(self.index or stale), stale)
+        found = runner.fold(cache.gather, entries, cache.merge, "verify" if stale else "survey")
+        (moments, candidates), read = runner.fetch(runner.submit(Gathered.without_rows, found))
+        if not stale and (damaged := len(self.reusable.intersection(read))):
             log.warning("Damaged entries of the state were made again: %d", damaged)
-        return runner.submit(attrgetter("surveyed"), found)
+        named = {each.coverage.name(self.plan_id): each.partition for e in entries for each in (e, *e.parts)}
+        shares = {_part(entry): entry.partition.rows / total for entry in entries}
+        passes = sum(named[name].rows for name in read) / total
+        files = frozenset(piece.file.name for name in read for piece in named[name].pieces)
+        return Stage(entries, shares, runner.submit(attrgetter("surveyed"), found), moments, candidates, passes, files)
 
     def amended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
         if self.unchanged and candidates >= min(self.enough_candidates(plan), moments.rows):
@@ -123,14 +139,15 @@ class CachingSurveyor(Surveyor):
         exact = encoding.family and encoding.family.least_squares and self.any_sample and not self.needs.all_columns
         return min(size, ROWS_PER_COLUMN * (encoding.dense + len(encoding.keys))) if exact and self.index else size
 
-    def finished(self, request: Request, plan: Plan, handle: Handle, moments: Moments) -> CachedStudy:
+    def finished(self, request: Request, plan: Plan, stages: list[Stage], moments: Moments) -> CachedStudy:
+        """The index gets the PCA and the anchor of all the rows, for those that the next run adds."""
         if self.features is None:
             self.folder.write("features", index.feature_list(self.choice, plan.roles))
         coverages, fingerprint = [entry.coverage for entry in self.entries], self.selection.fingerprint
-        self._write_index(plan.expecting(moments), coverages, fingerprint)
+        plan = plan.expecting(moments)
+        self._write_index(plan if self.unchanged else plan.guided(moments), coverages, fingerprint)
         self.folder.remove_all_but({coverage.name(self.plan_id) for coverage in [*coverages, *self.idle]})
-        study = super().finished(request, plan, handle, moments)
-        own = vars(replace(study, cost=replace(study.cost, files_read=len(self.files_read))))
+        own = vars(super().finished(request, plan, stages, moments))
         return CachedStudy(**own, folder=self.folder, plan_id=self.plan_id, rows_id=digest(self.plan_id, fingerprint))
 
     def _chosen(self, name: str) -> Document | None:
@@ -146,7 +163,14 @@ class CachingSurveyor(Surveyor):
 def _summary_bytes(plan: Plan) -> int:
     """Estimate an entry's size without its share of the candidates: sums, names, and a row for each level."""
     encoding, columns, levels = plan.encoding, len(plan.encoding.schema), len(plan.encoding.keys)
-    return 8 * encoding.folds * (encoding.dense + levels + 1) ** 2 + 1000 + 50 * columns + levels * (8 * columns + 60)
+    hessians = sum(map(len, plan.anchor.derivatives.empty().squares.values())) if plan.anchor else 0
+    squares = 8 * encoding.folds * (1 + hessians) * (encoding.dense + levels + 1) ** 2
+    return squares + 1000 + 50 * columns + levels * (8 * columns + 60)
+
+
+def _part(entry: Entry) -> int:
+    """Return the number that labels an entry's candidate rows."""
+    return int(entry.coverage.groups[0])
 
 
 @dataclass(frozen=True)
@@ -159,6 +183,9 @@ class Gathered:
     def __sizeof__(self) -> int:
         return self.surveyed.__sizeof__()
 
+    def without_rows(self) -> tuple[tuple[Moments, int], tuple[str, ...]]:
+        return self.surveyed.without_rows(), self.read
+
 
 @dataclass(frozen=True)
 class EntryCache:
@@ -169,17 +196,25 @@ class EntryCache:
     plan_id: str
     file_rows: int  # in all the selected files
     reuse: bool
+    stale: frozenset[int]  # the entries to read again all the same
 
     def gather(self, entry: Entry) -> Gathered:
+        """Return an entry's survey, with its candidates labelled as the entry's."""
+        found = self._found(entry)
+        candidates = found.surveyed.candidates
+        labelled = None if candidates is None else candidates.labelled(_part(entry))
+        return replace(found, surveyed=replace(found.surveyed, candidates=labelled))
+
+    def _found(self, entry: Entry) -> Gathered:
         """Return an entry's survey: as stored, or else merged from its stored parts, or else read."""
         self.folder.check_visible()
-        name = entry.coverage.name(self.plan_id)
-        if stored := self.reuse and self.folder.read(name):
+        name, reuse = entry.coverage.name(self.plan_id), self.reuse and _part(entry) not in self.stale
+        if stored := reuse and self.folder.read(name):
             found = Gathered(Surveyed(self._moments(stored), self._candidates(stored)), ())
             if len(found.surveyed.candidates or ()) >= WORTH_THINNING * len(stored.rows or ()):
                 return found
-        elif entry.parts:
-            found = self.merge([self.gather(part) for part in entry.parts])
+        elif entry.parts and reuse:
+            found = self.merge([self._found(part) for part in entry.parts])
         else:
             found = Gathered(Survey(self.plan).of(entry.partition), (name,))
         self.folder.write(name, self._document(found.surveyed))
@@ -190,9 +225,8 @@ class EntryCache:
         return Gathered(Survey(self.plan).merge([part.surveyed for part in parts]), read)
 
     def _document(self, surveyed: Surveyed) -> Document:
-        """A pilot's sums hold for one run only, so they are not kept."""
-        moments, candidates = surveyed.moments.seen(), surveyed.candidates
-        totals = {name: total for name, total in moments.totals.items() if not name.startswith("pilot")}
+        moments, candidates = surveyed.moments.seen(keep_classes=True), surveyed.candidates
+        totals = moments.totals
         facts = {
             "keys": moments.keys,
             "classes": moments.classes,
@@ -200,6 +234,7 @@ class EntryCache:
             "totals": {name: [total.shape, total.least] for name, total in totals.items()},
             "rule": None if candidates is None else astuple(candidates.rule),
             "file_rows": self.file_rows,
+            "null": self._null,
         }
         arrays = {name: total.values for name, total in totals.items()}
         if candidates is None:
@@ -211,7 +246,14 @@ class EntryCache:
         facts, arrays = stored.facts, stored.arrays
         totals = {name: Total(arrays[name], tuple(shape), least) for name, (shape, least) in facts["totals"].items()}
         keys = tuple(map(tuple, facts["keys"]))
-        return Moments(self.plan.encoding.dense, keys, tuple(facts["classes"]), Counter(facts["dropped"]), totals)
+        moments = Moments(self.plan.encoding.dense, keys, tuple(facts["classes"]), Counter(facts["dropped"]), totals)
+        return moments if facts["null"] == self._null else moments.without_expansion()
+
+    @property
+    def _null(self) -> list[list[float]] | None:
+        """The guess at the null model. Another run that shares the state may have expanded its rows with another."""
+        anchor = self.plan.anchor
+        return None if anchor is None or anchor.null is None else anchor.null.tolist()
 
     def _candidates(self, stored: Document) -> Candidates | None:
         """Scores are shares of all the rows, so they fall as the data grows. The rate rises to keep each chance.
@@ -221,10 +263,10 @@ class EntryCache:
         rule, rows = self.plan.rule, stored.rows
         if rule is None or rows is None:
             return None
-        share, (_, floor, rate) = stored.facts["file_rows"] / self.file_rows, stored.facts["rule"]
+        share, (_, floor, rate, _) = stored.facts["file_rows"] / self.file_rows, stored.facts["rule"]
         known = {name: rows[name].combine_chunks() for name in rows.column_names}
         schema = self.plan.encoding.schema
         table = pa.table([conform(known.get(f.name, pa.nulls(len(rows))), f.type) for f in schema], schema=schema)
-        arrays = (stored.arrays[name] for name in CANDIDATE_ARRAYS)
-        own = Candidates(InclusionRule(rule.size, floor, rate / share), table, *arrays)
+        arrays: dict[str, Any] = {name: stored.arrays[name] for name in CANDIDATE_ARRAYS}
+        own = Candidates(replace(rule, floor=floor, rate=rate / share), table, part=0 * arrays["ids"], **arrays)
         return replace(own, score=own.score * share).thinned(rule)

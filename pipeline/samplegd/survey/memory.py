@@ -36,15 +36,19 @@ class Budget:
         """The bytes that each row of the sample takes, with all its copies and working arrays."""
         return 8 * (SAMPLE_COPIES * (dense + 1) + CLASS_COPIES * outputs)
 
+    def most_rows(self, dense: int, width: int, outputs: int) -> float:
+        """The rows of a sample that there is room for."""
+        room = min(SAMPLE_COPIES * SAMPLE_BYTES, self.task_memory - FIXED - self.summaries(width, outputs))
+        return room / self.sample_row(dense, outputs)
+
     def sample_size(self, rows: float, dense: int, width: int, outputs: int) -> int:
-        """Enough rows that one correction usually lands within the tolerance, as far as memory allows."""
+        """Enough rows that their own fit is a good start, as far as memory allows."""
         coefficients = width * max(outputs - 1, 1)
         wanted = max(LEAST_SAMPLE, 40 * coefficients, 5 * math.sqrt(rows))
-        room = min(SAMPLE_COPIES * SAMPLE_BYTES, self.task_memory - FIXED - self.summaries(width, outputs))
-        return int(min(wanted, max(room / self.sample_row(dense, outputs), 4 * coefficients)))
+        return int(min(wanted, max(self.most_rows(dense, width, outputs), 4 * coefficients)))
 
     def pilot_size(self, rows: float, dense: int) -> int:
-        """What the first correction leaves falls with the square of this size, and grows with the cube of the width."""
+        """The rows for the first anchor. What its quadratic misses falls with their number."""
         wanted = min(max(50_000, 130 * dense, rows / 200), 250_000, 0.075 * rows)
         room = min(SAMPLE_BYTES, (self.task_memory - FIXED) / PILOT_COPIES)
         return int(min(wanted, room / (8 * dense)))

@@ -1,4 +1,4 @@
-"""Plan a survey from a peek at some rows: the features, the basis, the sample's size, and a pilot fit."""
+"""Plan a survey from a peek at some rows: the features, the basis, the sample's size, a PCA and a first fit."""
 
 from collections import Counter
 from contextlib import suppress
@@ -19,7 +19,6 @@ from samplegd.errors import InputError
 from samplegd.glm.linalg import ROUNDING
 from samplegd.sampling.candidates import InclusionRule
 from samplegd.scan.dataset import InMemory
-from samplegd.scan.layout import Layout
 from samplegd.survey.memory import Budget
 from samplegd.survey.plan import Needs, Plan
 from samplegd.survey.sweep import Survey
@@ -82,11 +81,12 @@ def make_plan(request: Request, chunk: Chunk, total: int, whole: bool) -> Plan:
     encoding = plan.encoding
     if whole:
         return replace(plan, rule=plan.rule and InclusionRule.of(plan.rule.size, 1))
-    if needs.pilot and not (encoding.family and encoding.family.least_squares):
+    plan = plan.guided(moments) if moments.rows and plan.rule else plan
+    if needs.anchors and not (encoding.family and encoding.family.least_squares):
         with suppress(InputError):  # these few rows may hold one class only; the survey will judge all of them
             family = encoding.family or family_of(needs.columns, needs.family, moments.classes)
-            layout = Layout(moments, encoding.basis.over(moments.keys), encoding.design)
-            plan = replace(plan, pilot=needs.pilot(layout, family, InMemory(list(encoding.blocks(peek, persist=True)))))
+            rows = InMemory(list(encoding.blocks(peek, persist=True)))
+            plan = replace(plan, anchor=needs.anchors.first(plan.layout(moments), family, rows))
     return plan
 
 

@@ -1,8 +1,9 @@
 """What a job needs of its survey, and the plan that a peek at the data makes of that."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,17 +14,28 @@ from samplegd.design.roles import Roles, too_many_levels
 from samplegd.errors import InputError, listed
 from samplegd.glm.families import Family
 from samplegd.options import ColumnOptions, FamilyOptions, SamplingOptions, SplitOptions
-from samplegd.sampling.candidates import InclusionRule
+from samplegd.sampling.candidates import Guide, InclusionRule
+from samplegd.sampling.pca import principal_components
 from samplegd.sampling.scores import Masses
 from samplegd.scan.conditioning import refined
 from samplegd.scan.dataset import Dataset
-from samplegd.scan.derivatives import Derivatives
+from samplegd.scan.expansion import Anchor
 from samplegd.scan.layout import Layout
 from samplegd.scan.moments import Moments
 from samplegd.survey.memory import Budget
 from samplegd.survey.target import looks_like_labels
 
 MOST_CLASSES = 100
+
+
+class Anchors(Protocol):
+    """How a job fits the rows so far."""
+
+    def first(self, layout: Layout, family: Family, rows: Dataset) -> Anchor | None:
+        """Return the fit of the peek's `rows`, if they give one."""
+
+    def improved(self, anchor: Anchor, layout: Layout) -> Anchor:
+        """Return a better anchor than the last, from the expansion in the `layout`'s moments."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,9 @@ class Needs:
     exact_moments: bool = False  # the cross-products are reported or stored, so they need double precision
     candidates: bool = False  # keep rows for a sample
     all_columns: bool = False  # and with them, the columns that the model does not use
-    pilot: Callable[[Layout, Family, Dataset], Derivatives | None] | None = None  # fits the peek's rows
+    uniform: bool = False  # keep rows without regard to their values, to compare with
+    anchors: Anchors | None = None  # the loss is to be expanded, around these
+    tol: float = np.inf  # the distance that the expansion and the kept rows should leave
 
 
 class WrongGuessError(Exception):
@@ -59,34 +73,71 @@ class Plan:
     budget: Budget
     numbers_as_labels: bool = False  # a numeric target is read as labels, for as long as its values allow
     rows: float = 0.0  # to expect
-    masses: Masses | None = None  # to expect
+    guide: Guide | None = None
     rule: InclusionRule | None = None  # None if no sample is wanted
-    pilot: Derivatives | None = None
+    anchor: Anchor | None = None
 
     @property
     def float32(self) -> bool:
         """Whether the cross-products may be in single precision.
 
-        They may if they only steer a fit that later passes verify, and rounding cannot decide what is aliased.
+        They may if they only steer a fit that rests on the expansion, and rounding cannot decide what is aliased.
         """
-        return bool(self.pilot and self.pilot.request.float32) and not (self.encoding.keys or self.needs.exact_moments)
+        allowed = bool(self.anchor and self.anchor.derivatives.request.float32)
+        return allowed and not (self.encoding.keys or self.needs.exact_moments)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The dense columns, all the working columns, and the linear predictors."""
+        encoding = self.encoding
+        return encoding.dense, encoding.dense + len(encoding.keys), _outputs(encoding.classes)
 
     @property
     def sample_size(self) -> int:
         """The size of sample that was asked for, or else that suits the rows to expect."""
-        encoding = self.encoding
-        shape = encoding.dense, encoding.dense + len(encoding.keys), _outputs(encoding.classes)
-        return self.needs.sampling.sample_size or self.budget.sample_size(self.rows, *shape)
+        return self.needs.sampling.sample_size or self.budget.sample_size(self.rows, *self.shape)
 
-    def expecting(self, moments: Moments) -> "Plan":
-        """Return the plan for rows like those that `moments` are of: with their levels, classes, number and masses."""
-        encoding = replace(self.encoding, keys=moments.keys, classes=moments.classes)
-        return replace(self, encoding=encoding, rows=max(moments.rows, 1), masses=Masses.of(moments.totals))
+    def layout(self, moments: Moments) -> Layout:
+        return Layout(moments, self.encoding.basis.over(moments.keys), self.encoding.design)
+
+    def over(self, keys: tuple[Key, ...], classes: tuple[str, ...]) -> "Plan":
+        """Return the same plan for these levels and classes. An anchor holds only for its own classes."""
+        old, guide, anchor = self.encoding, self.guide, self.anchor if classes == self.encoding.classes else None
+
+        def moved(theta: np.ndarray) -> np.ndarray:
+            return old.basis.rearranged(theta, old.keys, keys)
+
+        if guide and guide.directions is not None and guide.directions.shape[1] > old.dense:
+            guide = replace(guide, directions=moved(guide.directions))
+        if guide:
+            guide = replace(guide, masses=replace(guide.masses, columns=moved(guide.masses.columns[None])[0]))
+        anchor = anchor and anchor.at(moved(anchor.derivatives.theta))
+        return replace(self, encoding=replace(old, keys=keys, classes=classes), guide=guide, anchor=anchor)
+
+    def expecting(self, moments: Moments, rows: float | None = None) -> "Plan":
+        """Return the plan for rows like those that `moments` are of, and as many, or else this many `rows`."""
+        plan, count = self.over(moments.keys, moments.classes), max(moments.rows, 1)
+        masses = Masses.of(moments.totals).times((rows or count) / count)
+        return replace(plan, rows=rows or count, guide=Guide(masses, plan.guide and plan.guide.directions))
+
+    def guided(self, moments: Moments, scheduler: Any = None, grams: Sequence[np.ndarray] = ()) -> "Plan":
+        """Return the plan for the rest of the rows, with the PCA and the anchor of those that `moments` are of.
+
+        `scheduler` and `grams` are as in `principal_components`.
+        """
+        plan, needs = self.expecting(moments, max(self.rows, moments.rows)), self.needs
+        layout, guide = plan.layout(moments), plan.guide
+        if guide and plan.rule and not needs.uniform:
+            components = principal_components(layout, layout.numbers, needs.sampling, scheduler, grams)
+            guide = replace(guide, directions=components.leverage_directions(layout, needs.split.seed))
+        anchor = needs.anchors.improved(plan.anchor, layout) if needs.anchors and plan.anchor else None
+        return replace(plan, guide=guide, anchor=anchor)
 
     def grown(self, growth: float, most: int) -> "Plan":
         """Return the plan for `growth` times the rows, with the rule for a sample of at `most` this many."""
-        plan = replace(self, rows=self.rows * growth, masses=self.masses and self.masses.times(growth))
-        rule = InclusionRule.of(min(plan.sample_size, most), plan.rows) if self.needs.candidates else None
+        guide = self.guide and replace(self.guide, masses=self.guide.masses.times(growth))
+        plan, extra = replace(self, rows=self.rows * growth, guide=guide), self.rule.extra if self.rule else 0
+        rule = InclusionRule.of(min(plan.sample_size, most), plan.rows, extra) if self.needs.candidates else None
         return replace(plan, rule=rule)
 
     def better_basis(self, moments: Moments, limit: float) -> Basis | None:

@@ -4,29 +4,36 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from samplegd.data.parquet import OddFileError
+from samplegd.data.parquet import FilePartition, OddFileError
 from samplegd.data.source import LoadedPartition, Partition, Source
 from samplegd.design.levels import sorted_keys
 from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
-from samplegd.scan.layout import Layout
-from samplegd.scan.moments import Moments
+from samplegd.glm.linalg import padded
+from samplegd.sampling.candidates import Guide
+from samplegd.sampling.scores import Masses
+from samplegd.scan.expansion import Expansion
+from samplegd.scan.moments import Moments, merge_moments
 from samplegd.scan.statistic import sweep
 from samplegd.survey.memory import Budget
 from samplegd.survey.peek import Request, plan_from_peek
 from samplegd.survey.plan import Needs, Plan, WrongGuessError
-from samplegd.survey.study import Cost, Study
+from samplegd.survey.schedule import Slot, Units, fraction_of, schedule
+from samplegd.survey.study import Cost, Stage, Study, grams_of
 from samplegd.survey.sweep import Survey, Surveyed
 
 SHORT_PEEK, PILOT_PEEK = 4, 8  # the partitions that a peek visits, without and with a pilot fit
 PEEK_ROWS, PEEK_VALUES = 16_000, 250_000  # the most in a short peek
 INFLATION, INFLATION_FLOAT32 = 1e5, 1e3  # how far a survey's rounding errors may be magnified before it is made again
 MOST_AMENDMENTS = 9
+WIDEST_IN_STAGES = 2048  # coefficients. Each stage keeps a Hessian and solves with it
+KEPT_SHARE = 0.03  # of the rows: keeping more for the remainder would cost about as much as another pass
 
 
 class Surveyor:
@@ -35,7 +42,8 @@ class Surveyor:
     def __init__(self, open_source: Callable[[bool], Source], needs: Needs, runner: Runner) -> None:
         """`open_source(True)` may presume that many small files are alike, without reading all their footers."""
         self.began, self.open_source, self.needs, self.runner = time.perf_counter(), open_source, needs, runner
-        self.source, self.passes = open_source(True), 0.0
+        self.passes, self.files_read = 0.0, set[str]()
+        self._open(presume=True)
 
     def study(self) -> Study:
         """Survey the data. Whatever the peek or the presumed footers got wrong is found here, and costs a new try."""
@@ -43,9 +51,9 @@ class Surveyor:
         while True:
             try:
                 request = request or self._request()
-                plan, handle = (plan, None) if plan else self.plan(request)
-                handle = self.survey(plan) if handle is None else handle
-                moments, candidates = self.runner.fetch(self.runner.submit(Surveyed.without_rows, handle))
+                plan, peeked = (plan, None) if plan else self.plan(request)
+                stages, latest = self.survey(plan) if peeked is None else ([self._stage(peeked, (), 0, 0)], plan)
+                moments = merge_moments([stage.moments for stage in stages])
                 self._check(plan, moments)
             except WrongGuessError as wrong:
                 assert request is not None
@@ -54,11 +62,13 @@ class Surveyor:
             except (OddFileError, InputError) as error:  # an option may name a column that only unread files have
                 if isinstance(error, InputError) and not (self.source.presumed and self.passes < 1):
                     raise
-                self.source, request, plan = self.open_source(False), None, None
+                self._open(presume=False)
+                request, plan = None, None
             else:
+                candidates = sum(stage.candidates for stage in stages)
                 better = self.amended(plan, moments, candidates) if amendments < MOST_AMENDMENTS else None
                 if better is None:
-                    return self.finished(request, plan, handle, moments.seen())
+                    return self._with_pilot(self.finished(request, latest, stages, moments.seen()), plan)
                 plan, amendments = better, amendments + 1
 
     def roles(self) -> Roles:
@@ -73,18 +83,58 @@ class Surveyor:
         if total is not None and total <= max(size, short):
             return self._peek(request, len(self.source.partitions), None)[:2]
         may_be_linear = needs.family.family in (None, "gaussian") and needs.family.link in (None, "identity")
-        if not needs.pilot or total is None or (may_be_linear and not request.labelled):
-            plan, handle, total = self._peek(replace(request, needs=replace(needs, pilot=None)), SHORT_PEEK, short)
+        if not needs.anchors or total is None or (may_be_linear and not request.labelled):
+            plan, handle, total = self._peek(replace(request, needs=replace(needs, anchors=None)), SHORT_PEEK, short)
             family = plan.encoding.family
-            if not needs.pilot or handle is not None or (family and family.least_squares):
+            if not needs.anchors or handle is not None or (family and family.least_squares):
                 return plan, handle
         return self._peek(request, PILOT_PEEK, max(budget.pilot_size(total, dense), short))[:2]
 
-    def survey(self, plan: Plan) -> Handle:
-        """Make one pass, and return a handle to its `Surveyed` value."""
-        self.passes += 1
-        survey = Survey(plan)
-        return sweep(survey, self.runner, self.source.partitions, survey.read, "survey")
+    def survey(self, plan: Plan) -> tuple[list[Stage], Plan]:
+        """Make one pass. Returns its stages, and the plan that the last of them was read under."""
+        units = Units.of(self.source)
+        plan, slots = self.scheduled(plan, units.sizes, units.sizes.sum())
+        return self.read_stages(plan, [(units.partitions(slot.units, plan.shape[1]), slot) for slot in slots])
+
+    def scheduled(self, plan: Plan, sizes: np.ndarray, total: float) -> tuple[Plan, list[Slot]]:
+        """Cut units of these `sizes` into stages, and make room in the plan for the rows that those should keep."""
+        dense, width, outputs = plan.shape
+        if not (plan.anchor and plan.rule and len(sizes)) or width * outputs > WIDEST_IN_STAGES:
+            return plan, [Slot(np.arange(len(sizes)), plan.rows)]
+        size, needs = plan.rule.size, self.needs
+        room = min(plan.budget.most_rows(dense, width, outputs) - size, KEPT_SHARE * plan.rows)
+        room = min(room, size) if needs.sampling.sample_size else room
+        slots = schedule(sizes * plan.rows / total, plan.rows, plan.anchor, needs.tol, max(room, 0), needs.split.seed)
+        extra = max(int(sum(slot.kept for slot in slots)), plan.rule.extra)
+        return replace(plan, rule=replace(plan.rule, extra=extra)), slots
+
+    def read_stages(self, plan: Plan, work: Sequence[tuple[Sequence[Any], Slot]]) -> tuple[list[Stage], Plan]:
+        """Survey each stage's items, with the anchor and the PCA of all the rows before them."""
+        stages: list[Stage] = []
+        for number, (items, slot) in enumerate(work):
+            if stages and (moments := merge_moments([stage.moments for stage in stages])).rows > 2 * moments.width:
+                plan.better_basis(moments, np.inf)  # refuses values that are too large to square
+                plan = plan.guided(moments, self.runner.scheduler("svd"), grams_of(stages, moments.keys))
+            guide = plan.guide and replace(plan.guide, remainder_rows=slot.kept * plan.rows / max(slot.rows, 1))
+            stages.append(self.read(replace(plan, guide=guide), items, number, frozenset()))
+            self.passes += stages[-1].passes
+            self.files_read |= stages[-1].files
+        return stages, plan
+
+    def read(self, plan: Plan, partitions: Sequence[Any], number: int, stale: frozenset[int]) -> Stage:
+        """The `StageReader` for which a stage is one part."""
+        source, survey = self.source, Survey(replace(plan, guide=plan.guide and replace(plan.guide, part=number)))
+        handle = sweep(survey, self.runner, partitions, survey.read, "verify" if stale else "survey")
+        share = (
+            sum(p.rows for p in partitions) / source.rows if source.rows else len(partitions) / len(source.partitions)
+        )
+        return self._stage(handle, partitions, number, share)
+
+    def _stage(self, surveyed: Handle, partitions: Sequence[Any], number: int, share: float) -> Stage:
+        moments, candidates = self.runner.fetch(self.runner.submit(Surveyed.without_rows, surveyed))
+        read = partitions or self.source.partitions
+        files = frozenset(piece.file.name for p in read if isinstance(p, FilePartition) for piece in p.pieces)
+        return Stage(read, {number: share or 1}, surveyed, moments, candidates, share, files)
 
     def amended(self, plan: Plan, moments: Moments, candidates: int) -> Plan | None:
         """Return the plan for another survey, if the peek misjudged the columns' conditioning or the number of rows."""
@@ -92,26 +142,42 @@ class Surveyor:
         if basis is None and candidates >= min(self.enough_candidates(plan), moments.rows):
             return None
         rule = plan.rule and plan.rule.of(plan.rule.size, moments.rows)
-        plan = replace(plan.expecting(moments), pilot=None, rule=rule)
+        plan = replace(plan.expecting(moments), rule=rule)
         if basis is None:
             return plan
-        masses = plan.masses and plan.masses.levels_only(moments.dense)
-        return replace(plan, encoding=replace(plan.encoding, basis=basis), masses=masses)
+        masses = Masses.of(moments.totals).levels_only(moments.dense)
+        old, new = plan.encoding.basis.over(moments.keys), basis.over(moments.keys)
+
+        def moved(theta: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(padded(theta, (len(theta), moments.width)) @ old.matrix @ new.inverse)
+
+        directions, anchor = plan.guide and plan.guide.directions, plan.anchor
+        guide = Guide(masses, None if directions is None else moved(directions))
+        anchor = anchor and anchor.at(moved(anchor.derivatives.theta)).in_double_precision()
+        return replace(plan, encoding=replace(plan.encoding, basis=basis), guide=guide, anchor=anchor)
 
     def enough_candidates(self, plan: Plan) -> int:
         """Return the fewest candidates that make a second survey needless."""
         return plan.rule.size if plan.rule else 0
 
-    def finished(self, request: Request, plan: Plan, handle: Handle, moments: Moments) -> Study:
+    def finished(self, request: Request, plan: Plan, stages: list[Stage], moments: Moments) -> Study:
         """Return the study, with the levels and classes in their final order."""
-        design, pilot = plan.encoding.design, None
-        keys = sorted_keys(moments.keys, list(design.term_of), self.source.columns)
+        keys = sorted_keys(moments.keys, list(plan.encoding.design.term_of), self.source.columns)
         moments = moments.arranged(keys, request.ordered(moments.classes))
-        if plan.pilot and (sums := moments.at_pilot):
-            pilot = plan.encoding.basis.rearranged(plan.pilot.theta, plan.encoding.keys, keys), sums
-        encoding, layout = plan.expecting(moments).encoding, Layout(moments, plan.encoding.basis.over(keys), design)
-        cost = Cost(self.passes, self.source.files, time.perf_counter() - self.began)
-        return Study(self.source, self.runner, plan, encoding, layout, handle, pilot, cost)
+        plan, files = plan.expecting(moments), len(self.files_read.union(*(stage.files for stage in stages)))
+        cost = Cost(self.passes * self.fraction, files, time.perf_counter() - self.began, self.fraction)
+        layout, expansion = plan.layout(moments.without_expansion()), Expansion.of(moments.totals)
+        return Study(self.source, self.runner, plan, layout, tuple(stages), self.read, expansion, None, cost)
+
+    @staticmethod
+    def _with_pilot(study: Study, first: Plan) -> Study:
+        anchor = first.over(study.encoding.keys, study.encoding.classes).anchor
+        return replace(study, pilot=anchor.derivatives.theta if anchor else None)
+
+    def _open(self, presume: bool) -> None:
+        self.source, self.fraction, split = self.open_source(presume), 1.0, self.needs.split
+        if split.fraction is not None:
+            self.source, self.fraction = fraction_of(self.source, split.fraction, split.seed)
 
     def _request(self) -> Request:
         budget = Budget(self.runner.task_memory, len(self.source.partitions), self.needs.folds)

@@ -9,9 +9,10 @@ from typing import Any
 from samplegd.data.source import Chunk, Partition
 from samplegd.design.encoding import Encoder
 from samplegd.sampling.candidates import CandidateRows, Candidates
+from samplegd.scan.expansion import Expansions
 from samplegd.scan.moments import Moments, merge_moments
 from samplegd.scan.statistic import Statistic, Together, gather
-from samplegd.scan.totals import AtPilot, Constants, Counts, CrossProducts, Encoded, Ranges
+from samplegd.scan.totals import Constants, Counts, CrossProducts, Encoded, Ranges
 from samplegd.survey.plan import Plan
 
 
@@ -23,8 +24,8 @@ def statistics_for(plan: Plan) -> dict[str, Statistic[Encoded, Any]]:
         "counts": Counts(),
         "constants": Constants(encoding.family),
         "ranges": Ranges(encoding.design) if plan.needs.sampling.scale == "minmax" else None,
-        "pilot": AtPilot(plan.pilot) if plan.pilot else None,
-        "candidates": CandidateRows(plan.rule, plan.masses, encoding) if plan.rule and plan.masses else None,
+        "expansion": Expansions(plan.anchor.derivatives, encoding.folds) if plan.anchor else None,
+        "candidates": CandidateRows(plan.rule, plan.guide, encoding, plan.anchor) if plan.rule and plan.guide else None,
     }
     return {name: statistic for name, statistic in wanted.items() if statistic is not None}
 

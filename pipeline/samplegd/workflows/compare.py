@@ -1,5 +1,6 @@
 """Descent on the sample against descent on the full data, on one training set and one holdout."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,13 +14,15 @@ from samplegd.data.source import Chunk, Partition, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, RunError
 from samplegd.fit.fitting import Fit
+from samplegd.fit.start import WarmStart
 from samplegd.model import Model
 from samplegd.options import Options
 from samplegd.result import Inline, Record, Result, Unrecorded
+from samplegd.survey.study import Study
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Trained, raise_unless_done, shared_facts
 from samplegd.workflows.search import with_values
-from samplegd.workflows.studying import study_to_fit
+from samplegd.workflows.studying import MATCH_BEFORE_CORRECTION, study_to_fit
 from samplegd.workflows.train import run
 from samplegd.workflows.views.comparison import compare_views
 
@@ -49,7 +52,11 @@ class Compared(Result):
 
 
 def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] = ()) -> Compared:
-    """Each run is charged for its survey and for every pass that it needs. `solvers` are raced on both arms too."""
+    """Each run is charged for its survey and for every pass that it needs. `solvers` are raced on both arms too.
+
+    The full-data runs start from the sample arm's pilot fit, and are not charged for it. The uniform run differs from
+    the default fit only in which rows it keeps.
+    """
     options = holdout.with_holdout(replace(options, method="sample", correct=True, project=False), wanted=True)
     racers = {solver: with_values(options, {"solver": solver}) for solver in solvers}
     source = open_source(data, options, runner)
@@ -60,20 +67,24 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     runs = {"sample": run(sampled, options)}
     first = raise_unless_done(*runs["sample"], options)
     options = replace(options, alpha=first.estimates["alpha"], folds=Options.folds)
-    alone, whole = _alone(options), study_to_fit(source, replace(options, method="full", sample_size=None), runner)
-    runs[f"full {options.solver}"] = run(whole, replace(options, method="full"))
+    full = replace(options, method="full", sample_size=None)
+    alone, whole = _alone(options), study_to_fit(source, full, runner)
+    warm = _same_start(sampled, whole)
+    runs[f"full {options.solver}"] = run(whole, full, warm=warm)
     runs["sample alone"] = run(sampled, alone)
     if options.intercept and not options.penalised:
         runs["sample projected"] = run(sampled, replace(options, project=True, robust=False))
-    runs["uniform sample"] = run(sampled, alone, sampled.uniform_sample(first.record["sample_rows"]))
-    newton = replace(options, method="full", solver="newton", batch_size=None, learning_rate=None, epochs=None)
-    runs["full newton"] = run(whole, newton)
+    runs["uniform sample"] = _uniform_run(source, options, runner, first.record["sample_rows"])
+    newton = replace(full, solver="newton", batch_size=None, learning_rate=None, epochs=None)
+    runs["full newton"] = run(whole, newton, warm=warm)
+    if whole.family.least_squares:
+        runs["one-pass solve"] = run(whole, newton, warm=WarmStart(solve=True))
     for solver, racer in racers.items():
         racer = replace(racer, alpha=options.alpha, folds=options.folds, sample_size=options.sample_size)
         if solver != options.solver:
             runs[f"sample alone {solver}"] = run(sampled, _alone(racer))
         if f"full {solver}" not in runs:
-            runs[f"full {solver}"] = run(whole, replace(racer, method="full"))
+            runs[f"full {solver}"] = run(whole, replace(racer, method="full"), warm=warm)
     metrics = holdout.score(sampled, [result.model for _, result in runs.values()])
     compared = [
         ComparedRun(name, replace(result, holdout=scores), _gap(runs["full newton"][0], fit), fit.distance)
@@ -84,9 +95,24 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     return Compared(first.model, shared_facts(first, "pca"), speedup, compared, views)
 
 
+def _same_start(sampled: Study, whole: Study) -> WarmStart:
+    """Return the pilot fit of one study, in the working coefficients of another."""
+    if sampled.pilot is None:
+        return WarmStart()
+    return WarmStart(whole.layout.from_user((sampled.layout.to_user @ sampled.pilot.T).T))
+
+
+def _uniform_run(source: Source, options: Options, runner: Runner, size: int) -> tuple[Fit, Trained]:
+    """Fit as by default, in the same stages, but keep rows without regard to their values."""
+    study, began = study_to_fit(source, options, runner, uniform=True), time.perf_counter()
+    sample = study.uniform_sample(size, MATCH_BEFORE_CORRECTION)
+    fit, result = run(study, options, sample)
+    return fit, replace(result, cost=replace(result.cost, seconds=study.cost.seconds + time.perf_counter() - began))
+
+
 def _alone(options: Options) -> Options:
     """Return the options for a fit on the sample alone, with no correction."""
-    return replace(options, correct=False, robust=False)
+    return replace(options, correct=False, robust=False, verify=False)
 
 
 def _gap(reference: Fit, fit: Fit) -> float:

@@ -52,6 +52,7 @@ class Estimates:
     robust: bool
     converged: bool
     distance: float
+    distance_kind: str  # measured, or estimated
     deviance: float
     null_deviance: float | None
     dispersion: float
@@ -95,8 +96,10 @@ class CorrectionSummary:
 
     steps: int
     moved: float
-    last_measured_distance: float
+    last_measured_distance: float | None
     loss: float
+    rows: int  # all those that the survey kept, of which the sample is some
+    stages: int
 
 
 @dataclass(frozen=True)
@@ -173,7 +176,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
     model, layout, classes = fit.parametrisation, fit.study.layout, fit.study.encoding.classes
     problem, family, deviance = model.problem, model.problem.family, 2 * fit.point.sums.loss
     likelihood = family.log_likelihood(deviance, layout.moments.likelihood_constant, problem.rows, problem.weight)
-    errors, tests, aic = Coefficients(None, None), {}, None
+    errors, tests, aic, sample = Coefficients(None, None), {}, None, fit.start.sample
     if fit.variances is not None:
         df = None if options.robust or family.fixed_dispersion else fit.df_residual
         deviations = np.sqrt(fit.variances)
@@ -195,8 +198,9 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         std_errors=errors.coefficients,
         tests={key: _named(fit, values) for key, values in tests.items()},
         robust=options.robust,
-        converged=fit.status == "converged",
+        converged=fit.status == "converged" and (options.correct or sample is None or sample.matched == "all"),
         distance=fit.distance,
+        distance_kind="estimated" if fit.estimated else "measured",
         deviance=deviance,
         null_deviance=fit.null_deviance,
         dispersion=inference.dispersion(family, fit.point, fit.df_residual),
@@ -223,7 +227,9 @@ def _method(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidat
     on_sample: dict[str, SampleFit | CorrectionSummary | None] = {}
     if sample:
         moved = fit.curvature.norm(point.v - descent.point.v) / np.sqrt(point.dispersion)
-        correction = CorrectionSummary(fit.steps, moved, fit.measured, point.loss / model.problem.rows)
+        loss, stages = point.loss / model.problem.rows, fit.study.stages
+        kept = sum(stage.candidates for stage in stages)
+        correction = CorrectionSummary(fit.steps, moved, fit.measured, loss, kept, len(stages))
         alone = SampleFit(sample, descent.epochs, descent.status, _named(fit, model.coefficients(descent.point.v)))
         on_sample = {"sample": alone, "correction": correction if options.correct else None}
     columns, rows = model.free.shape[1] - options.intercept, sample.rows if sample else None

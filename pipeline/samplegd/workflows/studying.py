@@ -8,7 +8,8 @@ from samplegd.data.opening import open_source
 from samplegd.data.outputs import refuse_inside
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
-from samplegd.fit.pilot import fit_pilot
+from samplegd.fit.anchors import Anchors
+from samplegd.fit.staged import NEAR_ENOUGH
 from samplegd.options import ColumnOptions, FamilyOptions, ModelOptions, Options, SamplingOptions, SplitOptions
 from samplegd.state.surveyor import CachingSurveyor
 from samplegd.survey.plan import Needs
@@ -19,13 +20,15 @@ from samplegd.survey.surveyor import Surveyor
 MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
 
 
-def study_to_fit(data: Any, options: Options, runner: Runner) -> Study:
-    """Survey `data` for a fit: with candidate rows and a pilot, unless the fit will use no sample."""
+def study_to_fit(data: Any, options: Options, runner: Runner, uniform: bool = False) -> Study:
+    """Survey `data` for a fit: in stages and with candidate rows, unless the fit will use no sample."""
     if options.target is None:
         raise InputError("--target is needed: name the column to predict.")
-    sampled = options.method == "sample"
-    pilot = partial(fit_pilot, options.part(ModelOptions)) if sampled else None
-    return study(data, options, runner, candidates=sampled or options.alpha == "cv", pilot=pilot)
+    if options.method == "full" and options.alpha != "cv":
+        return study(data, options, runner)
+    anchors = Anchors(options.part(ModelOptions), options.has_offsets)
+    tol = options.tol if options.correct and options.method == "sample" else NEAR_ENOUGH
+    return study(data, options, runner, candidates=True, uniform=uniform, anchors=anchors, tol=tol)
 
 
 def study(data: Any, options: Options, runner: Runner, **wanted: Any) -> Study:

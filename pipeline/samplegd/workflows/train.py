@@ -51,7 +51,7 @@ def run(
         pca = study.components(sampling, levels=False, size=size)
         sample = study.sample(pca, size, MATCH_BEFORE_CORRECTION if options.correct else MATCH_ALONE)
     if options.alpha == "cv":
-        cv = cross_validate(study, options.part(ModelOptions), sample)
+        study, cv = cross_validate(study, options.part(ModelOptions), sample)
         options = replace(options, alpha=cv.best, folds=Options.folds)
     if options.project and (pca is None or study.layout.moments.keys):
         pca = study.components(sampling, levels=True, size=size)

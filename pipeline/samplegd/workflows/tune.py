@@ -77,7 +77,8 @@ def tune(data: Any, options: Options, runner: Runner, search: Search) -> Tuned:
     study = study_to_fit(data, replace(options, sample_size=_survey_size(options, search)), runner)
     shared, cv = _Shared(study, options), None
     if options.alpha == "cv":
-        cv = cross_validate(study, options.part(ModelOptions), shared.sample(options))
+        study, cv = cross_validate(study, options.part(ModelOptions), shared.sample(options))
+        shared.study = study
         options = replace(options, alpha=cv.best, folds=Options.folds)
     trials = list(search.candidates(options, study.sample_size))
     candidates = _scored(shared, trials)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from samplegd.design.encoding import Encoding
 from samplegd.engine.runner import Handle
 from samplegd.glm.block import Block
 from samplegd.glm.families import Family
 from samplegd.result import Record
 from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.pca import Components
-from samplegd.sampling.selection import Sample, encoded
+from samplegd.sampling.selection import Sample
 from samplegd.scan.layout import Layout
 from samplegd.survey.study import Study
 
@@ -52,20 +51,17 @@ def overview(study: Study) -> Record:
 
 def of_sample(study: Study, components: Components, sample: Handle) -> Record:
     """Return the overview, and where the sample lies in the data."""
-    seen = study.with_candidates(_placed, sample, study.encoding, study.layout, components)
+    seen = study.with_candidates(_placed, sample, study.layout, components)
     return overview(study) | {"sample": study.runner.fetch(seen)}
 
 
-def _placed(
-    candidates: Candidates, sample: Sample, encoding: Encoding, layout: Layout, components: Components
-) -> Record | None:
-    return in_components(weighted_candidates(candidates, encoding), sample.block, layout, components)
+def _placed(candidates: Candidates, sample: Sample, layout: Layout, components: Components) -> Record | None:
+    return in_components(weighted_candidates(candidates), sample.block, layout, components)
 
 
-def weighted_candidates(candidates: Candidates, encoding: Encoding) -> Block:
+def weighted_candidates(candidates: Candidates) -> Block:
     """Return the candidate rows, weighted to stand for all the rows."""
-    block = encoded(candidates, encoding)
-    return replace(block, weight=block.weights / np.clip(candidates.rule.chance(candidates.score), candidates.u, 1))
+    return replace(candidates.rows, weight=candidates.rows.weights / candidates.chances)
 
 
 def in_components(data: Block, sample: Block, layout: Layout, components: Components) -> Record | None:

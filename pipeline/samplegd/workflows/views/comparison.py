@@ -124,7 +124,7 @@ class _Scene:
     def look(self, candidates: Candidates, sample: Sample) -> tuple[Record, dict[str, list[float]]]:
         """Return the views, and the full data's excess loss along each descent on a sample."""
         layout, family, descent = self.layout, self.optimum.model.problem.family, self.paths["sample"]
-        data = views.weighted_candidates(candidates, self.encoding)
+        data = views.weighted_candidates(candidates)
         suffix = f", class {self.encoding.classes[-1]}" if family.outputs > 1 else ""
         with np.errstate(all="ignore"):  # parts of a slice may lie outside the family's range
             full, own = (Loss(rows, layout, self.optimum, rows is data) for rows in (data, sample.block))

@@ -1,0 +1,70 @@
+"""Finish a fit from the one pass that has been made, and read again only the parts that the estimate asks for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from samplegd.fit import correction
+from samplegd.fit.anchors import anchor_at, with_finite_optimum
+from samplegd.fit.correction import Estimate
+from samplegd.fit.parametrisation import Parametrisation
+from samplegd.fit.start import Start
+from samplegd.glm.problem import Point, Problem
+from samplegd.survey.study import Study
+
+MOST_ROUNDS = 3
+MOST_SHARE = 0.7  # of the rows. Beyond this a full pass costs little more, and measures the distance
+AIM = 0.7  # of the tolerance, since the next estimate will have noise of its own
+SEPARATED_RIDGE = 0.01
+NEAR_ENOUGH = 1.0  # the tolerance for an optimum that only serves to judge other fits
+
+
+def estimated(study: Study, problem: Problem, v: np.ndarray, tol: float, errors: bool = False) -> Estimate | None:
+    """Return `correction.estimate` from the parameters `v`, if the study has an expansion."""
+    if study.expansion is None or study.plan.anchor is None:
+        return None
+    return study.runner.fetch(study.with_candidates(correction.estimate, problem, study.expansion, v, tol, errors))
+
+
+def reread(
+    study: Study, problem: Problem, parts: frozenset[int], point: Point, null: np.ndarray | None, float32: bool = False
+) -> Study:
+    """Return the study with these parts expanded around `point`. The guess `null` is for a study that has none yet."""
+    null = study.plan.anchor.null if study.plan.anchor else null
+    return study.reread(parts, anchor_at(problem, point, null, float32))
+
+
+def refine(study: Study, model: Parametrisation, start: Start, tol: float) -> tuple[Study, Estimate | None]:
+    """Return the study after any further reads, and the last estimate. One that is not final calls for a full pass.
+
+    Separated levels always do, since their rows are in the expansion and must leave the fit.
+    """
+    problem, spent = with_finite_optimum(model, SEPARATED_RIDGE), 0.0
+    found = estimated(study, problem, start.v, tol, model.classical)
+    for _ in range(MOST_ROUNDS if model.absent is None else 0):
+        if found and found.final:
+            break
+        shares = study.shares
+        parts = worth_reading(found, shares, tol) if found else frozenset(shares)
+        cost = sum(shares[part] for part in parts)
+        if spent + cost > MOST_SHARE or not parts:
+            if not study.stores_passes or spent > MOST_SHARE:
+                break
+            parts, cost = frozenset(shares), 1.0
+        point, spent = found.point if found else replace(start.descent.point, v=start.v), spent + cost
+        study = reread(study, problem, parts, point, start.request.null, bool(found and found.float32))
+        found = estimated(study, problem, point.v, tol, model.classical)
+    return study, found
+
+
+def worth_reading(found: Estimate, shares: Mapping[int, float], tol: float) -> frozenset[int]:
+    """Return the parts that add most to the error for their size, as many as it takes. A part read again adds none."""
+    allowed = (AIM * tol / found.distance) ** 2 if found.distance > tol else 0.1  # else the Hessian is what is in doubt
+    parts, left = set(), sum(found.errors.values())
+    for part in sorted(found.errors, key=lambda part: -found.errors[part] / shares[part]):
+        if not left > allowed:
+            break
+        parts.add(part)
+        left -= found.errors[part]
+    return frozenset(parts)

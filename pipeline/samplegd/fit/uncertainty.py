@@ -1,0 +1,152 @@
+"""How far the minimum of a stand-in may be from the full data's optimum, and whether its standard errors hold.
+
+Let `r` be what a sampled row's quadratic misses of its slope, and `p` its chance. The error in the stand-in's gradient
+has the covariance `V = Σ (1 - p) (r / p)² x xᵀ` (Horvitz and Thompson), so the squared distance has the mean
+`trace(H⁻¹ V) / dispersion`. Its upper limit is from an F distribution, with Satterthwaite's degrees of freedom for the
+directions that the error lies in and for the rows that show it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from samplegd.fit.standin import StandIn
+from samplegd.glm.curvature import INDEFINITE, Curvature, magnification
+from samplegd.glm.families import Terms, bent
+from samplegd.glm.linalg import Factor, mirrored
+from samplegd.glm.problem import Point, Problem
+
+CONFIDENCE = 0.99
+PROBES = 32  # random directions that stand for all, in a model that has more
+REPLICATES, WORST = 6, 2.5  # of the error, and the multiple of their typical size that the Hessian must bear
+COVERAGE = 0.1  # the least share of the Hessian that the sample must hold in every direction, to speak for the rest
+# The relative error that is allowed in the Hessian, in any direction. A standard error has half of it.
+FOR_ERRORS, FOR_DISTANCE = 6e-4, 0.03
+ROUNDING = {True: 2e-6, False: 1e-14}  # of cross-products, in single precision or not
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What the sampled rows say of a `point` of the stand-in, which has its Hessian."""
+
+    standin: StandIn
+    problem: Problem
+    point: Point
+    pins: np.ndarray | float = 0.0  # as in `Curvature.of`
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return Curvature.at(self.problem, self.point, self.pins)
+
+    @cached_property
+    def distance(self) -> float:
+        """An upper confidence limit for the distance: the sample's noise, rounding, and what the descent has left."""
+        errors, covariance = self.errors, self._probed[1]
+        mean, noise = errors.sum(), 0.0
+        if mean > 0:
+            directions, rows = 1 / np.sum((covariance / np.trace(covariance)) ** 2), 1 / np.sum((errors / mean) ** 2)
+            noise = np.sqrt(mean * special.fdtri(directions, 2 * rows, CONFIDENCE))
+        travelled = np.vdot(bent(self.standin.anchored.size, self._moves), self._moves) * self.problem.scale
+        rounding = self._rounding * np.sqrt(abs(travelled) / self.point.dispersion)
+        distance = np.hypot(noise + 0 * mean, rounding) + self.curvature.distance(self.point)
+        return float(distance) if np.isfinite(distance) else np.inf
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each sampled row's part of the mean squared distance."""
+        return self._probed[0]
+
+    @property
+    def helps(self) -> bool:
+        """Whether the quadratics at least halve the error that the sample would have alone."""
+        weights = self._probed[2] * (1 - self.standin.chances)
+        alone, corrected = (weights @ (slope**2).sum(axis=0) for slope in (self._terms.slope, self._missed))
+        return bool(corrected < alone / 4)
+
+    def steady(self, allowed: float, as_read: bool = False) -> bool:
+        """Whether the Hessian is within the share `allowed` of that at the optimum, in every direction.
+
+        A row's curvature is in doubt by its change since the anchor, of which only the sampling noise counts, and by
+        what the error of the point could change. With `as_read`, the question is about the Hessian at the anchors.
+        """
+        standin, problem, terms = self.standin, self.problem, self._terms
+        size = np.maximum(terms.size, standin.anchored.size)
+        with np.errstate(all="ignore"):
+            share = 1 if as_read else np.minimum(self._probed[2] * size.sum(axis=0), 1) * (1 - standin.chances)
+            doubt = _change(standin.anchored, terms, size) ** 2 * share
+            doubt += (
+                sum(_change(terms, standin.terms(self._moves + m), size) ** 2 for m in self._replicates()) / REPLICATES
+            )
+        if not (np.isfinite(doubt).all() and self._rounding <= allowed / 3):
+            return False
+        square = np.zeros_like(self.point.sums.information)
+        for gram, weights in zip(square, problem.family.gram_weights(size, standin.rows.weights), strict=True):
+            standin.rows.add_gram(gram, weights * doubt / allowed**2, standin.float32)
+        covered = standin.sampled.information - COVERAGE * standin.full.information
+        return self._definite(self.point.sums.information - mirrored(square)) and self._definite(covered)
+
+    def _definite(self, square: np.ndarray) -> bool:
+        matrix = self.problem.space.square(square) * self.problem.scale
+        matrix[np.diag_indices_from(matrix)] += self.problem.penalty.smooth(self.point.v)[2] + self.pins
+        return Factor.of(matrix, INDEFINITE).lift <= INDEFINITE
+
+    @cached_property
+    def _moves(self) -> np.ndarray:
+        return self.standin.moves(self.problem.space.theta(self.point.v))
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return self.standin.terms(self._moves)
+
+    @cached_property
+    def _missed(self) -> np.ndarray:
+        anchored = self.standin.anchored
+        return self._terms.slope - anchored.slope - bent(anchored.curvature, self._moves)
+
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        """The standard deviation of each row's part of the gradient's error, apart from its features."""
+        return self._missed * np.sqrt(1 - self.standin.chances) * self.problem.scale
+
+    @cached_property
+    def _probed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's `errors`; `V` in some whitened directions; and each row's leverage for a unit of curvature."""
+        problem, rows, k = self.problem, self.standin.rows, len(self.point.v)
+        count, outputs = min(k, PROBES), problem.family.outputs
+        mix = np.linalg.qr(np.random.default_rng(k).standard_normal((k, count)))[0] * np.sqrt(k / count)
+        thetas = np.stack([problem.space.theta(probe) for probe in self.curvature.factor.unwhiten(mix).T])
+        if outputs == 1:
+            pulls = rows.dot(thetas[:, 0])
+            leverage = np.einsum("bn,bn->n", pulls, pulls)
+            pulls *= self._noise
+        else:
+            pulls, leverage, size = np.empty((count, len(rows))), np.zeros(len(rows)), self._terms.size
+            for pull, along in zip(pulls, map(rows.dot, thetas), strict=True):
+                pull[:] = np.einsum("kn,kn->n", along, self._noise)
+                leverage += np.einsum("kn,kn->n", bent(size, along), along) / size.sum(axis=0)
+        return np.einsum("bn,bn->n", pulls, pulls) / self.point.dispersion, pulls @ pulls.T, leverage * problem.scale
+
+    def _replicates(self) -> Iterator[np.ndarray]:
+        """Yield what large errors of the point would do to the sampled rows' linear predictors (a wild bootstrap)."""
+        space, rows, left = self.problem.space, self.standin.rows, self.curvature.step(self.point)
+        signs = np.random.default_rng(len(rows)).integers(0, 2, (REPLICATES, 1, len(rows)), np.int8) * 2 - 1
+        gradients = rows.sums((signs * self._noise).reshape(-1, len(rows))).reshape(REPLICATES, -1)
+        errors = self.curvature.solve(space.matrix @ gradients.T)
+        thetas = np.vstack([space.theta(left + WORST * error) for error in errors.T])
+        yield from rows.dot(thetas).reshape(REPLICATES, -1, len(rows))
+
+    @cached_property
+    def _rounding(self) -> float:
+        """The Hessian's relative error from rounding. Curvature that has gone since the anchors leaves its rounding."""
+        read = replace(self.point, sums=self.standin.full)
+        magnified = magnification(self.problem, read, self.curvature, len(self.standin.rows.dense))
+        return ROUNDING[self.standin.float32] * max(magnified, 1)
+
+
+def _change(before: Terms, after: Terms, size: np.ndarray) -> np.ndarray:
+    """Return the largest share of `size` by which each row's curvatures change."""
+    change = np.maximum(np.abs(after.curvature - before.curvature), np.abs(after.expected - before.expected))
+    return (change / np.maximum(size, 1e-200)).max(axis=0)
