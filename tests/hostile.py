@@ -6,6 +6,9 @@ import pandas as pd
 import qr_oracle
 from fits import fit, write
 from samplegd.errors import InputError, RunError
+from samplegd.survey.schedule import seeded_order
+
+LARGE_ROWS, LARGE_FILES = 80_000, 20
 
 MODELS = [
     ("gaussian", "identity"), ("gaussian", "identity"), ("binomial", "logit"), ("binomial", "logit"),
@@ -162,11 +165,24 @@ def target(t, family, link):
     return counts[family]() * ~t.barren
 
 
-def hostile_table(seed):
-    """A frame, the options to fit it with, and a description. A third of the tables exceed the default sample."""
+def add_late_outliers(frame, random):
+    """Put a few gross values where neither the peek nor any stage but the last has seen their like."""
+    end = (seeded_order(LARGE_FILES, 0)[-1] + 1) * len(frame) // LARGE_FILES
+    rows, column = frame.index[end - random.integers(1, 4) : end], frame.columns.get_loc("c0")
+    middle, spread = frame.iloc[:, column].median(), frame.iloc[:, column].std()
+    frame.loc[rows, "c0"] = middle + spread * random.choice([-1, 1], len(rows)) * 10 ** random.uniform(1.5, 5)
+
+
+def hostile_table(seed, large=False):
+    """A frame, the options to fit it with, and a description. A third of the tables exceed the default sample.
+
+    `large` ones are read in stages, and are never for least squares.
+    """
     random = np.random.default_rng(seed)
     rows, sample = [(1500, None), (6000, 1200), (24_000, None)][seed % 3]
-    family, link = MODELS[random.integers(len(MODELS))]
+    family, link = MODELS[random.integers(2 * large, len(MODELS))]
+    if large:
+        rows, sample = LARGE_ROWS, [None, 6000][seed % 2]
     t, traits = Table(random, rows), [plain_number, *random.choice(TRAITS, random.integers(1, 4), replace=False)]
     for trait in traits:
         trait(t)
@@ -181,6 +197,9 @@ def hostile_table(seed):
     frame["y"] = target(t, family, link)
     if random.random() < 0.4:
         frame = frame.sort_values(random.choice(frame.columns), kind="stable")
+    if large and seed % 5 == 0:
+        add_late_outliers(frame, random)
+        traits.append(add_late_outliers)
     return frame, options, f"seed {seed}: {family}, {link}, {[trait.__name__ for trait in traits]}, {options}"
 
 
@@ -191,11 +210,14 @@ def flat(record, intercept, features):
     return pd.Series({(k, name): value for k, own in each.items() for name, value in own.items()}, dtype=float)
 
 
-def disagreement(seed, folder):
-    """Return what the fit gets wrong, or None, and the record or the refusal. Only a huge code may be refused."""
-    frame, options, about = hostile_table(seed)
+def disagreement(seed, folder, large=False, solve=qr_oracle.solve):
+    """Return what the fit gets wrong, or None, and the record or the refusal. Only a huge code may be refused.
+
+    The record gains the `true_distance`.
+    """
+    frame, options, about = hostile_table(seed, large)
     try:
-        record = fit(write(frame, folder, files=5), **options).record
+        record = fit(write(frame, folder, files=LARGE_FILES if large else 5), **options).record
     except (InputError, RunError) as refusal:
         named = "lost in rounding" in str(refusal) and any(repr(name) in str(refusal) for name in frame)
         return None if named and "code_with_no_flag" in about else f"{about}: {refusal}", refusal
@@ -204,11 +226,14 @@ def disagreement(seed, folder):
     # The record only suggests which of several redundant levels to drop. The oracle finds the rank for itself.
     names.sort(key=lambda name: ("=" not in name, "=" in name and name in record["aliased"]))
     model = {key: options[key] for key in ("family", "link", "weight", "offset", "alpha") if key in options}
-    answer = qr_oracle.solve(frame, names, **model)
+    answer = solve(frame, names, **model)
     if "alpha" not in options and answer.aliased != set(record["aliased"]) & set(names):
         return f"{about}: aliased {record['aliased']}, not {answer.aliased}", record
     ours = ours[answer.estimates.index.to_list()]
-    if (gap := (np.abs(ours.to_numpy() - answer.estimates) / answer.errors).max()) > 0.01:
+    record = record | {"true_distance": answer.distance(ours.to_numpy())}
+    if large and record["true_distance"] > 0.02:
+        return f"{about}: the fit is {record['true_distance']:.3g} standard errors off", record
+    if (gap := (np.abs(ours.to_numpy() - answer.estimates) / answer.errors).max()) > 0.01 and not large:
         return f"{about}: a coefficient is {gap:.3g} standard errors off", record
     if "alpha" not in options:
         errors = flat(record, "intercept_std_error", "std_errors")[ours.index].to_numpy()

@@ -29,6 +29,12 @@ class Answer:
     errors: pd.Series
     aliased: set
     dispersion: float
+    optimum: np.ndarray  # with some finite value for the undetermined
+    metric: np.ndarray
+
+    def distance(self, coefficients):
+        """From the optimum, in standard errors, with weights that have a mean of 1."""
+        return float(np.sqrt(((self.metric @ (coefficients - self.optimum)) ** 2).sum()))
 
 
 def one_hot(frame, names, weight):
@@ -46,19 +52,22 @@ def one_hot(frame, names, weight):
 
 
 def orthonormal(x):
-    """Gram-Schmidt, twice over. Returns Q, the map from its coefficients to x's, and x's null vectors by column."""
-    q, back, null = np.zeros((0, len(x)), x.dtype), np.zeros((0, x.shape[1]), x.dtype), {}
-    for j, column in enumerate(x.T):
-        rest, mix = column, np.eye(1, x.shape[1], j, x.dtype)[0]
+    """Gram-Schmidt, twice over. Returns Q, the map from its coefficients to x's, x's null vectors by column, and R."""
+    columns, k = np.ascontiguousarray(x.T), x.shape[1]
+    q, back, r, null = np.empty_like(columns), np.zeros((k, k), x.dtype), np.zeros((k, k), x.dtype), {}
+    sizes, rank = np.sqrt(np.einsum("kn,kn->k", columns, columns)), 0
+    for j, rest in enumerate(columns):
+        mix = np.eye(1, k, j, x.dtype)[0]
         for _ in range(2):
-            shares = q @ rest
-            rest, mix = rest - shares @ q, mix - shares @ back
-        size = np.sqrt(rest @ rest)
-        if size <= 1e-15 * (np.abs(mix) @ np.sqrt((x * x).sum(axis=0))):
+            shares = np.dot(q[:rank], rest)
+            rest, mix = rest - np.einsum("k,kn->n", shares, q[:rank]), mix - shares @ back[:rank]
+            r[:rank, j] += shares
+        size = np.sqrt(np.dot(rest, rest))
+        if size <= 1e-15 * (np.abs(mix) @ sizes):
             null[j] = mix
         else:
-            q, back = np.vstack([q, rest / size]), np.vstack([back, mix / size])
-    return q.T.astype(float), back.T, null
+            q[rank], back[rank], r[rank, j], rank = rest / size, mix / size, size, rank + 1
+    return q[:rank].astype(float).T, back[:rank].T, null, r[:rank]
 
 
 def scalar_rows(family, link, y, weight, offset):
@@ -106,9 +115,15 @@ def multinomial_rows(weight, owner):
     return rows
 
 
+def triangle(*blocks):
+    """The R of the stacked blocks' QR factorisation, taken a few thousand rows at a time, which is far quicker."""
+    pieces = [np.linalg.qr(b[i : i + 2000], mode="r") for b in blocks for i in range(0, len(b), 2000)]
+    return np.linalg.qr(np.vstack(pieces), mode="r")
+
+
 def scoring(x, rows, kept, ridge, eta, linear):
     """Descend until converged, or until all that still moves is certain."""
-    q, back, null = orthonormal(np.vstack([x[kept], ridge]))
+    q, back, null, to_q = orthonormal(np.vstack([x[kept], ridge]))
     q, prior = q[: kept.sum()], q[kept.sum() :]
     c = np.linalg.lstsq(np.vstack([q, prior]), np.r_[eta[kept], np.zeros(len(prior))])[0]
 
@@ -118,14 +133,14 @@ def scoring(x, rows, kept, ridge, eta, linear):
 
     for steps in range(500):
         loss, slopes, root, certain, pearson = at(c)
-        r = linalg.qr(np.vstack([root, prior]), mode="r")[0][: len(c)]
+        r = triangle(root, prior)
         step = -linalg.cho_solve((r, False), slopes @ q + prior @ c @ prior)
         small = np.linalg.norm(r @ step) < 1e-5 and (np.abs(q @ step).max() < 1e-5 or certain.any())
         if small or (linear and steps == 2):
             eta = eta.copy()
             eta[kept] = q @ c
-            r = linalg.qr(np.vstack([at(c, newton=False)[2], prior]), mode="r")[0][: len(c)]
-            return back @ c, back @ np.linalg.inv(r), null, certain, pearson, eta
+            r = triangle(at(c, newton=False)[2], prior)
+            return back @ c, back @ np.linalg.inv(r), r @ to_q, null, certain, pearson, eta
         while not (linear or ((trial := at(c + step))[0] <= loss + 1e-12 * abs(loss) and np.isfinite(trial[2]).all())):
             step /= 2
         c = c + step
@@ -156,7 +171,7 @@ def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0):
     kept = np.ones(len(x), bool)
     with np.errstate(all="ignore"):
         while True:
-            estimates, root, null, certain, pearson, eta = scoring(x, rows, kept, ridge, eta, family == "gaussian")
+            best, root, metric, null, certain, pearson, eta = scoring(x, rows, kept, ridge, eta, family == "gaussian")
             if not certain.any():
                 break
             kept[np.flatnonzero(kept)[certain]] = False
@@ -171,7 +186,5 @@ def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0):
     free = family in ("gaussian", "tweedie", "gamma", "inverse_gaussian")
     dispersion = pearson / (n - moved.sum() - len(labels) + len(null)) if free else 1.0
     errors = np.sqrt((root**2).sum(axis=1) * dispersion)
-    estimates, errors = (
-        pd.Series(np.where(undetermined, np.nan, a).astype(float), labels) for a in (estimates, errors)
-    )
-    return Answer(estimates, errors, aliased, dispersion)
+    estimates, errors = (pd.Series(np.where(undetermined, np.nan, a).astype(float), labels) for a in (best, errors))
+    return Answer(estimates, errors, aliased, dispersion, best, metric / np.sqrt(dispersion if free else weight.mean()))

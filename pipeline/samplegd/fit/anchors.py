@@ -30,7 +30,7 @@ LEVEL_RIDGE = 0.5  # the precision of a prior on each level, of which the first 
 NUMBER_RIDGE = 4.0  # and on each standardised number, while there are fewer than `FEW_EVENTS` for each
 FEW_EVENTS = 10
 LONGEST_MOVE = 1.0  # of the linear predictor from one anchor to the next, in the root mean square
-LUCK = 1.35  # how much further off an anchor may be than it is on average
+LUCK = 1.55  # how much further off an anchor may be than it is on average
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,13 @@ def with_ridge(problem: Problem, precisions: np.ndarray) -> Problem:
     return replace(problem, penalty=ElasticNet(problem.penalty.l1, problem.penalty.l2 + ridge))
 
 
-def with_finite_optimum(model: Parametrisation, precision: float) -> Problem:
+def with_finite_optimum(model: Parametrisation) -> Problem:
     """Return the model's problem, with a weak prior on each level that is separated."""
     if model.absent is None:
         return model.problem
     separated = np.broadcast_to((model.absent != 0).any(axis=0), model.absent.shape)
     dense = len(model.problem.gram) - separated.shape[1]
-    return with_ridge(model.problem, precision * np.pad(separated, ((0, 0), (dense, 0))))
+    return with_ridge(model.problem, LEVEL_RIDGE * np.pad(separated, ((0, 0), (dense, 0))))
 
 
 def _unit(problem: Problem) -> float:

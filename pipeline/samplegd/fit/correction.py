@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samplegd.fit.loop import Correction, Position
+from samplegd.fit.separation import Separation
 from samplegd.fit.standin import StandIn
 from samplegd.fit.uncertainty import FOR_DISTANCE, FOR_ERRORS, Uncertainty
 from samplegd.glm.curvature import Curvature, float32_suffices
@@ -32,11 +33,17 @@ class Estimate:
 
 
 def estimate(
-    kept: Candidates, problem: Problem, expansion: Expansion, start: np.ndarray, tol: float, errors: bool
+    kept: Candidates,
+    problem: Problem,
+    expansion: Expansion,
+    start: np.ndarray,
+    tol: float,
+    errors: bool,
+    separation: Separation | None,
 ) -> Estimate | None:
     """Descend from the parameters `start`. Returns None if the stand-in is no better than the sample alone.
 
-    With `errors`, the Hessian must be good enough for standard errors.
+    With `errors`, the Hessian must be good enough for standard errors. The rows of a `separation` are not judged.
     """
     standin = StandIn.of_stages(problem.family, kept, expansion, problem.space.theta(start))
     objective, curvature = (
@@ -48,7 +55,8 @@ def estimate(
         return None
     point = objective.at(found.v, hessian=True)
     doubt = Uncertainty(standin, problem, point)
-    if not doubt.helps:
+    limit = separation(kept.rows).limit if separation else None
+    if not doubt.helps(limit is None or ~limit.any(axis=0)):
         return None
     final = doubt.distance <= tol and doubt.steady(FOR_ERRORS if errors else FOR_DISTANCE)
     parts, places = np.unique(kept.part, return_inverse=True)

@@ -121,7 +121,7 @@ def _from_stages(
     if correct:
         study, found = staged.refine(study, model, start, tol)
     else:
-        found = staged.estimated(study, with_finite_optimum(model, staged.SEPARATED_RIDGE), start.v, staged.NEAR_ENOUGH)
+        found = staged.estimated(study, with_finite_optimum(model), start.v, staged.NEAR_ENOUGH)
     if found is None or study.plan.anchor is None:
         return study, start, None
     request = replace(start.request, null=study.plan.anchor.null)
@@ -134,7 +134,8 @@ def _from_stages(
                 replace(here, point=point), start.descent.status, found.moved + found.distance, None, 0, True
             )
     if correct:
-        start = replace(start, v=found.point.v, request=replace(start.request, float32=found.float32), corrected=True)
+        float32 = found.float32 and model.absent is None
+        start = replace(start, v=found.point.v, request=replace(start.request, float32=float32), corrected=True)
     return study, start, ending
 
 

@@ -9,6 +9,7 @@ from samplegd.fit import correction
 from samplegd.fit.anchors import anchor_at, with_finite_optimum
 from samplegd.fit.correction import Estimate
 from samplegd.fit.parametrisation import Parametrisation
+from samplegd.fit.separation import Separation
 from samplegd.fit.start import Start
 from samplegd.glm.problem import Point, Problem
 from samplegd.survey.study import Study
@@ -16,15 +17,22 @@ from samplegd.survey.study import Study
 MOST_ROUNDS = 3
 MOST_SHARE = 0.7  # of the rows. Beyond this a full pass costs little more, and measures the distance
 AIM = 0.7  # of the tolerance, since the next estimate will have noise of its own
-SEPARATED_RIDGE = 0.01
 NEAR_ENOUGH = 1.0  # the tolerance for an optimum that only serves to judge other fits
 
 
-def estimated(study: Study, problem: Problem, v: np.ndarray, tol: float, errors: bool = False) -> Estimate | None:
+def estimated(
+    study: Study,
+    problem: Problem,
+    v: np.ndarray,
+    tol: float,
+    errors: bool = False,
+    separation: Separation | None = None,
+) -> Estimate | None:
     """Return `correction.estimate` from the parameters `v`, if the study has an expansion."""
     if study.expansion is None or study.plan.anchor is None:
         return None
-    return study.runner.fetch(study.with_candidates(correction.estimate, problem, study.expansion, v, tol, errors))
+    found = study.with_candidates(correction.estimate, problem, study.expansion, v, tol, errors, separation)
+    return study.runner.fetch(found)
 
 
 def reread(
@@ -40,8 +48,8 @@ def refine(study: Study, model: Parametrisation, start: Start, tol: float) -> tu
 
     Separated levels always do, since their rows are in the expansion and must leave the fit.
     """
-    problem, spent = with_finite_optimum(model, SEPARATED_RIDGE), 0.0
-    found = estimated(study, problem, start.v, tol, model.classical)
+    problem, spent = with_finite_optimum(model), 0.0
+    found = estimated(study, problem, start.v, tol, model.classical, Separation.of_levels(model))
     for _ in range(MOST_ROUNDS if model.absent is None else 0):
         if found and found.final:
             break

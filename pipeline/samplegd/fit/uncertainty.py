@@ -59,10 +59,9 @@ class Uncertainty:
         """Each sampled row's part of the mean squared distance."""
         return self._probed[0]
 
-    @property
-    def helps(self) -> bool:
-        """Whether the quadratics at least halve the error that the sample would have alone."""
-        weights = self._probed[2] * (1 - self.standin.chances)
+    def helps(self, rows: np.ndarray | bool) -> bool:
+        """Whether the quadratics at least halve the error that these sampled `rows` would have alone."""
+        weights = self._probed[2] * (1 - self.standin.chances) * rows
         alone, corrected = (weights @ (slope**2).sum(axis=0) for slope in (self._terms.slope, self._missed))
         return bool(corrected < alone / 4)
 

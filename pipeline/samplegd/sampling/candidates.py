@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from samplegd.data.source import Chunk, text_hash
 from samplegd.design.encoding import Encoder, Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import padded
-from samplegd.sampling.scores import Masses, remainder_scores, scores
+from samplegd.sampling.scores import Masses, leverages, remainder_scores, scores
 from samplegd.scan.expansion import Anchor
 from samplegd.scan.totals import Encoded
 
@@ -182,7 +183,7 @@ class CandidateRows:
         weight, boost = masses.columns[0], guide.remainder_rows / rule.rate
         if guide.directions is None:
             return block.weights * (max(boost, 1) / weight)
-        leverage = _leverage(block, guide.directions, CERTAIN / rule.floor)
+        leverage = leverages(block, guide.directions, CERTAIN / rule.floor)
         state.leverage += block.weights @ leverage
         leverage *= min(2 * weight / state.leverage, 1) if state.leverage else 1
         plain = scores(block, rows.residual, rows.outcome, self.encoding, masses, leverage)
@@ -211,15 +212,8 @@ class CandidateRows:
         )
         order = np.argsort(least)
         cells, first = np.unique(cells[order], return_index=True)
-        by_name = dict(zip(ROW_ARRAYS, arrays, strict=True))
+        by_name: dict[str, Any] = dict(zip(ROW_ARRAYS, arrays, strict=True))
         return Candidates(rule, table, cells=cells, least=least[order[first]], **by_name).thinned()
-
-
-def _leverage(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
-    """Return each row's sum of squares along `directions`, up to `most`. They may cover only the dense columns."""
-    dense = directions.shape[1] == len(block.dense)
-    along = directions @ block.dense if dense else block.dot(padded(directions, (len(directions), block.width)))
-    return np.fmin(np.einsum("kn,kn->n", along, along), most)
 
 
 @compiled

@@ -9,10 +9,10 @@ import numpy as np
 
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import SamplingOptions
+from samplegd.sampling.scores import DIRECTIONS
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
-DIRECTIONS = 8  # that estimate a row's leverage
 NO_VARIANCE = 1e-12  # of the first component's
 _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 
@@ -54,7 +54,7 @@ class Components:
         """
         count, least = len(self.features), NO_VARIANCE * (self.variances.max(initial=0) or 1)
         mix = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, min(count, DIRECTIONS))))[0].T
-        share = len(mix) / max(count, 1) * max(np.count_nonzero(self.variances > least), 1)
+        share = len(mix) / max(count, 1) * (int(np.count_nonzero(self.variances > least)) or 1)
         whitening = mix @ self.axes.T / np.sqrt(share * np.maximum(self.variances, least))
         directions = whitening @ self.working(layout, slice(None))
         return directions if len(layout.basis.replaced) else np.ascontiguousarray(directions[:, : layout.moments.dense])

@@ -26,6 +26,7 @@ from samplegd.survey.memory import Budget
 from samplegd.survey.target import looks_like_labels
 
 MOST_CLASSES = 100
+PCA_GROWTH = 5
 
 
 class Anchors(Protocol):
@@ -76,6 +77,7 @@ class Plan:
     guide: Guide | None = None
     rule: InclusionRule | None = None  # None if no sample is wanted
     anchor: Anchor | None = None
+    pca_rows: int = 0  # behind the guide's directions
 
     @property
     def float32(self) -> bool:
@@ -85,6 +87,10 @@ class Plan:
         """
         allowed = bool(self.anchor and self.anchor.derivatives.request.float32)
         return allowed and not (self.encoding.keys or self.needs.exact_moments)
+
+    @property
+    def directions(self) -> np.ndarray | None:
+        return self.guide.directions if self.guide else None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -118,20 +124,22 @@ class Plan:
         """Return the plan for rows like those that `moments` are of, and as many, or else this many `rows`."""
         plan, count = self.over(moments.keys, moments.classes), max(moments.rows, 1)
         masses = Masses.of(moments.totals).times((rows or count) / count)
-        return replace(plan, rows=rows or count, guide=Guide(masses, plan.guide and plan.guide.directions))
+        return replace(plan, rows=rows or count, guide=Guide(masses, plan.directions))
 
     def guided(self, moments: Moments, scheduler: Any = None, grams: Sequence[np.ndarray] = ()) -> "Plan":
-        """Return the plan for the rest of the rows, with the PCA and the anchor of those that `moments` are of.
+        """Return the plan for the rest of the rows, with the anchor and the PCA of those that `moments` are of.
 
-        `scheduler` and `grams` are as in `principal_components`.
+        The PCA is made anew only once the rows have multiplied. `scheduler` and `grams` are for `principal_components`.
         """
         plan, needs = self.expecting(moments, max(self.rows, moments.rows)), self.needs
-        layout, guide = plan.layout(moments), plan.guide
-        if guide and plan.rule and not needs.uniform:
+        layout = plan.layout(moments)
+        if plan.guide and plan.rule and not needs.uniform and moments.rows > PCA_GROWTH * plan.pca_rows:
             components = principal_components(layout, layout.numbers, needs.sampling, scheduler, grams)
-            guide = replace(guide, directions=components.leverage_directions(layout, needs.split.seed))
-        anchor = needs.anchors.improved(plan.anchor, layout) if needs.anchors and plan.anchor else None
-        return replace(plan, guide=guide, anchor=anchor)
+            guide = replace(plan.guide, directions=components.leverage_directions(layout, needs.split.seed))
+            plan = replace(plan, guide=guide, pca_rows=moments.rows)
+        return replace(
+            plan, anchor=needs.anchors.improved(plan.anchor, layout) if needs.anchors and plan.anchor else None
+        )
 
     def grown(self, growth: float, most: int) -> "Plan":
         """Return the plan for `growth` times the rows, with the rule for a sample of at `most` this many."""

@@ -20,6 +20,7 @@ from samplegd.scan.expansion import Anchor
 GOLDEN = (5**0.5 - 1) / 2
 MOST_STAGES = 5
 STAGE_COST = 15_000  # a pause between stages takes about as long as this many more rows in the sample
+HESSIAN_NEED = 400  # the variance of its noise, over that which standard errors can bear at the usual tolerance
 MANY_TASKS, TASK_BYTES = 128, 32 << 20  # a short stage is cut into this many tasks, if each can read that much
 
 
@@ -41,23 +42,38 @@ def seeded_order(count: int, seed: int) -> np.ndarray:
     return np.argsort((start + GOLDEN * np.arange(count)) % 1)
 
 
-def schedule(sizes: np.ndarray, total: float, anchor: Anchor, tol: float, room: int, seed: int) -> list[Slot]:
-    """Return the stages that should reach `tol` most cheaply, with at most `room` rows kept for the remainder.
+def schedule(
+    sizes: np.ndarray, total: float, anchor: Anchor, tol: float, sample: int, room: float, seed: int
+) -> list[Slot]:
+    """Return the stages that should reach `tol` most cheaply, or if none will, those that come nearest.
 
-    `sizes` are the rows of each unit that is to be read, and `total` includes any that are summarised already.
+    `sizes` are the rows of each unit that is to be read, and `total` includes any that are summarised already. The
+    rows that are kept for a `sample` of this size serve the remainder too, and there is `room` for so many more.
     """
-    order, best = seeded_order(len(sizes), seed), None
-    ends, known = np.cumsum(sizes[order]), min(anchor.rows, total)
+    order = seeded_order(len(sizes), seed)
+    ends, known, plans = np.cumsum(sizes[order]), min(anchor.rows, total), []
     for count in range(1, MOST_STAGES + 1):
         cuts = _cuts(ends, known, count)
         read = np.r_[0, ends][cuts]
-        rho = np.diff(read) * np.maximum(1 / np.maximum(total - ends[-1] + read[:-1], known) - 1 / total, 0)
-        wanted = anchor.difficulty * (rho.sum() / tol) ** 2 / total
-        cost = wanted + STAGE_COST * len(rho)
-        if best is None or cost < best[0]:
-            best = cost, cuts, np.diff(read), rho / (rho.sum() or 1) * min(wanted, room)
-    assert best is not None
-    return [Slot(np.sort(order[a:b]), *rest) for (a, b), *rest in zip(pairwise(best[1]), *best[2:], strict=True)]
+        rows, behind = np.diff(read), np.maximum(total - ends[-1] + read[:-1], known)
+        kept = _rows_to_keep(rows, behind, total, anchor, tol)
+        extra = np.maximum(kept - 2 * sample * rows / total, 0).sum()
+        # If another pass must follow anyway, the rows only have to give it a good start.
+        shrink = 1 if extra <= room else min(room, 1.5 * sample) / kept.sum()
+        plans.append((extra > room, extra + STAGE_COST * len(rows), cuts, rows, kept * shrink))
+    _, _, cuts, rows, kept = min(plans, key=lambda plan: plan[:2])
+    return [Slot(np.sort(order[a:b]), *rest) for (a, b), *rest in zip(pairwise(cuts), rows, kept, strict=True)]
+
+
+def _rows_to_keep(rows: np.ndarray, behind: np.ndarray, total: float, anchor: Anchor, tol: float) -> np.ndarray:
+    """Return each stage's sample, if it has these `rows` and its anchor those `behind`.
+
+    Where the anchor has seen much of the data, it is the Hessian's noise that asks for more rows, and not the distance.
+    """
+    rho = rows * np.maximum(1 / behind - 1 / total, 0)
+    for_distance = rho * rho.sum() / total
+    for_hessian = HESSIAN_NEED / anchor.derivatives.theta.size * len(rows) * rho * rows / total**2
+    return anchor.difficulty / tol**2 * np.maximum(for_distance, for_hessian)
 
 
 def _cuts(ends: np.ndarray, known: float, count: int) -> np.ndarray:
@@ -110,6 +126,15 @@ class Units:
 def _by_file(pieces: list[Any]) -> tuple[Any, ...]:
     runs = (list(run) for _, run in groupby(pieces, lambda piece: id(piece.file)))
     return tuple(run[0]._replace(groups=tuple(piece.groups[0] for piece in run)) for run in runs)
+
+
+def backwards(partition: Any) -> Any:
+    """Return the partition with its last row group first."""
+    if not isinstance(partition, FilePartition):
+        return partition
+    return replace(
+        partition, pieces=tuple(piece._replace(groups=piece.groups[::-1]) for piece in partition.pieces[::-1])
+    )
 
 
 def fraction_of(source: Source, share: float, seed: int) -> tuple[Source, float]:

@@ -24,7 +24,7 @@ from samplegd.scan.statistic import sweep
 from samplegd.survey.memory import Budget
 from samplegd.survey.peek import Request, plan_from_peek
 from samplegd.survey.plan import Needs, Plan, WrongGuessError
-from samplegd.survey.schedule import Slot, Units, fraction_of, schedule
+from samplegd.survey.schedule import Slot, Units, backwards, fraction_of, schedule
 from samplegd.survey.study import Cost, Stage, Study, grams_of
 from samplegd.survey.sweep import Survey, Surveyed
 
@@ -102,9 +102,9 @@ class Surveyor:
         if not (plan.anchor and plan.rule and len(sizes)) or width * outputs > WIDEST_IN_STAGES:
             return plan, [Slot(np.arange(len(sizes)), plan.rows)]
         size, needs = plan.rule.size, self.needs
-        room = min(plan.budget.most_rows(dense, width, outputs) - size, KEPT_SHARE * plan.rows)
-        room = min(room, size) if needs.sampling.sample_size else room
-        slots = schedule(sizes * plan.rows / total, plan.rows, plan.anchor, needs.tol, max(room, 0), needs.split.seed)
+        worthwhile = size if needs.sampling.sample_size else max(KEPT_SHARE * plan.rows, size)
+        room = max(min(plan.budget.most_rows(dense, width, outputs) - size, worthwhile), 0)
+        slots = schedule(sizes * plan.rows / total, plan.rows, plan.anchor, needs.tol, size, room, needs.split.seed)
         extra = max(int(sum(slot.kept for slot in slots)), plan.rule.extra)
         return replace(plan, rule=replace(plan.rule, extra=extra)), slots
 
@@ -151,7 +151,7 @@ class Surveyor:
         def moved(theta: np.ndarray) -> np.ndarray:
             return np.ascontiguousarray(padded(theta, (len(theta), moments.width)) @ old.matrix @ new.inverse)
 
-        directions, anchor = plan.guide and plan.guide.directions, plan.anchor
+        directions, anchor = plan.directions, plan.anchor
         guide = Guide(masses, None if directions is None else moved(directions))
         anchor = anchor and anchor.at(moved(anchor.derivatives.theta)).in_double_precision()
         return replace(plan, encoding=replace(plan.encoding, basis=basis), guide=guide, anchor=anchor)
@@ -194,7 +194,10 @@ class Surveyor:
         partitions, runner = self.source.partitions, self.runner
         places = np.unique(np.linspace(0, len(partitions) - 1, spots).round().astype(int))
         head = partial(_head, request.schema(request.roles), rows and -(-rows // len(places)))
-        peek = runner.fold(head, [partitions[i] for i in places], _joined, "peek")
+        visited = [partitions[i] for i in places]
+        if rows and len(visited) > 1:  # data that is sorted by a rare outcome has it only at the very end
+            visited[-1] = backwards(visited[-1])
+        peek = runner.fold(head, visited, _joined, "peek")
         planned = runner.submit(plan_from_peek, request, peek, self.source.rows, len(partitions) / len(places))
         plan, share, total = runner.fetch(planned)
         self.passes += share
