@@ -12,12 +12,17 @@ MAIN = Recipe(rows=10 * M, columns=50, files=40)
 NARROW = replace(MAIN, columns=10)
 
 CATEGORIES = replace(NARROW, family="binomial", categories=5, levels=500, missing=0.02)
+MEDIUM = Recipe(rows=4 * M, columns=15, files=16, family="binomial")
 RECIPES = {
     "gaussian": MAIN,
     "binomial": replace(MAIN, family="binomial"),
     "poisson": replace(MAIN, family="poisson"),
     "wide": Recipe(rows=M, columns=500, files=8, family="binomial"),
     "tall": Recipe(rows=50 * M, columns=5, files=50, family="binomial"),
+    "medium": MEDIUM,
+    "unusual": replace(MEDIUM, columns=20, unusual=1 / 2000),
+    "drift": replace(MEDIUM, drift=2),
+    "sorted": MEDIUM,  # and then sorted by the target
     "categories": CATEGORIES,
     "small-files-categories": replace(CATEGORIES, files=5000),
     "rare": replace(MAIN, columns=20, family="binomial", positive_share=1e-4),
@@ -70,6 +75,8 @@ def prepare(name: str, root: Path, scale: float) -> Data:
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(parents=True)
         _generate(recipe, home) if recipe else _flights(home)
+        if name == "sorted":
+            _sort(home / "rows")
         stamp.write_text(json.dumps(wanted))
     path = str(home / "rows")
     if recipe is None:
@@ -93,6 +100,16 @@ def _generate(recipe: Recipe, home: Path) -> None:
         record = generate(recipe, LocalRunner(), stage.parts).record
         stage.commit(record)
     (home / "truth.json").write_text(json.dumps({key: record[key] for key in ("intercept", "coefficients")}))
+
+
+def _sort(folder: Path) -> None:
+    import pyarrow.parquet as pq
+
+    files = sorted(folder.glob("*.parquet"))
+    rows = pq.read_table(files).sort_by("y")
+    step = -(-len(rows) // len(files))
+    for number, file in enumerate(files):
+        pq.write_table(rows.slice(number * step, step), file)
 
 
 def _flights(home: Path) -> None:

@@ -1,7 +1,9 @@
 """samplegd's entries. Each imports the package only in its own process."""
 
 import json
+import shutil
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +33,29 @@ def _fit(data: Data, **settings: Any) -> Any:
 
 def train(name: str = "samplegd", workers: int = WORKERS, **settings: Any) -> Entry:
     return Entry(name, "samplegd", lambda data, scratch: lambda: _answer(_fit(data, **settings).record), workers)
+
+
+def _one_more_file(data: Data, scratch: Path) -> Call:
+    """A run with --state, after the data has grown by its last hundredth."""
+    import pyarrow.parquet as pq
+
+    folder, state, last = scratch / "rows", scratch / "state", pq.read_table(data.files[-1])
+    folder.mkdir()
+    for file in data.files[:-1]:
+        (folder / Path(file).name).symlink_to(file)
+    old = len(last) - data.rows // 101
+    pq.write_table(last.slice(0, old), folder / "yesterday.parquet")
+    grown = replace(data, path=str(folder))
+    _fit(grown, state=str(scratch / "yesterday"))
+    pq.write_table(last.slice(old), folder / "today.parquet")
+
+    def call() -> Answer:
+        shutil.rmtree(state, ignore_errors=True)
+        shutil.copytree(scratch / "yesterday", state)
+        began = time.perf_counter()
+        return {**_answer(_fit(grown, state=str(state)).record), "seconds": time.perf_counter() - began}
+
+    return call
 
 
 def _published(scratch: Path, write: Callable[[Any], dict[str, Any]]) -> Answer:
@@ -102,6 +127,11 @@ def _timed_only(name: str, kind: str, *words: str) -> Entry:
 
 TRAIN = train()
 ONE_WORKER = replace(TRAIN, name="samplegd, one worker", workers=1)
+FULL_BATCH, FULL_NEWTON = (
+    replace(train(f"--method full, {solver}", method="full", solver=solver), kind="baseline")
+    for solver in ("batch", "newton")
+)
+ONE_MORE_FILE = replace(TRAIN, setup=_one_more_file)
 PCA, DESCRIBE, SAMPLE, PREDICT = (replace(TRAIN, setup=setup) for setup in (_pca, _describe, _sample, _predict))
 IN_MEMORY, SGD, WHOLE_COMMAND = (replace(TRAIN, setup=setup, workers=0) for setup in (_in_memory, _sgd, _whole_command))
 HELP = _timed_only("samplegd", "samplegd", COMMAND, "--help")

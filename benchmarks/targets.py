@@ -11,9 +11,16 @@ from benchmarks.workloads import READ, WORKLOADS
 
 OURS = ours.TRAIN.name
 MAIN = ("least-squares", "logistic", "poisson", "pca")
-ONE_PASS = ("least-squares", "pca", "float32-zstd", "narrow", "small-files", "one-file")
-TWO_PASSES = ("logistic", "poisson", "wide", "tall", "tweedie", "multinomial")
-RACED = [name for name in WORKLOADS if name in (*ONE_PASS, *TWO_PASSES, "categories", "rare", "lasso-cv")]
+LEAST_SQUARES = ("least-squares", "pca", "float32-zstd", "narrow", "small-files", "one-file")
+PASSES = {
+    **dict.fromkeys(LEAST_SQUARES, 1.1),
+    **dict.fromkeys(("logistic", "poisson", "tall", "medium", "unusual", "tweedie"), 1.15),
+    **dict.fromkeys(("wide", "categories", "rare", "drift", "multinomial"), 2.15),
+    "sorted": 2.5,
+    "state": 0.1,
+}
+RACED = [name for name, each in WORKLOADS.items() if name != "sgd" and any(e.kind == "in-memory" for e in each.entries)]
+RACED.remove("flights")  # it has under a million rows
 
 
 def best(results: list[Result], workload: str, who: str) -> Result:
@@ -51,7 +58,7 @@ def targets(results: list[Result]) -> Iterator[Target]:
     def growth(workload: str, key: str, words: str, most: float) -> Target:
         return Target(workload, words, get(workload, key=key) / get("narrow", key=key), most=most)
 
-    yield from (lead(name, "in-memory", 5 if name == "lasso-cv" else 2) for name in RACED)
+    yield from (lead(name, "in-memory", {"lasso-cv": 5, "logistic": 4.5}.get(name, 2)) for name in RACED)
     yield lead("sgd", "in-memory", 1)
     for name, least in {
         "least-squares": 5,
@@ -63,8 +70,9 @@ def targets(results: list[Result]) -> Iterator[Target]:
         yield lead(name, "dask-ml", least)
     yield from (lead(name, "spark", 20) for name in ("least-squares", "logistic", "pca"))
     yield from (lead(name, ours.ONE_WORKER.name, 1.7) for name in ("least-squares", "logistic"))
-    for name in (*ONE_PASS, *TWO_PASSES):
-        yield Target(name, "passes", get(name, key="passes"), most=1.1 if name in ONE_PASS else 2.1)
+    yield from (Target(name, "passes", get(name, key="passes"), most=most) for name, most in PASSES.items())
+    for name in ("logistic", "poisson"):
+        yield Target(name, "time over that of least squares", get(name) / get("least-squares"), most=1.35)
     yield from (Target(name, "peak memory, GB", get(name, key="peak_gb"), most=1.5) for name in MAIN)
     share = get("categories", key="private_gb") / get("categories", "in-memory", "private_gb")
     yield Target("categories", "private memory over glum's", share, most=0.25)

@@ -31,12 +31,17 @@ WORKLOADS = {
     "logistic": Workload(
         "Logistic, 50 columns",
         "binomial",
-        [*TRAIN, ours.ONE_WORKER, GLUM, dask_ml(0.01), spark(1e-9)],
+        [*TRAIN, ours.ONE_WORKER, ours.FULL_BATCH, ours.FULL_NEWTON, GLUM, dask_ml(0.01), spark(1e-9)],
     ),
     "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, glum(gradient_tol=1e-3)]),
     "pca": Workload("PCA, 50 columns", "gaussian", [ours.PCA, READ, sklearn_pca(), dask_ml(), spark()], "variance"),
     "wide": Workload("Logistic, 500 columns", "wide", [*TRAIN, NEWTON]),
     "tall": Workload("Logistic, 5 columns", "tall", [*TRAIN, glum(gradient_tol=1e-6)]),
+    "medium": Workload("Logistic, 15 columns", "medium", [*TRAIN, GLUM]),
+    "unusual": Workload("Logistic, 20 columns, 1 unusual row in 2,000", "unusual", [*TRAIN, GLUM]),
+    "drift": Workload("Logistic, 15 columns that drift", "drift", TRAIN),
+    "sorted": Workload("Logistic, 15 columns, sorted by the target", "sorted", TRAIN),
+    "state": Workload("Logistic, 50 columns, --state after 1% more rows", "binomial", [ours.ONE_MORE_FILE]),
     "categories": Workload(
         "Logistic, 10 numbers, 5 categories, nulls", "categories", [*TRAIN, glum(gradient_tol=1e-5)]
     ),

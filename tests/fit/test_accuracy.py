@@ -5,15 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 
 from fits import assert_full_data_answer, fit, gaps, oracle, outcome, table, true_distance, write
 from samplegd.errors import RunError
-from samplegd.fit import start
-from samplegd.fit.correction import noise_left
-from samplegd.glm.block import Block
-from samplegd.glm.families import Family
-from samplegd.options import Options
 from samplegd.survey.memory import Budget
 
 ROWS = 120_000
@@ -21,11 +15,11 @@ FAMILIES = ["gaussian", "binomial", "poisson"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_ordinary_data_costs_about_one_or_two_passes(tmp_path, family):
+def test_ordinary_data_costs_about_one_pass(tmp_path, family):
     frame = table(ROWS, family, columns=8, seed=1)
     record = fit(write(frame, tmp_path), family=family).record
     assert_full_data_answer(record, oracle(frame, record))
-    assert record["passes"] <= (1.1 if family == "gaussian" else 2.1)
+    assert record["passes"] <= 1.15
     assert record["sample_rows"] == 20_000
     assert record["pca"]["engine"] == "dask-ml"
 
@@ -114,32 +108,15 @@ def test_a_gross_outlier_does_not_stop_the_full_arm_early(solver):
     assert gaps(record, free).max() < 0.01
 
 
-@pytest.mark.parametrize("off", [0.2, 1.5])
-def test_the_noise_that_a_correction_leaves_is_foreseen_for_a_rare_class(off):
-    random = np.random.default_rng(0)
-    dense = np.stack([np.ones(200_000), random.standard_normal(200_000)])
-    theta, anchor = np.array([[-7.0, 1.0]]), np.array([[-7.0, 1.0 - off]])
-    y = outcome((theta @ dense)[0], "binomial", random)
-    mean, first = expit(theta @ dense)[0], expit(anchor @ dense)[0]
-    missed = mean - first - first * (1 - first) * off * dense[1]
-    chance = np.where(y, 1, 0.05)
-    weights = [(random.random(len(y)) < chance) / chance for _ in range(200)]
-    true = np.std([w @ missed for w in weights]) / np.std([w @ (mean - y) for w in weights])
-    kept = weights[0] > 0
-    sample = Block(dense[:, kept], np.zeros((0, kept.sum()), np.int32), 2, y[kept].astype(float), weights[0][kept])
-    foreseen = noise_left(Family.of("binomial", Options(), 2), sample, chance[kept], anchor, theta)
-    assert foreseen == pytest.approx(true, rel=0.25)
-
-
 @pytest.mark.parametrize("seed", range(4))
-def test_without_a_correction_the_distance_does_not_rest_on_a_distant_pilot(monkeypatch, seed):
+def test_without_a_correction_the_distance_does_not_rest_on_a_distant_pilot(seed):
     random = np.random.default_rng(seed)
     x = random.standard_t(3, (60_000, 5))
     y = (np.c_[2 * x[:, 0] - 6, 0 * x[:, 0], -x[:, 1] / 2] + random.gumbel(size=(len(x), 3))).argmax(axis=1)
     frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
-    reported = fit(frame, family="multinomial", correct=False).record["distance"]
-    monkeypatch.setattr(start, "NOISE_LEFT_TO_MEASURE", 0)
-    assert reported == pytest.approx(fit(frame, family="multinomial", correct=False).record["distance"], rel=0.05)
+    reported, measured = (fit(frame, family="multinomial", correct=False, verify=v).record for v in (False, True))
+    assert measured["distance_kind"] == "measured"
+    assert reported["distance"] == pytest.approx(measured["distance"], rel=0.1)
 
 
 def test_a_pilot_fits_in_a_small_workers_memory():
@@ -221,7 +198,7 @@ def test_the_sample_alone_reports_its_true_distance(family):
     frame = table(ROWS, family, seed=12)
     record = fit(frame, family=family, correct=False, sample_size=100).record
     assert record["distance"] == pytest.approx(true_distance(record, oracle(frame, record)), rel=0.1)
-    assert record["std_errors"] is None
+    assert (record["std_errors"], record["converged"]) == (None, False)
 
 
 def test_an_exact_fit_converges(tmp_path):

@@ -110,7 +110,7 @@ def test_a_classifier_equals_scikit_learn_when_the_sample_is_all_rows(tmp_path, 
 
 
 @pytest.mark.parametrize(("family", "method"), [("binomial", "sample"), ("poisson", "full")])
-def test_the_sample_picks_the_penalty_and_the_full_data_settles_the_fit(tmp_path, family, method):
+def test_the_chosen_penalty_is_fitted_to_the_full_data(tmp_path, family, method):
     folder = write(with_noise(table(20_000, family)), tmp_path)
     options = {"family": family, "l1_ratio": 1, "standardize": True}
     searched = fit(folder, alpha="cv", method=method, sample_size=2000, **options).record
@@ -120,6 +120,29 @@ def test_the_sample_picks_the_penalty_and_the_full_data_settles_the_fit(tmp_path
     for name, error in fit(folder, family=family).record["std_errors"].items():
         assert searched["coefficients"][name] == pytest.approx(exact["coefficients"][name], abs=0.01 * error)
     assert min(searched["cv"]["mean_deviance"]) < 0.98 * searched["cv"]["mean_deviance"][0]
+
+
+@pytest.mark.parametrize("order", [None, "y"])
+def test_the_penalty_is_chosen_for_all_the_rows_and_not_for_the_sample(tmp_path, order):
+    frame = with_noise(table(100_000, "binomial", columns=3), 7).assign(g=lambda f: np.sqrt(f.index % 400).astype(int))
+    frame = (frame.sort_values(order) if order else frame).reset_index(drop=True)
+    folder, options = write(frame, tmp_path, files=12), {"categorical": ["g"], "standardize": True, "folds": 3}
+    record, folds = fit(folder, alpha="cv", sample_size=4000, **options).record, folds_of(folder, **options)
+    search, x = record["cv"], design(frame, record["coefficients"]).drop(columns="const")
+    x, best = ((x - x.mean()) / x.std(ddof=0)).to_numpy(), search["alphas"].index(search["best"])
+
+    def deviance(alpha):
+        loss = 0
+        for learn, held in PredefinedSplit(folds).split():
+            peer = LogisticRegression(C=1 / (alpha * len(learn)), solver="newton-cholesky", tol=1e-9)
+            loss += log_loss(frame.y[held], peer.fit(x[learn], frame.y[learn]).predict_proba(x[held]), normalize=False)
+        return 2 * loss
+
+    near = sorted({best - 3, best, min(best + 3, 49)})
+    theirs = [deviance(search["alphas"][i]) for i in near]
+    assert len(x) * np.array(search["mean_deviance"])[near] == pytest.approx(theirs, abs=0.5)
+    assert theirs[near.index(best)] <= min(theirs) + 0.1
+    assert not search["exact"]
 
 
 def test_compare_gives_every_run_the_chosen_penalty(regression):

@@ -12,12 +12,23 @@ from hostile import disagreement
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, load_model
 from samplegd.errors import RunError
 
+ORACLE_PRECISION = 2e-5
 QUICK = {*range(60), 604, 938}  # in the last two, a step well within the tolerance still changes a standard error
 
 
 @pytest.mark.parametrize("seed", [pytest.param(s, marks=() if s in QUICK else pytest.mark.slow) for s in range(1000)])
 def test_a_hostile_table_agrees_with_the_qr_oracle(seed, tmp_path):
     assert disagreement(seed, tmp_path)[0] is None
+
+
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 520), marks=pytest.mark.slow)], ids=["few", "many"])
+def test_the_distance_of_a_large_hostile_table_is_an_upper_limit(seeds, tmp_path):
+    faults, records = zip(*(disagreement(seed, tmp_path / str(seed), large=True) for seed in seeds), strict=True)
+    assert not any(faults)
+    fits = [record for record in records if isinstance(record, dict)]
+    beyond = [each for each in fits if each["true_distance"] > each["distance"] + ORACLE_PRECISION]
+    assert len(beyond) <= max(0.02 * len(fits), 1)
+    assert any(each["passes"] < 1.15 for each in fits)
 
 
 def test_the_summary_names_what_determines_an_aliased_number():

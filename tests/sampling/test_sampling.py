@@ -1,6 +1,5 @@
 """The PCA, the sample, and the laws that summaries obey."""
 
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,6 @@ from fits import design, fit, table, write
 from samplegd.data.outputs import publish
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options, SamplingOptions
-from samplegd.sampling.raking import rake
 from samplegd.workflows.pca import pca
 from samplegd.workflows.sample import sample
 from samplegd.workflows.studying import study
@@ -123,8 +121,7 @@ def test_the_pick_beats_a_uniform_one_of_the_same_size_and_raking():
     for seed in range(12):
         studied = study(frame, Options(sample_size=2000, seed=seed), LocalRunner(), candidates=True)
         chosen = studied.sample(studied.components(SamplingOptions(), levels=False), 2000, 1e-6).block
-        uniform = studied.uniform_sample(2000).block
-        uniform = replace(uniform, weight=rake(uniform, uniform.weights, studied.layout.gram, 1e-6)[0])
+        uniform = studied.uniform_sample(2000, 1e-6).block
         shift = studied.layout.basis.shift[:, None]
         estimates = [
             np.average((each.dense[1:] + shift) ** 4, axis=1, weights=each.weights) for each in (chosen, uniform)

@@ -5,10 +5,12 @@ import os
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from distributed import Client
 
 from commands import in_empty_folder, samplegd  # noqa: F401
@@ -85,14 +87,41 @@ def test_an_added_a_rewritten_and_a_deleted_file_on_a_cluster(tmp_path, cluster)
         assert_as_fresh(record)
 
 
-def test_logistic_starts_from_the_last_model_and_verifies_on_a_cluster(tmp_path, cluster):
-    frame, places = table(60_600, "binomial"), {"data": tmp_path / "data", "state": tmp_path / "state"}
-    write(frame[:60_000], "data", files=100)
-    nightly(**places, runner=cluster, sample_size=2000)
-    save(frame[60_000:], "data/new.parquet")
-    record = nightly(**places, runner=cluster, sample_size=2000)
-    assert (record["files_read"], record["passes"]) == (101, pytest.approx(1 + 1 / 101))
+def test_logistic_reads_only_the_new_file_on_a_cluster(tmp_path, cluster):
+    frame, places = table(202_000, "binomial"), {"data": tmp_path / "data", "state": tmp_path / "state"}
+    write(frame[:200_000], "data", files=20)
+    nightly(**places, runner=cluster)
+    save(frame[200_000:], "data/new.parquet")
+    record = nightly(**places, runner=cluster)
+    assert (record["files_read"], record["passes"]) == (1, pytest.approx(1 / 101))
     assert_full_data_answer(record, oracle(frame, record))
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "binomial"])
+def test_old_files_are_read_again_only_when_the_model_has_moved_and_then_stay_read(opened, family):
+    """From the fourth night on, the new rows follow another model, and every anchor that is stored goes stale."""
+    frame = table(190_000, "poisson" if family == "gamma" else family, columns=3, seed=5)
+    frame = frame.assign(y=frame.y + 0.5 * (family == "gamma"), o=frame.index % 5 / 10)
+    frame.loc[156_000:186_000, "x0"] = 2 * frame.x0.mean() - frame.x0
+    options, passes = {"family": family, "offset": "o"}, []
+    for night, (start, stop) in enumerate(pairwise([0, 150_000, 153_000, 156_000, 186_000, 188_000, 190_000])):
+        write(frame[start:stop], f"data/night={night}", files=1 + (stop - start) // 15_000)
+        record = nightly(**options, exclude=["night"])
+        theirs = sm.families.Gamma(sm.families.links.Log()) if family == "gamma" else None
+        reference = oracle(frame[:stop], record, theirs, offset=frame.o[:stop])
+        assert_full_data_answer(record, reference)
+        assert list(record["std_errors"].values()) == pytest.approx(list(reference.bse[1:]), rel=1e-3)
+        assert record["null_deviance"] == pytest.approx(reference.null_deviance, rel=1e-5)
+        passes.append(record["passes"])
+    assert max(passes[1:3] + passes[4:]) < 0.1 < 0.5 < passes[3] < 1.2
+
+
+def test_rows_that_gave_no_pilot_are_expanded_once_for_all_later_runs():
+    frame = table(102_000, "binomial", columns=2)
+    write(frame[:100_000].assign(y=lambda f: f.y * (f.index % 10_000 > 3000)), "data", files=10)  # a peek sees no event
+    assert nightly()["passes"] > 2
+    save(frame[100_000:101_000], "data/new.parquet")
+    assert nightly()["files_read"] == 1
 
 
 @pytest.mark.parametrize(

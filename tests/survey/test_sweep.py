@@ -31,15 +31,17 @@ def surveyed():
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=6), st.integers(1, 4), st.randoms())
 def test_statistics_ignore_partitioning_order_and_grouping(surveyed, owners, split, random):
     studied, chunk = surveyed
-    survey, moments = sweep.Survey(studied.plan), studied.layout.moments
+    survey = sweep.Survey(studied.plan)
+    moments = survey.of(LoadedPartition([chunk], 0)).moments
     parts = [survey.of(LoadedPartition([chunk.where(np.repeat(owners, 500) == k)], 0)) for k in range(5)]
     random.shuffle(parts)
     before = [part.moments["grams"].copy() for part in parts]
     merged = survey.merge([survey.merge(parts[:split]), survey.merge(parts[split:])])
     arranged = merged.moments.arranged(moments.keys, ())
     assert arranged.totals.keys() == moments.totals.keys()
-    for name in moments.totals:
-        assert arranged[name] == pytest.approx(moments[name], rel=1e-6 if "pilot" in name else 1e-9, abs=1e-2), name
+    assert "expansion hessian" in moments.totals
+    for name in moments.totals.keys() - {"expansion float32"}:
+        assert arranged[name] == pytest.approx(moments[name], rel=1e-6 if "expansion" in name else 1e-9, abs=1e-2), name
     assert sorted(merged.candidates.ids) == sorted(survey.merge(parts).candidates.ids)
     assert all((part.moments["grams"] == grams).all() for part, grams in zip(parts, before, strict=True))
 

@@ -38,7 +38,7 @@ def test_fifty_candidates_share_their_passes(folder):
     assert len(scores) == 50
     assert record["best"] == np.argmin(scores)
     assert record["passes"] <= 4
-    assert (sweeps.count("survey"), sweeps.count("holdout")) == (1, 2)
+    assert (sweeps.count("survey"), sweeps.count("holdout")) == (record["winner"]["correction"]["stages"], 2)
     assert all(200 <= each["sample_rows"] == each["options"]["sample_size"] <= 3000 for each in record["candidates"])
 
 

@@ -4,6 +4,7 @@ Rows are drawn in blocks of a fixed size, each from its own seed. So they depend
 they are cut into files.
 """
 
+import math
 import time
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +25,7 @@ BLOCK_ROWS = 4096
 GROUP_ROWS = 2**20  # pyarrow's own row group size
 GROUP_BYTES = 2**27  # wide rows get shorter groups, which bounds a task's memory
 MODEL_STREAM, PILOT_STREAM, ROW_STREAM = range(3)
+MAIN_SHARE, THIN = 0.25, 0.005  # with unusual rows: the share of components that are main, and the size of the others
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Truth:
     slopes: np.ndarray  # (columns, outputs)
     intercept: np.ndarray  # (outputs,)
     categories: list[Category]
+    unusual: float
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def _truth(recipe: Recipe) -> Truth:
 
     counts = np.geomspace(recipe.levels, min(10, recipe.levels), recipe.categories)[::-1]
     categories = [_category(round(count), outputs, spread / 4, rng) for count in counts]
-    truth = Truth(mixing, means, slopes, -means @ slopes, categories)
+    truth = Truth(mixing, means, slopes, -means @ slopes, categories, recipe.unusual)
     if recipe.family != "binomial":
         return truth
     pilot = np.random.default_rng([recipe.seed, PILOT_STREAM])  # rows on which to match the share of ones
@@ -107,9 +110,19 @@ def _labels(stem: str, count: int) -> list[str]:
     return [f"{stem}{i:0{len(str(count - 1))}}" for i in range(count)]
 
 
-def _features(truth: Truth, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """Draw one block's numbers (columns, rows), each category's codes, and the linear predictor (rows, outputs)."""
-    numbers = truth.mixing.T @ rng.standard_normal((len(truth.means), BLOCK_ROWS)) + truth.means[:, None]
+def _features(
+    truth: Truth, rng: np.random.Generator, shift: float = 0.0
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Draw one block's numbers (columns, rows), each category's codes, and the linear predictor (rows, outputs).
+
+    `shift` moves every component by that many standard deviations.
+    """
+    components = rng.standard_normal((len(truth.means), BLOCK_ROWS)) + shift
+    if truth.unusual:
+        components[math.ceil(MAIN_SHARE * len(components)) :] *= np.where(
+            rng.random(BLOCK_ROWS) < truth.unusual, 1, THIN
+        )
+    numbers = truth.mixing.T @ components + truth.means[:, None]
     codes = [rng.choice(len(category.shares), BLOCK_ROWS, p=category.shares) for category in truth.categories]
     effects = sum(category.effects[code] for category, code in zip(truth.categories, codes, strict=True))
     return numbers, codes, truth.intercept + numbers.T @ truth.slopes + effects
@@ -136,7 +149,7 @@ def _target(recipe: Recipe, eta: np.ndarray, rng: np.random.Generator) -> pa.Arr
 
 def _block(recipe: Recipe, truth: Truth, index: int) -> pa.RecordBatch:
     rng = np.random.default_rng([recipe.seed, ROW_STREAM, index])
-    numbers, codes, eta = _features(truth, rng)
+    numbers, codes, eta = _features(truth, rng, recipe.drift * (index * BLOCK_ROWS / recipe.rows - 0.5))
     target = _target(recipe, eta, rng)
 
     def holed(values: np.ndarray) -> pa.Array:

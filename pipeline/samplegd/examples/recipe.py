@@ -18,6 +18,13 @@ class Recipe:
     categories: int = declare(0, "int", SHAPE, "Text features, with skewed levels.", range=NOT_NEGATIVE)
     levels: int = declare(10, "int", SHAPE, "Levels of the last category; the first has up to 10.", range=TWO_OR_MORE)
     missing: float = declare(0.0, "float", SHAPE, "The share of each feature's values that are null.", range=SHARE)
+    unusual: float = declare(
+        0.0, "float", SHAPE, "The share of rows that leave the main components, which hold all the others.", range=SHARE
+    )
+    drift: float = declare(
+        0.0, "float", SHAPE, "How far the numbers move from the first row to the last, in standard deviations.",
+        range=NOT_NEGATIVE,
+    )  # fmt: skip
     seed: int = declare(0, "int", SHAPE, "Seeds the model and the rows.", range=NOT_NEGATIVE)
 
     family: str = declare(

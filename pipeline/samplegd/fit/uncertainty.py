@@ -46,12 +46,12 @@ class Uncertainty:
         """An upper confidence limit for the distance: the sample's noise, rounding, and what the descent has left."""
         errors, covariance = self.errors, self._probed[1]
         mean, noise = errors.sum(), 0.0
-        if mean > 0:
+        if mean:
             directions, rows = 1 / np.sum((covariance / np.trace(covariance)) ** 2), 1 / np.sum((errors / mean) ** 2)
             noise = np.sqrt(mean * special.fdtri(directions, 2 * rows, CONFIDENCE))
         travelled = np.vdot(bent(self.standin.anchored.size, self._moves), self._moves) * self.problem.scale
         rounding = self._rounding * np.sqrt(abs(travelled) / self.point.dispersion)
-        distance = np.hypot(noise + 0 * mean, rounding) + self.curvature.distance(self.point)
+        distance = np.hypot(noise, rounding) + self.curvature.distance(self.point)
         return float(distance) if np.isfinite(distance) else np.inf
 
     @property
@@ -131,11 +131,9 @@ class Uncertainty:
     def _replicates(self) -> Iterator[np.ndarray]:
         """Yield what large errors of the point would do to the sampled rows' linear predictors (a wild bootstrap)."""
         space, rows, left = self.problem.space, self.standin.rows, self.curvature.step(self.point)
-        signs = np.random.default_rng(len(rows)).integers(0, 2, (REPLICATES, 1, len(rows)), np.int8) * 2 - 1
-        gradients = rows.sums((signs * self._noise).reshape(-1, len(rows))).reshape(REPLICATES, -1)
-        errors = self.curvature.solve(space.matrix @ gradients.T)
-        thetas = np.vstack([space.theta(left + WORST * error) for error in errors.T])
-        yield from rows.dot(thetas).reshape(REPLICATES, -1, len(rows))
+        for signs in np.random.default_rng(len(rows)).integers(0, 2, (REPLICATES, len(rows)), np.int8) * 2 - 1:
+            error = self.curvature.solve(space.matrix @ rows.sums(signs * self._noise).ravel())
+            yield rows.dot(space.theta(left + WORST * error))
 
     @cached_property
     def _rounding(self) -> float:

@@ -75,13 +75,15 @@ class Terms(NamedTuple):
 
     def kept(self) -> "Terms":
         """Return a copy that later calls do not overwrite."""
-        arrays = (None if array is None else array.copy() for array in self[2:])
-        return Terms(self.loss, self.pearson, *arrays)  # type: ignore[arg-type]
+        curvature = self.curvature.copy()
+        expected = curvature if self.expected is self.curvature else self.expected.copy()
+        residuals = None if self.residuals is None else self.residuals.copy()
+        return Terms(self.loss, self.pearson, self.slope.copy(), curvature, expected, residuals)
 
     @property
     def size(self) -> np.ndarray:
         """The larger of the two curvatures, in absolute value."""
-        return np.maximum(np.abs(self.curvature), self.expected)
+        return self.expected if self.expected is self.curvature else np.maximum(np.abs(self.curvature), self.expected)
 
 
 def bent(curvature: np.ndarray, moves: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ FIXED = 150 << 20  # a task's read buffers, and its share of the interpreter
 CHUNK_COPIES = 4
 SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the sample, and working arrays
 CLASS_COPIES = 10  # arrays of one number for each row and class, such as linear predictors and slopes
+SAMPLE_CLASS_COPIES = 30  # the same for the sample, which has about twice its rows in candidates
 BLOCK_ROWS = 32_000
+HESSIAN_COPIES = 9  # sums, their factor and its inverse, and the tests of a stand-in
 PILOT_COPIES = 4  # its rows as they travel, as they were read, joined and encoded
 SAMPLE_BYTES = 256 << 20
 LEAST_SAMPLE = 20_000
@@ -30,11 +32,11 @@ class Budget:
     def summaries(self, width: int, outputs: int) -> int:
         """The bytes to merge summaries of this width, and to factorise a Hessian."""
         squares = self.folds + max(outputs * (outputs - 1) // 2, 1)
-        return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + 6 * outputs**2)
+        return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + HESSIAN_COPIES * outputs**2)
 
     def sample_row(self, dense: int, outputs: int) -> int:
         """The bytes that each row of the sample takes, with all its copies and working arrays."""
-        return 8 * (SAMPLE_COPIES * (dense + 1) + CLASS_COPIES * outputs)
+        return 8 * (SAMPLE_COPIES * (dense + 1) + SAMPLE_CLASS_COPIES * outputs)
 
     def most_rows(self, dense: int, width: int, outputs: int) -> float:
         """The rows of a sample that there is room for."""

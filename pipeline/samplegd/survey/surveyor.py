@@ -32,7 +32,7 @@ SHORT_PEEK, PILOT_PEEK = 4, 8  # the partitions that a peek visits, without and 
 PEEK_ROWS, PEEK_VALUES = 16_000, 250_000  # the most in a short peek
 INFLATION, INFLATION_FLOAT32 = 1e5, 1e3  # how far a survey's rounding errors may be magnified before it is made again
 MOST_AMENDMENTS = 9
-WIDEST_IN_STAGES = 2048  # coefficients. Each stage keeps a Hessian and solves with it
+WIDEST_IN_STAGES = 1024  # coefficients. Each stage keeps a Hessian and solves with it
 KEPT_SHARE = 0.03  # of the rows: keeping more for the remainder would cost about as much as another pass
 
 
