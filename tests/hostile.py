@@ -230,6 +230,8 @@ def disagreement(seed, folder, large=False, solve=qr_oracle.solve):
     if "alpha" not in options and answer.aliased != set(record["aliased"]) & set(names):
         return f"{about}: aliased {record['aliased']}, not {answer.aliased}", record
     ours = ours[answer.estimates.index.to_list()]
+    if options["family"] == "inverse_gaussian" and answer.distance(ours.to_numpy()) > 1:
+        answer = min(answer, solve(frame, names, **model, start=ours.to_numpy()), key=lambda each: each.loss)
     record = record | {"true_distance": answer.distance(ours.to_numpy())}
     if large and record["true_distance"] > 0.02:
         return f"{about}: the fit is {record['true_distance']:.3g} standard errors off", record

@@ -31,6 +31,7 @@ class Answer:
     dispersion: float
     optimum: np.ndarray  # with some finite value for the undetermined
     metric: np.ndarray
+    loss: float
 
     def distance(self, coefficients):
         """From the optimum, in standard errors, with weights that have a mean of 1."""
@@ -94,6 +95,8 @@ def scalar_rows(family, link, y, weight, offset):
         expected = w * slope * ratio
         if newton and POWERS.get(family, 0) > 1:  # scoring alone crawls where a row of great leverage fits badly
             expected *= np.maximum(2 - p + (p - 1) * np.where(obs > 0, obs / mu, 0), 0.05)
+        if newton and family == "negative_binomial":
+            expected *= (obs + 1) / (1 + mu)
         if newton and link == "cloglog":
             expected = np.where(obs == 0, w * np.exp(eta + offset[kept]), expected)
         return w @ loss, w * gap * ratio, q * np.sqrt(expected)[:, None], certain, pearson
@@ -140,15 +143,18 @@ def scoring(x, rows, kept, ridge, eta, linear):
             eta = eta.copy()
             eta[kept] = q @ c
             r = triangle(at(c, newton=False)[2], prior)
-            return back @ c, back @ np.linalg.inv(r), r @ to_q, null, certain, pearson, eta
+            return back @ c, back @ np.linalg.inv(r), r @ to_q, null, certain, (loss, pearson), eta
         while not (linear or ((trial := at(c + step))[0] <= loss + 1e-12 * abs(loss) and np.isfinite(trial[2]).all())):
             step /= 2
         c = c + step
     raise AssertionError("the oracle did not converge")
 
 
-def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0):
-    """Fit `y` on the features with these `names`. Where some are redundant, the later ones are aliased."""
+def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0, start=None):
+    """Fit `y` on the features with these `names`. Where some are redundant, the later ones are aliased.
+
+    A loss that is not convex may have a lower minimum than that found from a constant. `start` has other coefficients.
+    """
     labels, n = ["const", *names], len(frame)
     weight = np.ones(n) if weight is None else frame[weight].to_numpy(float)
     offset = np.zeros(n) if offset is None else frame[offset].to_numpy(float)
@@ -167,11 +173,14 @@ def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0):
         y = frame.y.to_numpy(float)
         rows = scalar_rows(family, link, y, weight, offset)
         eta = np.full(n, {"log": np.log(abs(y.mean())), "identity": y.mean()}.get(link, -0.5))
+    eta = eta if start is None else (x @ start).astype(float)
     ridge = np.sqrt(alpha * weight.sum()) * np.eye(x.shape[1])[1 : None if alpha else 1]
     kept = np.ones(len(x), bool)
     with np.errstate(all="ignore"):
         while True:
-            best, root, metric, null, certain, pearson, eta = scoring(x, rows, kept, ridge, eta, family == "gaussian")
+            best, root, metric, null, certain, (loss, pearson), eta = scoring(
+                x, rows, kept, ridge, eta, family == "gaussian"
+            )
             if not certain.any():
                 break
             kept[np.flatnonzero(kept)[certain]] = False
@@ -187,4 +196,6 @@ def solve(frame, names, family, link, weight=None, offset=None, alpha=0.0):
     dispersion = pearson / (n - moved.sum() - len(labels) + len(null)) if free else 1.0
     errors = np.sqrt((root**2).sum(axis=1) * dispersion)
     estimates, errors = (pd.Series(np.where(undetermined, np.nan, a).astype(float), labels) for a in (best, errors))
-    return Answer(estimates, errors, aliased, dispersion, best, metric / np.sqrt(dispersion if free else weight.mean()))
+    return Answer(
+        estimates, errors, aliased, dispersion, best, metric / np.sqrt(dispersion if free else weight.mean()), loss
+    )

@@ -17,7 +17,7 @@ FAMILIES = ["gaussian", "binomial", "poisson"]
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ordinary_data_costs_about_one_pass(tmp_path, family):
     frame = table(ROWS, family, columns=8, seed=1)
-    record = fit(write(frame, tmp_path), family=family).record
+    record = fit(write(frame, tmp_path, files=16), family=family).record
     assert_full_data_answer(record, oracle(frame, record))
     assert record["passes"] <= 1.15
     assert record["sample_rows"] == 20_000

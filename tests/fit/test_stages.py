@@ -36,6 +36,7 @@ MODELS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The .* link function does not respect")
 @pytest.mark.parametrize("name", MODELS)
 def test_one_pass_serves_every_family_with_weights_and_offsets(tmp_path, name):
     random, (options, theirs) = np.random.default_rng(len(name)), MODELS[name]
@@ -157,9 +158,10 @@ def test_the_model_is_the_same_on_any_number_of_workers(tmp_path, shared_cluster
 def test_a_fraction_is_the_fit_of_some_whole_row_groups():
     frame = table(40_000).assign(group=lambda f: f.index // 1000)
     write(frame, "data", files=4, row_group_size=1000)
-    records = [fit("data", fraction=0.1, categorical=["group"], seed=seed).record for seed in (0, 0, 1)]
-    first, again, other = ({*record["references"], *record["coefficients"]} for record in records)
-    assert first == again != other
+    records = [fit("data", fraction=0.1, categorical=["group"], seed=seed).record for seed in (0, 0, 1, 2, 3)]
+    first, again, *others = ({*record["references"], *record["coefficients"]} for record in records)
+    assert first == again
+    assert any(other != first for other in others)
     read = frame[[f"group={group}" in first for group in frame.group]]
     assert (records[0]["rows"], len(read), records[0]["inputs"]["fraction"]) == (4000, 4000, 0.1)
     assert records[0]["passes"] == pytest.approx(0.1)

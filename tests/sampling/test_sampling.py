@@ -1,6 +1,5 @@
 """The PCA, the sample, and the laws that summaries obey."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

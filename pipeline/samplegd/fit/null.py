@@ -16,7 +16,7 @@ from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
 
-CLOSE = 1e-4  # a guess this close, as a share of the loss, needs no pass, whatever the offsets
+CLOSE = 5e-4  # a guess this close, as a share of the loss, needs no pass, whatever the offsets
 MOST_GAIN = 1 - 1e-6  # beyond this share, what is left of the loss would be lost in rounding
 
 

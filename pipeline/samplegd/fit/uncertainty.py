@@ -12,11 +12,12 @@ from functools import cached_property
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from samplegd.fit.standin import StandIn
 from samplegd.glm.curvature import INDEFINITE, Curvature, magnification
 from samplegd.glm.families import Terms, bent
-from samplegd.glm.linalg import Factor, mirrored
+from samplegd.glm.linalg import mirrored
 from samplegd.glm.problem import Point, Problem
 
 CONFIDENCE = 0.99
@@ -81,16 +82,21 @@ class Uncertainty:
             )
         if not (np.isfinite(doubt).all() and self._rounding <= allowed / 3):
             return False
+        if not self._definite(standin.sampled.information - COVERAGE * standin.full.information):
+            return False
         square = np.zeros_like(self.point.sums.information)
         for gram, weights in zip(square, problem.family.gram_weights(size, standin.rows.weights), strict=True):
             standin.rows.add_gram(gram, weights * doubt / allowed**2, standin.float32)
-        covered = standin.sampled.information - COVERAGE * standin.full.information
-        return self._definite(self.point.sums.information - mirrored(square)) and self._definite(covered)
+        return self._definite(np.subtract(self.point.sums.information, mirrored(square), out=square))
 
     def _definite(self, square: np.ndarray) -> bool:
-        matrix = self.problem.space.square(square) * self.problem.scale
-        matrix[np.diag_indices_from(matrix)] += self.problem.penalty.smooth(self.point.v)[2] + self.pins
-        return Factor.of(matrix, INDEFINITE).lift <= INDEFINITE
+        """Whether a working Hessian has no negative curvature in the model's space, beyond rounding."""
+        matrix, scale = self.problem.space.square(square), self.curvature.factor.scale
+        matrix *= self.problem.scale / scale
+        matrix /= scale[:, None]
+        matrix[np.diag_indices_from(matrix)] += (self.problem.penalty.smooth(self.point.v)[2] + self.pins) / scale**2
+        matrix[np.diag_indices_from(matrix)] += INDEFINITE
+        return not lapack.dpotrf(matrix, overwrite_a=True)[1] and bool(np.isfinite(np.diagonal(matrix)).all())
 
     @cached_property
     def _moves(self) -> np.ndarray:

@@ -9,7 +9,6 @@ from scipy.linalg import lapack, qr, solve_triangular
 
 ROUNDING = 8 * np.finfo(float).eps  # the relative error of a value that was stored, shifted and combined with others
 RESOLVED = 1e-12  # a smaller share of a column's squared length is lost in the rounding of cross-products
-LIFTS = np.logspace(-13, 6, 11)
 
 
 def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,15 +95,12 @@ class Factor:
     lift: float = 0.0  # the share by which the diagonal had to be raised
 
     @classmethod
-    def of(cls, matrix: np.ndarray, most: float = np.inf) -> "Factor":
-        """If `matrix` is singular or indefinite, its diagonal is raised by about the least that makes it definite.
-
-        Where that is above `most`, the lift is infinite and the factor is of the diagonal alone.
-        """
+    def of(cls, matrix: np.ndarray) -> "Factor":
+        """If `matrix` is singular or indefinite, its diagonal is raised by about the least that makes it definite."""
         scaled, scale = unit_diagonal(matrix)
         empty = np.flatnonzero(np.diagonal(scaled) == 0)
         scaled[empty, empty] = 1
-        for lift in (0, *LIFTS[most >= LIFTS]):
+        for lift in (0, *np.logspace(-13, 6, 11)):
             lower, failed = lapack.dpotrf(scaled + lift * np.eye(len(scale)) if lift else scaled, lower=1, clean=1)
             if not failed and np.diagonal(lower).min(initial=1) > 1e-7:
                 return cls(lower / np.sqrt(1 + lift), scale * np.sqrt(1 + lift), lift)

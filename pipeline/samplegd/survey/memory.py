@@ -14,7 +14,7 @@ SAMPLE_COPIES = 8  # candidates as they were read and as they are encoded, the s
 CLASS_COPIES = 10  # arrays of one number for each row and class, such as linear predictors and slopes
 SAMPLE_CLASS_COPIES = 30  # the same for the sample, which has about twice its rows in candidates
 BLOCK_ROWS = 32_000
-HESSIAN_COPIES = 9  # sums, their factor and its inverse, and the tests of a stand-in
+HESSIAN_COPIES, STANDIN_COPIES = 6, 5  # sums, their factor and its inverse; and the sums and tests of a stand-in
 PILOT_COPIES = 4  # its rows as they travel, as they were read, joined and encoded
 SAMPLE_BYTES = 256 << 20
 LEAST_SAMPLE = 20_000
@@ -28,11 +28,13 @@ class Budget:
     task_memory: int
     partitions: int
     folds: int
+    standin: bool = False  # the fit will use one
 
     def summaries(self, width: int, outputs: int) -> int:
         """The bytes to merge summaries of this width, and to factorise a Hessian."""
         squares = self.folds + max(outputs * (outputs - 1) // 2, 1)
-        return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + HESSIAN_COPIES * outputs**2)
+        copies = HESSIAN_COPIES + STANDIN_COPIES * self.standin
+        return 8 * width**2 * (squares * (min(self.partitions, FAN_IN) + 2) + copies * outputs**2)
 
     def sample_row(self, dense: int, outputs: int) -> int:
         """The bytes that each row of the sample takes, with all its copies and working arrays."""

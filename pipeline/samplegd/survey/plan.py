@@ -175,7 +175,9 @@ class Plan:
         if left_out:
             raise WrongGuessError(left_out)
         widest = "".join(f"Column {name!r} has at least {count:,} levels." for name, count in counts.most_common(1))
-        self.budget.check(dense, dense + len(keys), _outputs(classes), self.rule.size if self.rule else 0, widest)
+        linear = bool(self.encoding.family and self.encoding.family.least_squares)
+        budget = replace(self.budget, standin=bool(self.needs.anchors) and not linear)
+        budget.check(dense, dense + len(keys), _outputs(classes), self.rule.size if self.rule else 0, widest)
 
 
 def _outputs(classes: Sequence[str]) -> int:

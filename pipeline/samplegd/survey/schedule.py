@@ -18,9 +18,9 @@ from samplegd.data.source import Source
 from samplegd.scan.expansion import Anchor
 
 GOLDEN = (5**0.5 - 1) / 2
-MOST_STAGES = 5
+LEAST_STAGES, MOST_STAGES = 2, 5  # with one, a pilot that is misled by the order of the rows would cost a whole pass
 STAGE_COST = 15_000  # a pause between stages takes about as long as this many more rows in the sample
-HESSIAN_NEED = 400  # the variance of its noise, over that which standard errors can bear at the usual tolerance
+HESSIAN_NEED = 1500  # the variance of its noise, over that which standard errors can bear at the usual tolerance
 MANY_TASKS, TASK_BYTES = 128, 32 << 20  # a short stage is cut into this many tasks, if each can read that much
 
 
@@ -52,7 +52,7 @@ def schedule(
     """
     order = seeded_order(len(sizes), seed)
     ends, known, plans = np.cumsum(sizes[order]), min(anchor.rows, total), []
-    for count in range(1, MOST_STAGES + 1):
+    for count in range(LEAST_STAGES, MOST_STAGES + 1):
         cuts = _cuts(ends, known, count)
         read = np.r_[0, ends][cuts]
         rows, behind = np.diff(read), np.maximum(total - ends[-1] + read[:-1], known)
