@@ -18,7 +18,7 @@ LINKS = {  # the mean, one minus it, and its slope
     "cloglog": lambda eta: (-np.expm1(-np.exp(eta)), np.exp(-np.exp(eta)), np.exp(eta - np.exp(eta))),
 }
 POWERS = {"gaussian": 0, "poisson": 1, "tweedie": 1.5, "gamma": 2, "inverse_gaussian": 3}
-CERTAIN = 1e-15
+CERTAIN = 1e-13
 
 
 @dataclass

@@ -210,7 +210,7 @@ def minimise(
     The sample is `trusted` to suggest the next point until a step fails at its first try. Near the optimum, rows that
     are being predicted with certainty (*fading* rows) leave the fit, or else the next step leaps past their pull.
     """
-    steps, extra, trusted, examined, last_reach = 0, 0, True, -1, np.inf
+    steps, extra, trusted, examined, last_reach, leapt = 0, 0, True, -1, np.inf, False
     while True:
         here = reader.checked(here)
         if completely_separated(here.problem, here.point):
@@ -230,11 +230,14 @@ def minimise(
             guesses = [] if answer.minimum is None else [answer.minimum]
         if near and separable and (here.reach > FAR or unexplained) and not reader.spent:
             rest, examined = _without_fading(reader, here), len(here.null)
+            if rest is not None and rest.distance > 2 * tol and leapt:
+                moving = _without_fading(reader, here, vanished=False)
+                rest = moving if moving is not None and moving.distance <= 2 * tol else rest
             if rest is not None and rest.distance <= 2 * tol and not here.problem.penalised:
                 here = rest
                 continue
             if rest is not None and here.reach > FAR:
-                near, guesses = False, [_leap(here, rest)]
+                near, guesses, leapt = False, [_leap(here, rest)], True
         if near and (here.reach <= settled or extra >= extra_steps):
             return Ending.at(here, "converged", steps)
         there, first_try = _advance(reader, here, guesses, tol)
@@ -269,13 +272,15 @@ def _advance(reader: Reader, here: Position, guesses: list[np.ndarray], tol: flo
     return None, False
 
 
-def _without_fading(reader: Reader, here: Position) -> Position | None:
+def _without_fading(reader: Reader, here: Position, vanished: bool = True) -> Position | None:
     """Read at the same point without the rows that Newton's step is making certain. None if there are none.
 
-    Such rows can hold nearly all the curvature of some direction, and make the distance look tiny.
+    Such rows can hold nearly all the curvature of some direction, and make the distance look tiny. Rows that have
+    `vanished` already go too, unless one of them may be an outlier that holds a coefficient in balance.
     """
     space, v = here.coordinates.model.problem.space, here.point.v
     separation = here.separation.and_fading(space.theta(v), space.theta(v + here.step))
+    separation = separation if vanished else replace(separation, least_curvature=np.finfo(float).tiny)
     rest = reader.at(v, replace(here, separation=separation).requesting(float32=False))
     return reader.checked(rest) if rest.point.sums.separated > here.point.sums.separated else None
 
