@@ -97,7 +97,14 @@ def test_compare(client, tmp_path, rows, family):
     assert {(run["rows"], run["holdout"]["rows"]) for run in runs.values()} == {(record["rows"], rows - record["rows"])}
     assert runs["uniform sample"]["sample_rows"] == runs["sample"]["sample_rows"] < record["rows"]
     assert max(runs[name]["distance"] for name in ("sample", "full batch", "full newton", "full lbfgs")) < 0.01
-    assert runs["sample"]["distance"] < min(runs[name]["distance"] for name in ("sample alone", "uniform sample"))
+    assert runs["uniform sample"]["distance"] < 0.01 < runs["sample alone"]["distance"]
+    assert runs["uniform sample"]["sample"]["matched"] == runs["sample"]["sample"]["matched"]
+    assert not runs["sample alone"]["converged"]
+    if family == "gaussian":
+        assert (runs["one-pass solve"]["passes"], runs["one-pass solve"]["converged"]) == (1, True)
+    else:  # the full-data arm starts at the pilot, which is far below the constant model
+        first = runs["full newton"]
+        assert first["history"][0]["loss"] == pytest.approx(first["history"][-1]["loss"], rel=0.01)
     assert runs["sample projected"]["columns"] < runs["sample"]["columns"]
     assert runs["sample"]["passes"] < runs["full batch"]["passes"]
 

@@ -110,8 +110,9 @@ def assert_undisturbed(record, data, **options):
     [
         ("survey", 6, SAMPLED),
         ("descend_on_sample", 0, SAMPLED),
-        ("verify", 6, SAMPLED),
-        pytest.param("correct", 0, SAMPLED, marks=pytest.mark.slow),
+        ("estimate", 0, SAMPLED),
+        ("verify", 6, SAMPLED | {"verify": True}),
+        pytest.param("correct", 0, SAMPLED | {"robust": True}, marks=pytest.mark.slow),
         ("epoch", 30, FULL),
     ],
 )

@@ -18,7 +18,7 @@ from samplegd.data.outputs import read_record
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import Options
 from samplegd.report import render
-from samplegd.report.findings import compare_verdict
+from samplegd.report.findings import compare_verdict, same_solver
 from samplegd.workflows import views
 from samplegd.workflows.compare import compare
 from samplegd.workflows.studying import study
@@ -93,9 +93,19 @@ def test_the_weights_give_the_sample_the_datas_density():
     ("speedup", "words"), [(3.0, "3.0 times as fast"), (1.04, "about as fast"), (0.5, "2.0 times as long")]
 )
 def test_the_verdict_says_who_was_faster(speedup, words):
-    runs = [{"distance": 0.002, "converged": True}, {"distance": 40.0, "converged": False}]
-    verdict = compare_verdict({"speedup": speedup, "runs": runs})
-    assert words in verdict and "ended 0.002 standard" in verdict and "stopped 40 standard" in verdict
+    def run(name, seconds, converged=True):
+        method, distance = name.split()[0], 0.002 if converged else 40.0
+        return {"name": name, "method": method, "seconds": seconds, "converged": converged, "distance": distance}
+
+    runs = [
+        run("sample", 1) | {"inputs": {}},
+        run("full batch", 0.1, False),
+        run("full cg", 9),
+        run("full newton", speedup),
+    ]
+    record = {"speedup": 0.1, "runs": runs}
+    assert f"{words} as the fastest full-data run, full newton, and ended 0.002 standard" in compare_verdict(record)
+    assert "10.0 times as long" in same_solver(record) and "stopped 40 standard" in same_solver(record)
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def estimate(
     point = objective.at(found.v, hessian=True)
     doubt = Uncertainty(standin, problem, point)
     limit = separation(kept.rows).limit if separation else None
-    if not doubt.helps(limit is None or ~limit.any(axis=0)):
+    if not doubt.helps(True if limit is None else ~np.any(limit, axis=0)):
         return None
     final = doubt.distance <= tol and doubt.steady(FOR_ERRORS if errors else FOR_DISTANCE)
     parts, places = np.unique(kept.part, return_inverse=True)

@@ -8,8 +8,7 @@ import numpy as np
 
 from samplegd.engine.runner import Handle
 from samplegd.fit import correction, separation, staged
-from samplegd.fit.anchors import with_finite_optimum
-from samplegd.fit.loop import Correction, Ending, Position, Reader, minimise
+from samplegd.fit.loop import Correction, Ending, Position, Reader, Stopping, minimise
 from samplegd.fit.null import NullModel
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
@@ -70,73 +69,74 @@ def fit(
     often takes it from there to the optimum. If not, `minimise` does so with full passes. Last come separated
     coefficients and standard errors.
     """
-    problem, layout, columns = model.problem, study.layout, study.plan.needs.columns
-    null = NullModel.of(layout, problem.family, model.intercept, columns.has_offsets)
-    levels, verify = Separation.of_levels(model), options.verify
+    problem, layout = model.problem, study.layout
+    null = NullModel.of(layout, problem.family, model.intercept, study.plan.needs.columns.has_offsets)
     exact = least_squares(layout.gram, layout.basis.anchor, layout.residual) if problem.family.least_squares else None
-    settings, tol, corrector, ending = Settings.of(options, seed), _tolerance(problem, options.tol), None, None
+    task = _Task(model, options, Settings.of(options, seed), _tolerance(problem, options.tol), robust, null, exact)
     if sample is None:
-        data = study.dataset(cache=True)
-        request = DerivativeRequest(information=True, meat=robust, null=null.guess(None))
-        full = Objective.over(problem, data.viewed(levels), request)
-        if exact and warm and warm.solve:
-            full = Objective(problem, exact)
-        elif exact:
-            full = replace(full, measure=partial(_with_hessian, full.measure, problem.gram))
-        start = on_full_data(full, replace(settings, tol=tol), warm or WarmStart())
-        to_optimum = start.descent.status in ("converged", None if settings.rate else "stalled")
-        settled, extra_steps = np.inf, 0
+        start, ending, data = _on_full_data(study, task, warm or WarmStart())
     else:
-        task = OnSample(problem, levels, settings, options.correct, null).descend_on_sample
-        start, to_optimum = study.runner.fetch(study.runner.submit(task, sample)), options.correct
-        if start.sample and start.sample.matched == "all":
-            data = Partitioned.held(study.runner, [study.runner.submit(_blocks, sample)])
-        else:
-            data = replace(study.dataset(), setting_aside=None if model.absent is None else levels.rows)
-            if not exact:
-                study, start, ending = _from_stages(study, model, start, tol, options.correct, verify or robust)
-                corrector = partial(_ask_sample, study)
-        settled, extra_steps = (0, 1) if exact else (SETTLED if corrector else SETTLED_IN_MEMORY, EXTRA_STEPS)
-    reader = Reader(data, exact, free=bool(exact or not data.cost))
-    if ending is None:
-        here = _first_position(study, model, start, reader, robust and not exact, to_optimum)
-        if to_optimum:
-            ending = minimise(reader, here, tol, settled, extra_steps, corrector, verify)
-        else:
-            ending = Ending.at(reader.checked(here), start.descent.status)
-    if verify and exact and sample is not None:  # the rows themselves, and not the survey's sums of them
-        ending = Ending.at(
-            replace(reader, exact=None).at(ending.position.point.v, ending.position), ending.status, ending.steps
-        )
-    return _concluded(study, start, ending, reader, data, null, robust, options.correct and model.classical)
+        study, start, ending, data = _on_sample(study, task, sample)
+    return _concluded(study, start, ending, task.reader(data), data, null, robust, options.correct and model.classical)
 
 
-def _from_stages(
-    study: Study, model: Parametrisation, start: Start, tol: float, correct: bool, must_read: bool
-) -> tuple[Study, Start, Ending | None]:
-    """Return the study after any further reads, a better start for a full pass, and the ending if none is needed.
+@dataclass(frozen=True)
+class _Task:
+    """What is to be fitted, and how."""
 
-    If the fit is not to be corrected, the stand-in only says how far off it is.
-    """
-    if correct:
-        study, found = staged.refine(study, model, start, tol)
+    model: Parametrisation
+    options: SolverOptions
+    settings: Settings
+    tol: float
+    robust: bool
+    null: NullModel
+    exact: Measure | None  # the whole loss, for least squares
+
+    def reader(self, data: Partitioned) -> Reader:
+        return Reader(data, self.exact, free=bool(self.exact or not data.cost))
+
+    def finish(self, study: Study, start: Start, data: Partitioned, stop: Stopping | None) -> Ending:
+        """Go on from `start` to the optimum, or without a rule to `stop` by, only measure how far that is."""
+        reader = self.reader(data)
+        here = _first_position(study, self.model, start, reader, self.robust and not self.exact, stop is not None)
+        return minimise(reader, here, stop) if stop else Ending.at(reader.checked(here), start.descent.status)
+
+
+def _on_full_data(study: Study, task: _Task, warm: WarmStart) -> tuple[Start, Ending, Partitioned]:
+    """Every epoch is a pass. The loop only checks the solver's end for separation."""
+    problem, data, settings = task.model.problem, study.dataset(cache=True), replace(task.settings, tol=task.tol)
+    request = DerivativeRequest(information=True, meat=task.robust, null=task.null.guess(None))
+    full = Objective.over(problem, data.viewed(Separation.of_levels(task.model)), request)
+    if task.exact and warm.solve:
+        full = Objective(problem, task.exact)
+    elif task.exact:
+        full = replace(full, measure=partial(_with_hessian, full.measure, problem.gram))
+    start = on_full_data(full, settings, warm)
+    arrived = start.descent.status in ("converged", None if settings.rate else "stalled")
+    return start, task.finish(study, start, data, Stopping(task.tol) if arrived else None), data
+
+
+def _on_sample(study: Study, task: _Task, sample: Handle) -> tuple[Study, Start, Ending, Partitioned]:
+    """Also returns the study, since some of its stages may have been read again."""
+    model, options, runner, levels = task.model, task.options, study.runner, Separation.of_levels(task.model)
+    descend = OnSample(model.problem, levels, task.settings, options.correct, task.null).descend_on_sample
+    start, ending = runner.fetch(runner.submit(descend, sample)), None
+    if whole := start.sample.matched == "all":
+        data = Partitioned.held(runner, [runner.submit(_blocks, sample)])
     else:
-        found = staged.estimated(study, with_finite_optimum(model), start.v, staged.NEAR_ENOUGH)
-    if found is None or study.plan.anchor is None:
-        return study, start, None
-    request = replace(start.request, null=study.plan.anchor.null)
-    here, ending = Position.first(model, study.layout.basis, found.point, request), None
-    if found.final and not (must_read or model.absent is not None or here.doubtful):
-        ending = Ending(here, "converged", found.distance, None, estimated=True)
-        if not correct:
-            point = replace(found.start, sums=replace(found.start.sums, squares=found.point.sums.squares))
-            ending = Ending(
-                replace(here, point=point), start.descent.status, found.moved + found.distance, None, 0, True
-            )
-    if correct:
-        float32 = found.float32 and model.absent is None
-        start = replace(start, v=found.point.v, request=replace(start.request, float32=float32), corrected=True)
-    return study, start, ending
+        data = replace(study.dataset(), setting_aside=None if model.absent is None else levels.rows)
+    if task.exact:
+        stop = Stopping(task.tol, settled=0, extra_steps=1)
+    elif whole:
+        stop = Stopping(task.tol, SETTLED_IN_MEMORY, EXTRA_STEPS)
+    else:
+        study, start, ending = staged.conclude(study, model, start, task.tol, options.correct)
+        ending = None if options.verify or task.robust else ending
+        stop = Stopping(task.tol, SETTLED, EXTRA_STEPS, partial(_ask_sample, study), options.verify)
+    ending = ending or task.finish(study, start, data, stop if options.correct else None)
+    if options.verify and task.exact:  # from the rows themselves, and not from the survey's sums of them
+        ending = Ending.at(Reader(data).at(ending.position.point.v, ending.position), ending.status, ending.steps)
+    return study, start, ending, data
 
 
 def _tolerance(problem: Problem, tol: float) -> float:

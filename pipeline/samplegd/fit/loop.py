@@ -200,16 +200,27 @@ Corrector = Callable[[Position, float, bool, bool], Correction]
 """Runs `correction.correct` on the sample, wherever that is."""
 
 
-def minimise(
-    reader: Reader, here: Position, tol: float, settled: float, extra_steps: int, corrector: Corrector | None,
-    verify: bool = False,
-) -> Ending:  # fmt: skip
-    """Go from `here` to within the distance `tol` of the full data's optimum, and to `verify` it end with a read.
+@dataclass(frozen=True)
+class Stopping:
+    """When the loop may end.
 
     Standard errors need steady curvatures, so up to `extra_steps` follow, until a step's reach is `settled` or less.
+    """
+
+    tol: float  # the distance from the full data's optimum
+    settled: float = np.inf
+    extra_steps: int = 0
+    corrector: Corrector | None = None  # may end the fit between passes
+    verify: bool = False  # but not if it must end with a pass
+
+
+def minimise(reader: Reader, here: Position, stop: Stopping) -> Ending:
+    """Go from `here` to the full data's optimum.
+
     The sample is `trusted` to suggest the next point until a step fails at its first try. Near the optimum, rows that
     are being predicted with certainty (*fading* rows) leave the fit, or else the next step leaps past their pull.
     """
+    tol, corrector, verify = stop.tol, stop.corrector, stop.verify
     steps, extra, trusted, examined, last_reach, leapt = 0, 0, True, -1, np.inf, False
     while True:
         here = reader.checked(here)
@@ -238,7 +249,7 @@ def minimise(
                 continue
             if rest is not None and here.reach > FAR:
                 near, guesses, leapt = False, [_leap(here, rest)], True
-        if near and (here.reach <= settled or extra >= extra_steps):
+        if near and (here.reach <= stop.settled or extra >= stop.extra_steps):
             return Ending.at(here, "converged", steps)
         there, first_try = _advance(reader, here, guesses, tol)
         if there is None:

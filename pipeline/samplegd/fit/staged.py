@@ -8,6 +8,7 @@ import numpy as np
 from samplegd.fit import correction
 from samplegd.fit.anchors import anchor_at, with_finite_optimum
 from samplegd.fit.correction import Estimate
+from samplegd.fit.loop import Ending, Position
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.fit.separation import Separation
 from samplegd.fit.start import Start
@@ -41,6 +42,32 @@ def reread(
     """Return the study with these parts expanded around `point`. The guess `null` is for a study that has none yet."""
     null = study.plan.anchor.null if study.plan.anchor else null
     return study.reread(parts, anchor_at(problem, point, null, float32))
+
+
+def conclude(
+    study: Study, model: Parametrisation, start: Start, tol: float, correct: bool
+) -> tuple[Study, Start, Ending | None]:
+    """Return the study after any further reads, the best start for a full pass, and the ending if none is needed.
+
+    If the fit is not to be corrected, the stand-in only says how far off it is.
+    """
+    if correct:
+        study, found = refine(study, model, start, tol)
+    else:
+        found = estimated(study, with_finite_optimum(model), start.v, NEAR_ENOUGH)
+    if found is None or study.plan.anchor is None:
+        return study, start, None
+    here = Position.first(model, study.layout.basis, found.point, replace(start.request, null=study.plan.anchor.null))
+    final = found.final and model.absent is None and not here.doubtful
+    if correct:
+        request = replace(start.request, float32=found.float32 and model.absent is None)
+        ending = Ending(here, "converged", found.distance, None, estimated=True)
+        return study, replace(start, v=found.point.v, request=request, corrected=True), ending if final else None
+    point = replace(found.start, sums=replace(found.start.sums, squares=found.point.sums.squares))
+    ending = Ending(
+        replace(here, point=point), start.descent.status, found.moved + found.distance, None, estimated=True
+    )
+    return study, start, ending if final else None
 
 
 def refine(study: Study, model: Parametrisation, start: Start, tol: float) -> tuple[Study, Estimate | None]:

@@ -60,7 +60,7 @@ class Uncertainty:
         """Each sampled row's part of the mean squared distance."""
         return self._probed[0]
 
-    def helps(self, rows: np.ndarray | bool) -> bool:
+    def helps(self, rows: np.ndarray | np.bool_ | bool) -> bool:
         """Whether the quadratics at least halve the error that these sampled `rows` would have alone."""
         weights = self._probed[2] * (1 - self.standin.chances) * rows
         alone, corrected = (weights @ (slope**2).sum(axis=0) for slope in (self._terms.slope, self._missed))

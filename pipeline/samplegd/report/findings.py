@@ -56,7 +56,7 @@ def compare_verdict(record: Record) -> str:
     sample, full = record["runs"][0], fastest_full_run(record)
     return (
         f"The sample fit {_pace(full['seconds'] / sample['seconds'])} the fastest full-data run, {full['name']}, "
-        f"and ended {closeness(sample['distance'])}."
+        f"and ended {closeness(sample['distance'], 'fraction' in sample['inputs'])}."
     )
 
 

@@ -22,7 +22,7 @@ def train(fit: Record) -> Page:
     passes = counted(typeset(fit["passes"], 3), "pass", "passes")
     verdict = (
         f"The fit to {counted(fit['rows'], 'row')} descended on {on}, took {passes} "
-        f"and {seconds(fit['seconds'])}, and ended {closeness(fit['distance'])}."
+        f"and {seconds(fit['seconds'])}, and ended {closeness(fit['distance'], 'fraction' in fit['inputs'])}."
     )
     tiles = [(typeset(fit["rows"]), "training rows"), _distance_tile(fit), (seconds(fit["seconds"]), "to fit")]
     sections = _fit_sections(fit, fit.get("views", {}), descent_charts.history(fit))
@@ -31,10 +31,10 @@ def train(fit: Record) -> Page:
 
 def compare(record: Record) -> Page:
     runs, views = record["runs"], record.get("views", {})
-    sample, full = runs[:2]
+    sample, full = runs[0], findings.fastest_full_run(record)
     tiles = [
-        (seconds(sample["seconds"]), f"against {seconds(full['seconds'])} on the full data"),
-        (f"{sample['passes']:.1f} passes", f"against {full['passes']:.1f} on the full data"),
+        (seconds(sample["seconds"]), f"against {seconds(full['seconds'])} for {full['name']}"),
+        (f"{sample['passes']:.1f} passes", f"against {full['passes']:.1f} for {full['name']}"),
         (typeset(sample["sample_rows"]), f"rows in the sample, of {record['rows']:,}"),
         _distance_tile(sample),
     ]
@@ -101,7 +101,8 @@ def _settings(options: Record) -> str:
 
 
 def _distance_tile(fit: Record) -> tuple[str, str]:
-    return distance(fit["distance"]), "standard errors from the optimum"
+    limit = fit.get("distance_kind") == "estimated" and "own_distance" not in fit  # compare measures every run's
+    return distance(fit["distance"]), "standard errors from the optimum" + ", at most (99%)" * limit
 
 
 def _score_tile(fit: Record) -> list[tuple[str, str]]:
@@ -156,6 +157,8 @@ def _coefficients_table(fit: Record) -> Table:
 
 def data_facts(record: Record) -> Iterator[Fact]:
     yield "Rows used", typeset(record["rows"])
+    if (share := record.get("inputs", {}).get("fraction")) is not None:
+        yield "Fraction", f"only {share:.1%} of the data was read; every figure is of those rows"
     if unused := [f"{count:,} {reason}" for reason, count in record["dropped"].items() if count]:
         yield "Rows not used", "; ".join(unused)
     if record["left_out"]:

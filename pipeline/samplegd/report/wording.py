@@ -47,6 +47,7 @@ def distance(value: float | None) -> str:
     return "< 0.000001" if value < 1e-6 else f"{value:.6f}".rstrip("0") if value < 1e-4 else typeset(value, 2)
 
 
-def closeness(value: float | None) -> str:
-    """Return a distance as the end of a sentence."""
-    return f"{distance(value).replace('<', 'less than')} standard errors from the full-data optimum"
+def closeness(value: float | None, fraction: bool = False) -> str:
+    """Return a distance as the end of a sentence. With `fraction`, only some of the data was read."""
+    optimum = "the optimum of those rows" if fraction else "the full-data optimum"
+    return f"{distance(value).replace('<', 'less than')} standard errors from {optimum}"

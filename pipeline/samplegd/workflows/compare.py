@@ -92,7 +92,7 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     ]
     raced = dict.fromkeys([*list(runs)[:2], "full newton", *(name for name in runs if name.split()[-1] in racers)])
     speedup, views = compared[1].result.cost.seconds / first.cost.seconds, compare_views(runs, list(raced), options)
-    return Compared(first.model, shared_facts(first, "pca"), speedup, compared, views)
+    return Compared(first.model, shared_facts(first, "pca", "inputs"), speedup, compared, views)
 
 
 def _same_start(sampled: Study, whole: Study) -> WarmStart:
