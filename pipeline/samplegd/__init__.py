@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from samplegd.estimators.pca import SamplePCA
     from samplegd.examples.gd_regressor import GDRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GDRegressor",
     "InputError",

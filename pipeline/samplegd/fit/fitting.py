@@ -16,12 +16,14 @@ from samplegd.fit.start import OnSample, Start, WarmStart, on_full_data
 from samplegd.glm import inference
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
+from samplegd.glm.linalg import ROUNDING
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import Sums
 from samplegd.options import SolverOptions
 from samplegd.sampling.selection import Sample
 from samplegd.scan.dataset import Partitioned
 from samplegd.scan.derivatives import DerivativeRequest
+from samplegd.scan.layout import Layout
 from samplegd.solvers.driver import Status
 from samplegd.solvers.objective import Measure, Objective, least_squares
 from samplegd.solvers.rules import Settings
@@ -170,6 +172,14 @@ def _first_position(
     return here
 
 
+def _rounding(layout: Layout, model: Parametrisation, point: Point) -> float:
+    """Return the distance that writing the coefficients in users' units can add, where their terms nearly cancel."""
+    terms = (abs(layout.to_user) @ np.abs(model.problem.space.theta(point.v)).T).T
+    sizes = np.r_[1, np.hypot(layout.means, layout.spreads)[1:]]
+    information = point.sums.information[:, 0, 0].sum() * model.problem.scale
+    return float(ROUNDING * np.linalg.norm(terms * sizes) * np.sqrt(information / point.dispersion))
+
+
 def _concluded(
     study: Study, start: Start, ending: Ending, reader: Reader, data: Partitioned, null_model: NullModel, robust: bool,
     classical: bool,
@@ -200,7 +210,7 @@ def _concluded(
         point=replace(point, v=v, sums=sums),
         curvature=here.curvature,
         status=ending.status,
-        distance=float(ending.distance),
+        distance=float(ending.distance + (_rounding(layout, model, point) if ending.estimated else 0)),
         estimated=ending.estimated,
         measured=ending.measured,
         steps=ending.steps + start.corrected,
