@@ -134,7 +134,7 @@ def scoring(x, rows, kept, ridge, eta, linear):
         loss, *rest = rows(q, q @ c, kept, newton)
         return loss + (prior @ c) @ (prior @ c) / 2, *rest
 
-    for steps in range(500):
+    for steps in range(200):
         loss, slopes, root, certain, pearson = at(c)
         r = triangle(root, prior)
         step = -linalg.cho_solve((r, False), slopes @ q + prior @ c @ prior)

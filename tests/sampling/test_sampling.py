@@ -128,3 +128,9 @@ def test_the_pick_beats_a_uniform_one_of_the_same_size_and_raking():
         errors.append(np.abs(estimates / (x**4).mean(axis=0) - 1).mean(axis=1))
     picked_error, uniform_error = np.mean(errors, axis=0)
     assert picked_error < uniform_error / 3
+
+
+def test_a_rare_class_is_kept_though_the_peek_sees_no_row(tmp_path):
+    frame = table(200_000, columns=2).assign(late=lambda f: f.index % 50_000 > 5000, y=lambda f: f.index % 5003 == 0)
+    rows = picked(write(frame, tmp_path), target="y", filter=["late == true"], sample_size=2000)
+    assert rows.y.sum() == frame.y[frame.late].sum()

@@ -12,12 +12,14 @@ from scipy import special
 from samplegd.errors import InputError, RunError
 from samplegd.fit.null import NullModel
 from samplegd.fit.parametrisation import Parametrisation, parametrise, unpenalised
+from samplegd.fit.standin import StandIn
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature, float32_suffices
 from samplegd.glm.families import Family
 from samplegd.glm.penalties import ElasticNet
 from samplegd.glm.problem import Point, Problem
 from samplegd.options import ModelOptions
+from samplegd.sampling.candidates import Candidates
 from samplegd.scan.dataset import Dataset
 from samplegd.scan.expansion import Anchor, Expansion, expanding
 from samplegd.scan.layout import Layout
@@ -25,11 +27,14 @@ from samplegd.scan.statistic import Reduction
 from samplegd.solvers.driver import descend
 from samplegd.solvers.objective import Objective
 from samplegd.solvers.rules import Settings
+from samplegd.survey.plan import WithRows
 
 LEVEL_RIDGE = 0.5  # the precision of a prior on each level, of which the first rows may hold very few
 NUMBER_RIDGE = 4.0  # and on each standardised number, while there are fewer than `FEW_EVENTS` for each
 FEW_EVENTS = 10
 LONGEST_MOVE = 1.0  # of the linear predictor from one anchor to the next, in the root mean square
+TRUSTED = 0.1  # of an anchor's own squared error
+ROUGHLY = 10.0  # the tolerance of a corrected anchor
 LUCK = 1.55  # how much further off an anchor may be than it is on average
 
 
@@ -55,21 +60,31 @@ class Anchors:
                 return replace(anchor, difficulty=_difficulty(problem, descent.point, anchor, rows))
         return None
 
-    def improved(self, anchor: Anchor, layout: Layout) -> Anchor:
-        """Return the minimum of the expansion so far, or as much of the way there as a quadratic holds for."""
+    def improved(self, anchor: Anchor, layout: Layout, with_rows: WithRows | None) -> Anchor:
+        """Return the minimum of the expansion so far, or as much of the way there as a quadratic holds for.
+
+        Where a few rows carry some direction, the first anchors have seen too few of them, and their quadratics mislead.
+        So the kept rows correct them, until that makes little difference beside the anchor's own noise.
+        """
         expansion = Expansion.of(layout.moments.totals)
-        with suppress(InputError):  # the rows so far may all have one outcome
-            if expansion and layout.moments.rows > anchor.rows / 2:
-                problem = self._problem(layout, anchor.derivatives.family)
-                v = problem.nearest(anchor.derivatives.theta)
-                point = problem.point(v, expansion.whole.moved(problem.space.theta(v)))
-                step = Curvature.at(problem, point).step(point)
-                move = problem.space.theta(step)
-                length = np.sqrt(abs(np.vdot(move @ problem.gram, move)) / problem.weight) / _unit(problem)
-                if np.isfinite(length):
-                    theta = problem.space.theta(v + step / max(length / LONGEST_MOVE, 1))
-                    return replace(anchor.at(theta, problem.rows), curvature=_mean_curvature(problem, point))
-        return anchor
+        if expansion is None or layout.moments.rows <= anchor.rows / 2:
+            return anchor
+        try:
+            problem = self._problem(layout, anchor.derivatives.family)
+        except InputError:  # the rows so far may all have one outcome
+            return anchor
+        v = problem.nearest(anchor.derivatives.theta)
+        point = problem.point(v, expansion.whole.moved(problem.space.theta(v)))
+        curvature = Curvature.at(problem, point)
+        step, trusted = curvature.step(point), anchor.trusted
+        if with_rows and not trusted and (found := with_rows(_corrected, problem, expansion, v)) is not None:
+            trusted = curvature.norm(found - v - step) ** 2 < TRUSTED * len(v) * _noise(problem, point)
+            step = found - v
+        move = problem.space.theta(step)
+        length = np.sqrt(abs(np.vdot(move @ problem.gram, move)) / problem.weight) / _unit(problem)
+        theta = problem.space.theta(v + step / max(length / LONGEST_MOVE, 1))
+        better = replace(anchor.at(theta, problem.rows), curvature=_mean_curvature(problem, point), trusted=trusted)
+        return better if np.isfinite(theta).all() else anchor
 
     def _problem(self, layout: Layout, family: Family) -> Problem:
         options, counts = self.options, layout.moments["outcome_rows"]
@@ -77,6 +92,14 @@ class Anchors:
         model = parametrise(layout, family, options) if fixed else unpenalised(layout, family, options.intercept)
         events = counts.sum() - counts.max() if family.classifies else counts[len(counts) > 1 :].sum()
         return stabilised(model.problem, layout, numbers=events < FEW_EVENTS * layout.moments.dense)
+
+
+def _corrected(kept: Candidates, problem: Problem, expansion: Expansion, v: np.ndarray) -> np.ndarray | None:
+    """Return the parameters at the stand-in's minimum. Rows that the anchors took for certain may be so no longer."""
+    standin = StandIn.of_stages(problem.family, kept, expansion, problem.space.theta(v))
+    curvature = Curvature.of(problem, (standin.full.information + problem.null_square) / 2, v)
+    found = standin.minimum(problem, v, curvature, ROUGHLY)
+    return None if found is None else found.v
 
 
 def stabilised(problem: Problem, layout: Layout, numbers: bool) -> Problem:
@@ -113,6 +136,11 @@ def _unit(problem: Problem) -> float:
     return float(abs(problem.null_eta[0])) or 1.0 if problem.family.link in ("identity", "inverse") else 1.0
 
 
+def _noise(problem: Problem, point: Point) -> float:
+    """Return the dispersion that the rows show, even where the family fixes it."""
+    return max(point.sums.pearson * problem.scale / problem.rows, point.dispersion)
+
+
 def _mean_curvature(problem: Problem, point: Point) -> float:
     return float(point.sums.information[:, 0, 0].sum()) / problem.weight or 1.0
 
@@ -132,7 +160,7 @@ def _difficulty(problem: Problem, point: Point, anchor: Anchor, rows: Dataset) -
         return np.array([np.abs(after.curvature - before.curvature).sum() / step, before.expected.sum()])
 
     change, size = rows.sweep(Reduction(bend), "pilot")
-    noise = max(point.sums.pearson * problem.scale / problem.rows, point.dispersion)
+    noise = _noise(problem, point)
     margin = LUCK**2 * special.chdtri(k, 0.01) / k
     return float(
         np.nan_to_num(0.75 * (change / size) ** 2 * k**3 / anchor.curvature * noise**2 / point.dispersion * margin)

@@ -75,12 +75,14 @@ class Uncertainty:
         standin, problem, terms = self.standin, self.problem, self._terms
         size = np.maximum(terms.size, standin.anchored.size)
         with np.errstate(all="ignore"):
-            share = 1 if as_read else np.minimum(self._probed[2] * size.sum(axis=0), 1) * (1 - standin.chances)
+            leverage = self._probed[2] * size.sum(axis=0)
+            share = 1 if as_read else np.minimum(leverage, 1) * (1 - standin.chances)
             doubt = _change(standin.anchored, terms, size) ** 2 * share
             doubt += (
                 sum(_change(terms, standin.terms(self._moves + m), size) ** 2 for m in self._replicates()) / REPLICATES
             )
-        if not (np.isfinite(doubt).all() and self._rounding <= allowed / 3):
+        # The mean over all directions also shows one whose curvature is too small for a factorisation to resolve.
+        if not (leverage @ doubt <= 2 * len(self.point.v) * allowed**2 and self._rounding <= allowed / 3):
             return False
         if not self._definite(standin.sampled.information - COVERAGE * standin.full.information):
             return False

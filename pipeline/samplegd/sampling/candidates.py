@@ -132,7 +132,7 @@ class Guide:
     """What the rows so far say of how to score the next ones."""
 
     masses: Masses  # over all the rows, as far as can be told
-    directions: np.ndarray | None = None  # whose squares add up to a row's leverage; None for a uniform pick
+    directions: np.ndarray | None = None  # whose squares add up to a row's leverage, once there is a PCA
     remainder_rows: float = 0.0  # that remainder scores would keep, if all the data were read under this guide
     part: int = 0  # labels the rows that are kept
 
@@ -145,6 +145,7 @@ class CandidateRows:
     guide: Guide
     encoding: Encoding
     anchor: Anchor | None
+    uniform: bool = False  # score rows by their weights alone
 
     def empty(self) -> _Gathering:
         ids, none, table = np.zeros(0, np.uint64), np.zeros(0), self.encoding.schema.empty_table()
@@ -181,9 +182,10 @@ class CandidateRows:
         block, guide, rule = rows.block, self.guide, self.rule
         masses = Masses.of({**rows.so_far["cross_products"], **rows.so_far["counts"]}).at_least(guide.masses)
         weight, boost = masses.columns[0], guide.remainder_rows / rule.rate
-        if guide.directions is None:
+        if self.uniform:
             return block.weights * (max(boost, 1) / weight)
-        leverage = leverages(block, guide.directions, CERTAIN / rule.floor)
+        directions, most = guide.directions, CERTAIN / rule.floor
+        leverage = np.ones(len(block)) if directions is None else leverages(block, directions, most)
         state.leverage += block.weights @ leverage
         leverage *= min(2 * weight / state.leverage, 1) if state.leverage else 1
         plain = scores(block, rows.residual, rows.outcome, self.encoding, masses, leverage)

@@ -9,10 +9,10 @@ import numpy as np
 
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import SamplingOptions
-from samplegd.sampling.scores import DIRECTIONS
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
+DIRECTIONS = 8  # that estimate a row's leverage. With four, an unusual row is now and then taken for a usual one
 NO_VARIANCE = 1e-12  # of the first component's
 _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 

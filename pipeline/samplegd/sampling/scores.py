@@ -18,7 +18,6 @@ from samplegd.glm.scratch import scratch
 from samplegd.scan.totals import Total
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3  # the part of all the scores that goes to each
-DIRECTIONS = 4  # that estimate a leverage; twice as many make the error only a twentieth smaller
 TILE = 512  # rows
 FLAT = 0.1  # the part of a remainder score that ignores the curvature, which a later fit may change
 
@@ -51,37 +50,39 @@ class Masses:
 
 
 def leverages(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
-    """Return each row's sum of squares along the `DIRECTIONS` directions, up to `most`.
+    """Return each row's sum of squares along a few `directions`, up to `most`.
 
     They are working coefficients, and may leave out the levels.
     """
-    d, along = len(block.dense), scratch("along", (DIRECTIONS, len(block)))
+    d, count = len(block.dense), len(directions)
+    along = scratch("along", (count, len(block)))
     along[:] = 0
     if directions.shape[1] > d and len(block.codes):
-        add_level_effects(block.codes, padded(directions, (DIRECTIONS, block.width))[:, d:].copy(), along)
-    return _squares_along(block.dense, padded(directions[:, :d], (DIRECTIONS, d + 3)), along, most)
+        add_level_effects(block.codes, padded(directions, (count, block.width))[:, d:].copy(), along)
+    return _squares_along(block.dense, padded(directions[:, :d], (count, d + 3)), along, most)
 
 
 @compiled
 def _squares_along(dense: np.ndarray, directions: np.ndarray, along: np.ndarray, most: float) -> np.ndarray:
-    """Add `directions @ dense` to `along`, four columns for each store, which is three times as fast as BLAS here.
+    """Add `directions @ dense` to `along`, four columns for each store. BLAS would spend most of its time packing them.
 
     `directions` ends with three columns of zeros. Returns each row's sum of squares, up to `most`.
     """
-    (d, n), out = dense.shape, np.empty(dense.shape[1])
+    (d, n), out = dense.shape, np.zeros(dense.shape[1])
     for start in range(0, n, TILE):
         rows = slice(start, min(start + TILE, n))
         for j in range(0, d, 4):
             a, b = dense[j, rows], dense[min(j + 1, d - 1), rows]
             c, e = dense[min(j + 2, d - 1), rows], dense[min(j + 3, d - 1), rows]
-            for k in range(DIRECTIONS):
+            for k in range(len(directions)):
                 p, q, r, s = directions[k, j], directions[k, j + 1], directions[k, j + 2], directions[k, j + 3]
                 total = along[k, rows]
                 for i in range(len(total)):
                     total[i] += p * a[i] + q * b[i] + r * c[i] + s * e[i]
-    for i in range(n):
-        out[i] = min(along[0, i] ** 2 + along[1, i] ** 2 + along[2, i] ** 2 + along[3, i] ** 2, most)
-    return out
+    for k in range(len(along)):
+        for i in range(n):
+            out[i] += along[k, i] ** 2
+    return np.minimum(out, most)
 
 
 def scores(

@@ -36,6 +36,7 @@ class Anchor:
     rows: float  # that it was fitted to
     curvature: float  # of a row of weight 1, on average
     difficulty: float  # `K` in the error's forecast, which `survey.schedule` explains
+    trusted: bool = False  # the quadratics alone have been seen to give a good next one
 
     @property
     def null(self) -> np.ndarray | None:

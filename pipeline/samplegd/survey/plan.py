@@ -1,7 +1,7 @@
 """What a job needs of its survey, and the plan that a peek at the data makes of that."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -29,13 +29,17 @@ MOST_CLASSES = 100
 PCA_GROWTH = 5
 
 
+WithRows = Callable[..., Any]
+"""`with_rows(fn, *arguments)` returns `fn(candidates, *arguments)`, from the worker that holds the rows kept so far."""
+
+
 class Anchors(Protocol):
     """How a job fits the rows so far."""
 
     def first(self, layout: Layout, family: Family, rows: Dataset) -> Anchor | None:
         """Return the fit of the peek's `rows`, if they give one."""
 
-    def improved(self, anchor: Anchor, layout: Layout) -> Anchor:
+    def improved(self, anchor: Anchor, layout: Layout, with_rows: WithRows | None) -> Anchor:
         """Return a better anchor than the last, from the expansion in the `layout`'s moments."""
 
 
@@ -126,7 +130,13 @@ class Plan:
         masses = Masses.of(moments.totals).times((rows or count) / count)
         return replace(plan, rows=rows or count, guide=Guide(masses, plan.directions))
 
-    def guided(self, moments: Moments, scheduler: Any = None, grams: Sequence[np.ndarray] = ()) -> "Plan":
+    def guided(
+        self,
+        moments: Moments,
+        scheduler: Any = None,
+        grams: Sequence[np.ndarray] = (),
+        with_rows: WithRows | None = None,
+    ) -> "Plan":
         """Return the plan for the rest of the rows, with the anchor and the PCA of those that `moments` are of.
 
         The PCA is made anew only once the rows have multiplied. `scheduler` and `grams` are for `principal_components`.
@@ -138,7 +148,8 @@ class Plan:
             guide = replace(plan.guide, directions=components.leverage_directions(layout, needs.split.seed))
             plan = replace(plan, guide=guide, pca_rows=moments.rows)
         return replace(
-            plan, anchor=needs.anchors.improved(plan.anchor, layout) if needs.anchors and plan.anchor else None
+            plan,
+            anchor=needs.anchors.improved(plan.anchor, layout, with_rows) if needs.anchors and plan.anchor else None,
         )
 
     def grown(self, growth: float, most: int) -> "Plan":

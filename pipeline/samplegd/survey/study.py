@@ -92,7 +92,7 @@ class Study:
     @cached_property
     def candidates(self) -> Handle:
         """All the stages' `Candidates`, joined and encoded on one worker."""
-        return self.runner.submit(_joined, self.encoding, *(stage.surveyed for stage in self.stages))
+        return self.runner.submit(joined, self.encoding, *(stage.surveyed for stage in self.stages))
 
     @property
     def shares(self) -> dict[int, float]:
@@ -159,6 +159,7 @@ def grams_of(stages: Sequence[Stage], keys: Sequence[Key]) -> list[np.ndarray]:
     return [stage.moments.without_expansion().arranged(keys, stage.moments.classes).gram for stage in stages]
 
 
-def _joined(encoding: Encoding, *stages: Surveyed) -> Candidates:
+def joined(encoding: Encoding, *stages: Surveyed) -> Candidates:
+    """Return the stages' candidates as one, encoded."""
     parts = [stage.candidates for stage in stages if stage.candidates is not None]
     return (CandidateRows.merge(parts) if len(parts) > 1 else parts[0]).encoded(encoding)

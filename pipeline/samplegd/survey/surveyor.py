@@ -25,7 +25,7 @@ from samplegd.survey.memory import Budget
 from samplegd.survey.peek import Request, plan_from_peek
 from samplegd.survey.plan import Needs, Plan, WrongGuessError
 from samplegd.survey.schedule import Slot, Units, backwards, fraction_of, schedule
-from samplegd.survey.study import Cost, Stage, Study, grams_of
+from samplegd.survey.study import Cost, Stage, Study, grams_of, joined
 from samplegd.survey.sweep import Survey, Surveyed
 
 SHORT_PEEK, PILOT_PEEK = 4, 8  # the partitions that a peek visits, without and with a pilot fit
@@ -114,12 +114,17 @@ class Surveyor:
         for number, (items, slot) in enumerate(work):
             if stages and (moments := merge_moments([stage.moments for stage in stages])).rows > 2 * moments.width:
                 plan.better_basis(moments, np.inf)  # refuses values that are too large to square
-                plan = plan.guided(moments, self.runner.scheduler("svd"), grams_of(stages, moments.keys))
+                with_rows = partial(self._with_rows, plan.over(moments.keys, moments.classes), stages)
+                plan = plan.guided(moments, self.runner.scheduler("svd"), grams_of(stages, moments.keys), with_rows)
             guide = plan.guide and replace(plan.guide, remainder_rows=slot.kept * plan.rows / max(slot.rows, 1))
             stages.append(self.read(replace(plan, guide=guide), items, number, frozenset()))
             self.passes += stages[-1].passes
             self.files_read |= stages[-1].files
         return stages, plan
+
+    def _with_rows(self, plan: Plan, stages: list[Stage], fn: Callable[..., Any], *arguments: Any) -> Any:
+        candidates = self.runner.submit(joined, plan.encoding, *(stage.surveyed for stage in stages))
+        return self.runner.fetch(self.runner.submit(fn, candidates, *arguments))
 
     def read(self, plan: Plan, partitions: Sequence[Any], number: int, stale: frozenset[int]) -> Stage:
         """The `StageReader` for which a stage is one part."""

@@ -25,7 +25,9 @@ def statistics_for(plan: Plan) -> dict[str, Statistic[Encoded, Any]]:
         "constants": Constants(encoding.family),
         "ranges": Ranges(encoding.design) if plan.needs.sampling.scale == "minmax" else None,
         "expansion": Expansions(plan.anchor.derivatives, encoding.folds) if plan.anchor else None,
-        "candidates": CandidateRows(plan.rule, plan.guide, encoding, plan.anchor) if plan.rule and plan.guide else None,
+        "candidates": CandidateRows(plan.rule, plan.guide, encoding, plan.anchor, plan.needs.uniform)
+        if plan.rule and plan.guide
+        else None,
     }
     return {name: statistic for name, statistic in wanted.items() if statistic is not None}
 
