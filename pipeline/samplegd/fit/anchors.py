@@ -63,7 +63,7 @@ class Anchors:
     def improved(self, anchor: Anchor, layout: Layout, with_rows: WithRows | None) -> Anchor:
         """Return the minimum of the expansion so far, or as much of the way there as a quadratic holds for.
 
-        Where a few rows carry some direction, the first anchors have seen too few of them, and their quadratics mislead.
+        Where a few rows carry some direction, the first anchors have seen too few, and their quadratics mislead.
         So the kept rows correct them, until that makes little difference beside the anchor's own noise.
         """
         expansion = Expansion.of(layout.moments.totals)

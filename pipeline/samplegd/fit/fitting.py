@@ -16,7 +16,6 @@ from samplegd.fit.start import OnSample, Start, WarmStart, on_full_data
 from samplegd.glm import inference
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature
-from samplegd.glm.linalg import ROUNDING
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import Sums
 from samplegd.options import SolverOptions
@@ -174,10 +173,8 @@ def _first_position(
 
 def _rounding(layout: Layout, model: Parametrisation, point: Point) -> float:
     """Return the distance that writing the coefficients in users' units can add, where their terms nearly cancel."""
-    terms = (abs(layout.to_user) @ np.abs(model.problem.space.theta(point.v)).T).T
-    sizes = np.r_[1, np.hypot(layout.means, layout.spreads)[1:]]
-    information = point.sums.information[:, 0, 0].sum() * model.problem.scale
-    return float(ROUNDING * np.linalg.norm(terms * sizes) * np.sqrt(information / point.dispersion))
+    in_eta = (np.abs(model.problem.space.theta(point.v)) @ layout.noise[:-1]).max()
+    return float(in_eta * np.sqrt(point.sums.information[:, 0, 0].sum() * model.problem.scale / point.dispersion))
 
 
 def _concluded(

@@ -248,7 +248,7 @@ def minimise(reader: Reader, here: Position, stop: Stopping) -> Ending:
                 here = rest
                 continue
             if rest is not None and here.reach > FAR:
-                near, guesses, leapt = False, [_leap(here, rest)], True
+                near, guesses, leapt, examined = False, [_leap(here, rest)], True, -1
         if near and (here.reach <= stop.settled or extra >= stop.extra_steps):
             return Ending.at(here, "converged", steps)
         there, first_try = _advance(reader, here, guesses, tol)
