@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from samplegd.glm.gram import cross_products
-from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums
+from samplegd.glm.products import (
+    add_level_effects,
+    add_level_gram,
+    add_level_sums,
+    add_sparse_gram,
+    add_sparse_quadratic,
+    add_valued_effects,
+    add_valued_sums,
+)
 
 
 @dataclass(frozen=True)
@@ -15,7 +23,9 @@ class Block:
     """`n` rows of the design matrix X, stored by column, with the target, weights and offsets beside them.
 
     The *working columns* of X are `d` dense ones, of which column 0 is all ones, and then one indicator for each level.
-    Indicators are never formed: each row lists its levels as integer codes.
+    Indicators are never formed: each row lists its levels as integer codes. A level times a number is a *valued*
+    column. Those are numbered among the levels, and each row lists its own in `places`, with their `values`. A block
+    that has any also has a row of `codes`, so `len(codes)` says whether there is more than the dense columns.
     """
 
     dense: np.ndarray  # (d, n)
@@ -26,6 +36,8 @@ class Block:
     offset: np.ndarray | None = None
     fold: np.ndarray | None = None  # for cross-validation
     limit: np.ndarray | None = None  # (outputs, n): the infinite linear predictor of a separated row, and elsewhere 0
+    places: np.ndarray | None = None  # (slots, n) int32: each row's valued columns, numbered as in `codes`
+    values: np.ndarray | None = None  # (slots, n)
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -41,12 +53,22 @@ class Block:
     def weights(self) -> np.ndarray:
         return self.dense[0] if self.weight is None else self.weight
 
+    @property
+    def members(self) -> np.ndarray:
+        """The levels and the valued columns that each row is in, numbered as in `codes`."""
+        return self.codes if self.places is None else np.vstack([self.codes, self.places])
+
     def take(self, rows: np.ndarray) -> "Block":
         """Return a copy of these rows."""
         return replace(self, **{name: array.take(rows, axis=-1) for name, array in self._arrays().items()})
 
     def intercept_only(self) -> "Block":
-        return replace(self, dense=self.dense[:1], codes=self.codes[:0], width=1, limit=None)
+        return self.dense_only(1)
+
+    def dense_only(self, count: int) -> "Block":
+        """Return the block with only its first `count` dense columns."""
+        none: Any = dict.fromkeys(["limit", "places", "values"])
+        return replace(self, dense=self.dense[:count], codes=self.codes[:0], width=count, **none)
 
     def with_columns(self, columns: np.ndarray) -> "Block":
         """Return the block with more dense columns, which come after its own and before the levels."""
@@ -57,7 +79,10 @@ class Block:
         d = len(self.dense)
         eta = theta[:, :d] @ self.dense
         if len(self.codes):
-            add_level_effects(self.codes, np.ascontiguousarray(theta[:, d:]), eta)
+            effects = np.ascontiguousarray(theta[:, d:])
+            add_level_effects(self.codes, effects, eta)
+            if self.places is not None:
+                add_valued_effects(self.places, self.values, effects, eta)
         return eta
 
     def eta(self, theta: np.ndarray) -> np.ndarray:
@@ -73,11 +98,20 @@ class Block:
         return np.hstack([values @ self.dense.T, self.level_sums(values)])
 
     def level_sums(self, values: np.ndarray) -> np.ndarray:
-        """Add up `values` within each level, from (k, n) to (k, levels)."""
+        """Add up `values` within each level, from (k, n) to (k, levels). In a valued column they are weighted by it."""
         levels = np.zeros((len(values), self.width - len(self.dense)))
         if len(self.codes):
             add_level_sums(self.codes, values, levels)
+        if self.places is not None:
+            add_valued_sums(self.places, self.values, values, levels)
         return levels
+
+    def level_quadratic(self, matrix: np.ndarray) -> np.ndarray:
+        """Return `xᵀ matrix x` for each row, where x is its part in the columns after the dense ones."""
+        out = np.zeros(len(self))
+        valued = (self.codes[:0], self.dense[:0]) if self.places is None else (self.places, self.values)
+        add_sparse_quadratic(self.codes, *valued, matrix, out)
+        return out
 
     def add_gram(
         self, gram: np.ndarray, weights: np.ndarray | None, float32: bool = False, extra: np.ndarray | None = None
@@ -91,8 +125,11 @@ class Block:
         if float32 and not np.isfinite(product).all():
             product = cross_products(dense, weights, np.float64, extra)
         gram[:d, :d] += product[:d, :d]
-        if len(self.codes):
-            add_level_gram(dense, self.codes, dense[0] if weights is None else weights, gram)
+        each = dense[0] if weights is None else weights
+        if self.places is not None:
+            add_sparse_gram(dense, self.codes, self.places, self.values, each, gram)
+        elif len(self.codes):
+            add_level_gram(dense, self.codes, each, gram)
         if extra is None:
             return np.zeros(0)
         by_level = self.level_sums((extra if weights is None else extra * weights)[None])[0]

@@ -48,14 +48,19 @@ def _standardiser(moments: np.ndarray, d: int) -> np.ndarray:
     return matrix[spreads > 0] / spreads[spreads > 0, None]
 
 
+def _sizes(moments: np.ndarray, d: int) -> np.ndarray:
+    """Return the root mean square of each column after the dense ones. For a level, that is the root of its share."""
+    squares = np.diagonal(moments)[d:]
+    return np.sqrt(np.where(squares > 0, squares, 1))
+
+
 def _error(block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool) -> float:
     """Return the largest error in a standardised moment."""
     d = len(block.dense)
     matrix, gram = _standardiser(moments, d), np.zeros((d, d))
-    replace(block, codes=block.codes[:0], width=d).add_gram(gram, weights)
+    block.dense_only(d).add_gram(gram, weights)
     gaps = np.abs(matrix @ (mirrored(gram) - moments[:d, :d]) @ matrix.T)
-    shares = moments[0, d:]
-    levels = np.abs(block.sums(weights[None])[0, d:] - shares) / np.sqrt(shares)
+    levels = np.abs(block.sums(weights[None])[0, d:] - moments[0, d:]) / _sizes(moments, d)
     return float(max(gaps.max() if covariance else max(gaps[0].max(), np.diagonal(gaps).max()), levels.max(initial=0)))
 
 
@@ -64,7 +69,7 @@ class _Dual:
 
     def __init__(self, block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool, float32: bool) -> None:
         d = len(block.dense)
-        self.weights, self.covariance, self.shares = weights, covariance, moments[0, d:]
+        self.weights, self.covariance, self.shares, self.sizes = weights, covariance, moments[0, d:], _sizes(moments, d)
         if covariance:
             lower = skipping_cholesky(moments[:d, :d], 1e-12)
             live = np.flatnonzero(np.diagonal(lower))
@@ -104,7 +109,7 @@ class _Dual:
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the dual's value, its gradient, and the weights. Each function of a row is less its full mean."""
         z, own, m = self.z, x[: self.size], len(self.z)
-        effects = x[self.size :] / np.sqrt(self.shares)
+        effects = x[self.size :] / self.sizes
         f = self.levels.dot(effects[None])[0] - effects @ self.shares
         if self.covariance:
             quadratic = own.reshape(m, m) / np.sqrt(2)
@@ -122,6 +127,6 @@ class _Dual:
             gaps = (mirrored(cross_products(scaled, None, z.dtype.type)) - np.eye(m)).ravel() / np.sqrt(2)
         else:
             gaps = np.r_[0, z[1:] @ weights, self.squares @ weights / np.sqrt(2)]
-        levels = (self.levels.sums(weights[None])[0] - self.shares) / np.sqrt(self.shares)
+        levels = (self.levels.sums(weights[None])[0] - self.shares) / self.sizes
         value = np.log1p(self.weights @ np.expm1(f)) if np.abs(f).max() < 1 else top + np.log(total)
         return float(value), np.r_[gaps, levels], weights
