@@ -112,5 +112,5 @@ def _help(setting: Setting) -> str:
     if default not in (None, ()) and default is not False:
         sentences.append(f"Default: {'on' if default is True else default}.")
     if setting.required and not setting.positional:
-        sentences.append("Required.")
+        sentences.append("Required, unless --formula has it." if setting.name == "target" else "Required.")
     return " ".join(sentences)

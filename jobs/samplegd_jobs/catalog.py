@@ -47,7 +47,7 @@ def _argument(name: str, metavar: str, help: str, kind: str = "text", choices: t
 
 
 DATA = _argument("data", "DATA", "Parquet: one or more files, folders, globs or fsspec URLs.", "texts")
-COLUMNS = ("features", "exclude", "categorical", "filter")
+COLUMNS = ("features", "formula", "exclude", "categorical", "filter")
 PCA_OPTIONS = (*COLUMNS, "missing", "weight", "variance", "scale", "state")
 (STORE,) = _declared(Options, "storage_options")
 PLACES = (
@@ -82,6 +82,7 @@ TRAIN = _data_job(
         "sales/ --target revenue --out model",
         'users/ --target churned --exclude user_id --filter "year >= 2024" --holdout 0.1 --out model',
         "s3://bucket/claims --target n_claims --family poisson --exposure years --cluster cluster.yaml --out model",
+        'policies/ --formula "claims ~ bs(age, df=8) * sex + region" --family poisson --exposure years --out model',
         "events/ --target clicked --state state --holdout 0.1 --max-loss-increase 0.02 --out model",
         "--config job.yaml --json",
     ),
@@ -129,6 +130,8 @@ PREDICT = Job(
         DATA,
         _out("The folder for the predictions."),
         Setting("keep", Spec("columns", OUTPUT, "Input columns to copy into the output."), ()),
+        Setting("interval", Spec("flag", OUTPUT, "Add lower and upper: the 95% interval of the mean."), False),
+        Setting("rate", Spec("flag", OUTPUT, "Predict for an exposure of 1, which needs no such column."), False),
         *PLACES,
     ),
 )

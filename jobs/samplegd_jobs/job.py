@@ -79,8 +79,9 @@ def resolve(job: Job, flags: Mapping[str, Any], config: str | None) -> Request:
     if "storage_options" in from_file.keys() & from_flags.keys():
         values["storage_options"] = from_file["storage_options"] | from_flags["storage_options"]
     for name, setting in settings.items():
-        if setting.required and not values.get(name):
-            raise InputError(f"{job.name} needs {setting.label}. See: samplegd {job.name} --help")
+        if setting.required and not (values.get(name) or (name == "target" and values.get("formula"))):
+            other = " or --formula" * (name == "target")
+            raise InputError(f"{job.name} needs {setting.label}{other}. See: samplegd {job.name} --help")
         if setting.spec.kind in LISTS and setting.spec.choices and name in values:
             values[name] = tuple(chosen(name, value, setting.spec.choices) for value in values[name])
     return job.request(values)

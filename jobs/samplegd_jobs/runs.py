@@ -53,7 +53,8 @@ def predict(request: Request) -> Record:
     with session(request, rows=True) as (data, runner, output):
         from samplegd.workflows.predict import predict
 
-        return output.finish(predict(model, data, runner, output.parts, tuple(request["keep"])), data)
+        wanted = tuple(request["keep"]), request["interval"], request["rate"]
+        return output.finish(predict(model, data, runner, output.parts, *wanted), data)
 
 
 def pca(request: Request) -> Record:

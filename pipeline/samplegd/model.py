@@ -1,12 +1,13 @@
 """The fitted model, and its file format: versioned JSON that holds all that prediction needs."""
 
+import base64
 import json
 import os
 import re
 import warnings
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,26 @@ from samplegd.common.redaction import redact
 from samplegd.data.frames import open_frame
 from samplegd.data.outputs import read_file, to_json
 from samplegd.data.values import from_levels, spelling_of
-from samplegd.design.design import Design
+from samplegd.design.coder import Novelties, Novelty, rows_with
+from samplegd.design.design import Design, restored
 from samplegd.design.levels import levels_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Category, Date, Number
 from samplegd.errors import InputError
+from samplegd.formula.syntax import Expression, columns_in
+from samplegd.glm.covariance import Covariance, StandardErrors
 from samplegd.glm.families import DISTRIBUTIONS, Family
+from samplegd.glm.inference import reach
 from samplegd.options import SourceOptions
 
-FILE, FORMAT, VERSION = "model.json", "samplegd-model", 1
+FILE, FORMAT, VERSION = "model.json", "samplegd-model", 2
+MOST_COVARIANCE = 2000  # coefficients, whose covariance takes 21 MB of the file
 LABEL_TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64()}
+WARNINGS: Mapping[Novelty, str] = {
+    "unseen": "Unseen levels: {}. They get the column's average effect.",
+    "empty": "Combinations of levels that training never saw: {}. They get no effect of their own.",
+    "beyond": "Beyond the training range: {}. A spline keeps its end value there.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +49,9 @@ class Model:
     classes: tuple[str, ...]  # as text; the binomial's positive class is the last
     label_type: str  # one of `LABEL_TYPES`, or Arrow's name for the type
     fit: Mapping[str, Any]  # the coefficient table and the statistics of the fit
+    response: Expression | None = None  # what the target is computed from, if it is no column of the data
+    covariance: Covariance | None = None  # of each output's intercept and listed coefficients
+    listed: tuple[int, ...] = ()  # with `covariance`: those coefficients' places, where the intercept's is 0
 
     @property
     def labels(self) -> pa.Array:
@@ -48,19 +62,44 @@ class Model:
         """The linear predictor of each row of a frame or array in memory; one for each class of a multinomial."""
         source, evaluator = open_frame(data, SourceOptions()), Evaluator(self.predictor)
         eta = evaluator.eta_of(source.partitions, self.predictor.schema(source))
-        warn_of_unseen(evaluator.unseen)
+        warn_of(evaluator.novelties)
         return by_row(eta)
 
     def predict(self, data: Any) -> np.ndarray:
         """The mean of each row: the positive class's probability, or for the multinomial every class's."""
         return by_row(self.family.mean(np.atleast_2d(self.decision_function(data).T)))
 
+    def require_covariance(self) -> Covariance:
+        """Return the covariance, or raise an `InputError` that says why there is none."""
+        if self.covariance:
+            return self.covariance
+        if not self.fit.get("tests"):
+            why = "a fit that is penalised, projected, uncorrected, on the edge or not converged has no standard errors"
+        elif len(self.predictor.intercept) * (self.predictor.coefficients.shape[1] + 1) > MOST_COVARIANCE:
+            why = f"it is kept for at most {MOST_COVARIANCE:,} coefficients"
+        else:
+            why = "an earlier release wrote it, so train it again"
+        raise InputError(f"The model has no covariance, and so no intervals: {why}.")
+
+    def intervals(self, predictor: LinearPredictor) -> tuple[LinearPredictor, Callable[[np.ndarray], np.ndarray]]:
+        """Return `predictor` with its standard errors, and the function from its values to (mean, lower, upper)."""
+        if self.family.outputs > 1:
+            raise InputError("A multinomial model predicts a probability for each class, and has no interval.")
+        covariance, places = self.require_covariance(), np.eye(len(predictor.means) + 1)[list(self.listed)]
+        over_blocks = Covariance(*(predictor.for_blocks(each @ places) for each in vars(covariance).values()))
+        errors = StandardErrors.of(over_blocks, len(predictor.design.dense) + 1)
+        df = None if self.fit["robust"] or self.family.fixed_dispersion else self.fit["df_residual"]
+        return replace(predictor, errors=errors), partial(_interval, self.family, reach(df))
+
     def to_json(self) -> str:
-        """Return the text of the model file, whose keys docs/models.md lists."""
-        header = {"format": FORMAT, "version": VERSION}
+        """Return the text of the model file, whose keys docs/models.md lists. A reader of version 1 may do for it."""
+        header = {"format": FORMAT, "version": VERSION if self.predictor.design.products or self.response else 1}
         family = {"family": self.family.name, "link": self.family.link, "shape": self.family.shape}
-        target = {"target": self.target, "classes": self.classes, "label_type": self.label_type}
-        return to_json({**header, **family, **target, **_predictor_to_json(self.predictor), "fit": self.fit})
+        target: dict[str, Any] = {"target": self.target, "classes": self.classes, "label_type": self.label_type}
+        target |= {"response": self.response} if self.response else {}
+        covariance = {"covariance": _covariance_to_json(self.covariance, self.listed)} if self.covariance else {}
+        predictor = _predictor_to_json(self.predictor)
+        return to_json({**header, **family, **target, **predictor, "fit": self.fit, **covariance})
 
     @classmethod
     def from_json(cls, text: str | bytes, where: str) -> "Model":
@@ -80,10 +119,40 @@ class Model:
             rates = stored["family"] == "binomial" and not stored["classes"]
             family = Family(stored["family"], stored["link"], float(stored["shape"]), len(predictor.intercept), rates)
             classes = tuple(stored["classes"])
-            return cls(family, predictor, stored["target"], classes, stored["label_type"], stored["fit"])
-        except (KeyError, TypeError, ValueError) as error:
+            response = restored(stored.get("response"))
+            columns_in(response or ("number", 0))  # it checks the tree
+            model = cls(family, predictor, stored["target"], classes, stored["label_type"], stored["fit"], response)
+            return _with_covariance(model, stored["covariance"]) if "covariance" in stored else model
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(f"{where} is not a model that samplegd can read: {problem}.") from None
+
+
+def _interval(family: Family, errors: float, values: np.ndarray) -> np.ndarray:
+    """Return the mean and its interval's ends, from rows of the linear predictor and its standard error."""
+    eta = values[0] + np.array([[0], [-errors], [errors]]) * np.nan_to_num(values[1])
+    with np.errstate(all="ignore"):
+        mean, low, high = family.mean(eta)
+    if family.link == "inverse":  # it falls, and passes through infinity at 0
+        crossed = (eta[1] < 0) != (eta[2] < 0)
+        low, high = np.where(crossed & (mean < 0), -np.inf, high), np.where(crossed & (mean > 0), np.inf, low)
+    return np.array([mean, *np.where(np.isnan(values[1]), np.nan, [low, high])])
+
+
+def _covariance_to_json(covariance: Covariance, listed: tuple[int, ...]) -> dict[str, Any]:
+    """The arrays are little-endian doubles in Base64. As text they would take longer to write than most fits."""
+    arrays = {"root": covariance.root[np.triu_indices(len(covariance.root))], "undetermined": covariance.undetermined}
+    return {"listed": listed} | {n: base64.b64encode(a.astype("<f8").tobytes()).decode() for n, a in arrays.items()}
+
+
+def _with_covariance(model: Model, stored: Mapping[str, Any]) -> Model:
+    listed = tuple(stored["listed"])
+    if not all(0 <= place <= len(model.predictor.means) for place in listed):
+        raise ValueError("its covariance is of other coefficients")
+    upper, undetermined = (np.frombuffer(base64.b64decode(stored[name]), "<f8") for name in ("root", "undetermined"))
+    root = np.zeros([len(listed) * model.family.outputs] * 2)
+    root[np.triu_indices(len(root))] = upper
+    return replace(model, covariance=Covariance(root, undetermined.reshape(-1, len(root))), listed=listed)
 
 
 def _predictor_to_json(predictor: LinearPredictor) -> dict[str, Any]:
@@ -97,6 +166,7 @@ def _predictor_to_json(predictor: LinearPredictor) -> dict[str, Any]:
         "exposure": predictor.exposure,
         "missing": predictor.missing,
         **({"terms": design.to_json()} if design.derived else {}),
+        **({"input_means": predictor.input_means} if design.products else {}),
         "intercept": predictor.intercept.tolist(),
         "numbers": [{"column": c, "date": c in dates, **fit} for c, fit in zip(design.dense, fits[:p], strict=True)],
         "categories": list(design.coded),
@@ -118,8 +188,11 @@ def _predictor_from_json(stored: Mapping[str, Any]) -> LinearPredictor:
     intercept = np.array(stored["intercept"], float)
     means, slopes = (np.array([entry[key] for entry in numbers + levels], float) for key in ("mean", "coefficient"))
     slopes = slopes.reshape(len(means), len(intercept)).T
-    offsets = stored["offset"], stored["exposure"]
-    return LinearPredictor(design, keys, means, intercept, slopes, stored["missing"], frozenset(typed), *offsets)
+    if len(design.dense) != len(numbers) or any(factor.unlearnt for factor in design.factors.values()):
+        raise ValueError("its terms are not those of its coefficients")
+    design.inputs  # noqa: B018 - it checks the expressions
+    rest = stored["offset"], stored["exposure"], stored.get("input_means", {})
+    return LinearPredictor(design, keys, means, intercept, slopes, stored["missing"], frozenset(typed), *rest)
 
 
 def label_type_of(type_: pa.DataType, classes: tuple[str, ...]) -> str:
@@ -142,11 +215,12 @@ def _arrow_type(name: str) -> pa.DataType:
     return LABEL_TYPES.get(name) or pa.type_for_alias(name)
 
 
-def warn_of_unseen(unseen: Counter[str]) -> None:
-    """Warn the caller's caller of the rows, counted by column, whose level training never saw."""
-    if unseen:
-        counts = ", ".join(f"{name!r} in {rows:,} row{'s' * (rows > 1)}" for name, rows in unseen.items())
-        warnings.warn(f"Unseen levels: {counts}. They get the column's average effect.", stacklevel=3)
+def warn_of(novelties: Novelties) -> None:
+    """Warn the caller's caller of the rows that are unlike any in training."""
+    for novelty, warning in WARNINGS.items():
+        if found := rows_with(novelty, novelties):
+            counts = ", ".join(f"{name!r} in {rows:,} row{'s' * (rows > 1)}" for name, rows in found.items())
+            warnings.warn(warning.format(counts), stacklevel=3)
 
 
 def by_row(values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from numbers import Real
 from typing import Any, TypeVar, cast
 
 from samplegd.errors import InputError, nearest
+from samplegd.formula.settling import settled_by
 
 Part = TypeVar("Part")
 
@@ -70,6 +71,9 @@ class ColumnOptions:
 
     target: str | None = declare(None, "column", ROWS, "The column to predict.")
     features: tuple[str, ...] = declare((), "columns", ROWS, "Feature columns. Default: every usable one.")
+    formula: str | None = declare(
+        None, "text", ROWS, 'The target and the terms, as in "y ~ bs(age, df=6) * sex + log(x)", in place of those two.'
+    )
     exclude: tuple[str, ...] = declare((), "columns", ROWS, "Columns to leave out of the features.")
     categorical: tuple[str, ...] = declare((), "columns", ROWS, "Columns whose values are levels, not numbers.")
     missing: str = declare(
@@ -121,6 +125,9 @@ class ModelOptions:
     """The coefficients that are fitted, their penalty, and their standard errors."""
 
     intercept: bool = declare(True, "flag", MODEL, "Fit an intercept.")
+    reference: tuple[str, ...] = declare(
+        (), "texts", MODEL, "A reference level, as in region=R24, or largest for all. Repeatable. Default: the first."
+    )
     alpha: float | str = declare(
         0.0, "alpha", MODEL, "The penalty's strength, or cv to choose it by cross-validation.", range=NOT_NEGATIVE
     )
@@ -203,6 +210,9 @@ class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, Family
 
     def __post_init__(self) -> None:
         validate(self, _clashes)
+        if self.formula is not None:
+            vars(self).update(settled_by(self.formula, self.target, self.intercept))
+            validate(self, _clashes)
 
     def part(self, kind: type[Part]) -> Part:
         """Return just the options of one `kind`, such as `ModelOptions`, for the layer that acts on them."""
@@ -299,6 +309,8 @@ def _clashes(o: Options) -> list[tuple[Any, str]]:
     """Combinations in which an option could have no effect, or two contradict each other."""
     random_holdout = o.holdout or o.holdout_by
     return [
+        (o.formula is not None and o.features, "--formula takes the place of --features: give one of them."),
+        (o.reference and o.project, "--reference cannot go with --project, which gives every level a coefficient."),
         (o.power is not None and o.family != "tweedie", "--power needs --family tweedie."),
         (o.theta is not None and o.family != "negative_binomial", "--theta needs --family negative_binomial."),
         (o.l1_ratio and not o.penalised, "--l1-ratio needs a penalty: give --alpha."),

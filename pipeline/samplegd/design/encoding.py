@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from samplegd.data.source import Chunk, Partition
 from samplegd.design.basis import Basis
+from samplegd.design.coder import Coder
 from samplegd.design.columns import floats, offsets, refuse
 from samplegd.design.design import Design
+from samplegd.design.expressions import Inputs
+from samplegd.design.factors import Spline
 from samplegd.design.levels import Key, Levels
 from samplegd.design.rows import Rows
+from samplegd.errors import RunError
 from samplegd.glm.block import Block, cut
 from samplegd.glm.families import Family
 
@@ -51,13 +56,20 @@ class Encoding:
             del chunk  # it may be a view of a whole row group, and the next one is about to be decoded
 
 
+class BeyondBoundsError(RunError):
+    """A training row is outside the range that a spline has learnt, so the range was learnt from other rows."""
+
+
 class Encoder:
     """One task's encoder. If it may `grow`, it takes in the levels and classes that it meets."""
+
+    inputs: Inputs  # of the chunk that is being encoded
 
     def __init__(self, encoding: Encoding, grow: bool) -> None:
         self.encoding, self.target = encoding, encoding.rows.columns.target
         known = dict.fromkeys(encoding.keys + encoding.basis.keys) if grow else encoding.keys
         self.levels, self.basis = Levels(known, grow), encoding.basis.over(list(known))
+        self.coder = Coder(encoding.design, self.levels)
         self.labels = class_codes(str(self.target), encoding.classes, grow)
 
     @property
@@ -74,16 +86,23 @@ class Encoder:
         """Yield the chunk as blocks, or without `split` as one. Each overwrites the last, unless they `persist`."""
         encoding, options = self.encoding, self.encoding.rows.columns
         offset = offsets(chunk, options.offset, options.exposure)
-        y = targets(chunk, self.target, encoding.family, self.labels)
+        y = targets(encoding.rows.with_target(chunk), self.target, encoding.family, self.labels)
         weight = floats(chunk, options.weight) if options.weight else None
         fold = (encoding.rows.draw(chunk, "fold") * encoding.folds).astype(np.int8) if encoding.folds > 1 else None
-        runs = encoding.design.encode(chunk, self.basis.shift, self.levels, persist, split)
-        for rows, dense, codes in runs:
+        self.inputs, design = Inputs(chunk), encoding.design
+        if self.levels.grow:
+            _check_bounds(design, self.inputs)
+        for rows, block in self.coder.encode(self.inputs, self.basis.shift, persist, split):
             if len(self.levels.index) > len(self.basis.keys):
                 self.basis = self.basis.over(list(self.levels.index))
-            block = Block(dense, codes, len(self.basis.anchor), y[rows], *cut(rows, weight, offset, fold))
+            for term, slots in design.valued_slots:
+                if term.name in design.twins and block.values is not None:
+                    block.values[slots] -= self.basis.shift[design.twins[term.name]]
+            beside: Any = dict(zip(("y", "weight", "offset", "fold"), cut(rows, y, weight, offset, fold), strict=True))
+            block = replace(block, **beside)
             self.basis.apply(block)
             yield block
+        del self.inputs  # it may hold a view of a whole row group
 
     def residual(self, block: Block) -> np.ndarray:
         """Return the target as a number, less what the basis's anchor predicts. Least squares takes the offset off."""
@@ -93,6 +112,12 @@ class Encoder:
         elif block.offset is not None and encoding.family and encoding.family.least_squares:
             target = target - block.offset
         return self.basis.residual(block, target)
+
+
+def _check_bounds(design: Design, inputs: Inputs) -> None:
+    for each in design.factors.values():
+        if isinstance(each, Spline) and each.spans_rows and each.outside(inputs.value(each.expression, each.name)):
+            raise BeyondBoundsError(f"The rows of {each.name!r} changed during the run. Run the job again.")
 
 
 def class_codes(target: str, classes: Iterable[str], grow: bool = False) -> Levels:

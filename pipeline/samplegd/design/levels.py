@@ -1,6 +1,6 @@
 """The levels of categories and the classes of a target: their integer codes, and the order they are listed in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, Final
 
 import numpy as np
@@ -15,6 +15,7 @@ Key = tuple[str, str | None]
 """A column and one of its levels. The level None marks missing values, of a number as of a category."""
 
 NO_LEVEL: Final = -1
+MISSING: Final = "(missing)"  # how the level None is shown
 
 
 class Levels:
@@ -89,12 +90,12 @@ def levels_of(name: str, keys: Iterable[Key]) -> list[str]:
     return [level for column, level in keys if column == name and level is not None]
 
 
-def has_typed_levels(column: Column, keys: Iterable[Key]) -> bool:
+def has_typed_levels(column: Column, levels: Iterable[str | None]) -> bool:
     """Return whether a category's levels are values, such as numbers or dates, and not mere text.
 
     Hive keys count if they spell times, booleans or UUIDs. Digits do not, as they may be codes such as 007 or 1.10.
     """
-    spelling = spelling_of(levels_of(column.name, keys))
+    spelling = spelling_of(level for level in levels if level is not None)
     return not is_text(column.type) or spelling == "interval" or (column.hive and spelling not in ("text", "number"))
 
 
@@ -104,18 +105,6 @@ def in_order(labels: Iterable[str], column: Column | None) -> list[str]:
     ranked = sorted(values, key=values.__getitem__) if len(set(map(type, values.values()))) == 1 else list(values)
     places = {level: place for place, level in enumerate((column and column.order) or ())}
     return sorted(ranked, key=lambda label: places.get(label, len(places)))
-
-
-def sorted_keys(keys: Iterable[Key], names: Sequence[str], columns: Mapping[str, Column]) -> tuple[Key, ...]:
-    """Sort keys by the design's column `names`, and then by level, with the missing level last."""
-    levels: dict[str, list[str | None]] = {name: [] for name in names}
-    for name, level in keys:
-        levels[name].append(level)
-    return tuple(
-        (name, level)
-        for name, own in levels.items()
-        for level in [*in_order((v for v in own if v is not None), columns.get(name)), *[None] * (None in own)]
-    )
 
 
 def ordered_classes(classes: Iterable[str], column: Column, positive: str | None) -> tuple[str, ...]:

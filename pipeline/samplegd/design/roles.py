@@ -1,7 +1,7 @@
 """Choose the features, and say why the other columns were left out."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,14 @@ import pyarrow.compute as pc
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Source
 from samplegd.data.values import as_levels, is_uuid
+from samplegd.design.binding import Binder, response_of
 from samplegd.design.design import Design
+from samplegd.design.product import factor_names
 from samplegd.design.terms import Category, Term, column_term, parse_term
 from samplegd.errors import InputError
+from samplegd.formula.algebra import variables
+from samplegd.formula.parser import parse
+from samplegd.formula.syntax import columns_in
 from samplegd.options import ColumnOptions, flag
 
 MOST_LEVELS = 1000
@@ -38,21 +43,36 @@ class Roles:
     design: Design
     optional: frozenset[str]  # features that nobody asked for, and that the data may yet rule out
     left_out: Mapping[str, str]
+    constant: bool = False  # the formula asks for no terms
 
     def without(self, reasons: Mapping[str, str]) -> "Roles":
         """Return these roles with more features left out. If none remains, that is an error."""
-        design = Design(tuple(term for term in self.design.terms if term.name not in reasons))
+        if self.constant:
+            return self
+        kept = (t for t in self.design.terms if reasons.keys().isdisjoint(frozenset([t.name]).union(*factor_names(t))))
+        design = Design(tuple(kept))
         roles = replace(self, design=design, left_out={**self.left_out, **reasons})
         if not design.terms:
             why = "; ".join(f"{name!r} is {reason}" for name, reason in list(roles.left_out.items())[:8])
             raise InputError(f"No column is usable as a feature{why and ': '}{why}. Name some with --features.")
         return roles
 
+    def as_before(self, names: Collection[str], left_out: Mapping[str, str], new: str) -> "Roles":
+        """Return these roles with only the optional features that an earlier run had among its terms' `names`.
+
+        The others keep the reason that they were `left_out` for then, or else get the `new` one.
+        """
+        reasons = {name: left_out.get(name, new) for name in sorted(self.optional) if name not in names}
+        return replace(self.without(reasons), optional=frozenset())
+
 
 def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Roles:
     """Choose the terms from the schema alone: those that the options name, or else one for each usable column."""
     columns = source.columns
+    binder = Binder(parse(options.formula), columns, options.categorical) if options.formula else None
     taken = _check_roles(columns, options, holdout_by)
+    if binder:
+        return _of_formula(binder, source, options, taken)
     derived = {name: term for name in options.features if name not in columns and (term := parse_term(name))}
     _check_names(columns, options, derived)
     named = {*options.features, *options.categorical}
@@ -77,6 +97,34 @@ def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Ro
     return Roles(Design(tuple(chosen.values())), optional, left_out).without({})
 
 
+def _of_formula(binder: Binder, source: Source, options: ColumnOptions, taken: set[str]) -> Roles:
+    """Return a formula's terms. Its dot stands for the columns that would be features without it."""
+    formula, columns = binder.formula, source.columns
+    _check_names(columns, replace(options, categorical=tuple(set(options.categorical) - {options.target})), {})
+    dot, left_out = [], {}
+    if None in variables(formula.terms):
+        taken = {*taken, *options.exclude, *columns_in(formula.response or ("number", 0))}
+        for name in (name for name in columns if name not in taken):
+            if name not in options.categorical and (reason := _reason(columns[name], source.curated, columns)):
+                left_out[name] = reason
+            else:
+                dot.append(name)
+    design = binder.design(dot)
+    for name in options.exclude:
+        if name in design.inputs:
+            raise InputError(f"Column {name!r} is in --formula, but is also in --exclude.")
+    for name in options.categorical:
+        if name not in design.groupings and name != options.target:
+            raise InputError(f"Column {name!r} is in --categorical, but is not a term of --formula.")
+    if options.target in design.inputs:
+        raise InputError(f"Column {options.target!r} is the target, so it cannot be on the right of --formula.")
+    asked = {*options.categorical, *(each.column for each in binder.written if not each.function)}
+    optional = frozenset(() if source.curated else set(dot).intersection(design.names) - asked)
+    left_out = {name: reason for name, reason in left_out.items() if name not in design.inputs}
+    constant = bool(options.target) and not (design.terms or left_out)
+    return Roles(design, optional, left_out, constant).without({})
+
+
 def _check_names(columns: Mapping[str, Column], options: ColumnOptions, derived: Mapping[str, Term]) -> None:
     """Check that the columns that the options list exist, as do the inputs of the `derived` terms among them."""
     for name in options.exclude:
@@ -97,7 +145,9 @@ def _check_roles(columns: Mapping[str, Column], options: ColumnOptions, holdout_
     taken = set()
     for option in ("target", "weight", "offset", "exposure", "holdout_by"):
         name = holdout_by if option == "holdout_by" else getattr(options, option)
-        if name is not None:
+        if name is not None and option == "target" and response_of(options, columns):
+            taken.add(name)
+        elif name is not None:
             column = find(columns, name, flag(option))
             numeric = column.kind in ("number", "boolean") or column.hive
             if column.kind == "other" or (option in ("weight", "offset", "exposure") and not numeric):

@@ -11,6 +11,8 @@ from samplegd.data.schema import as_numbers, kind_of
 from samplegd.data.source import Chunk
 from samplegd.design.columns import floats, is_missing, refuse
 from samplegd.design.design import Design
+from samplegd.design.expressions import with_column
+from samplegd.formula.syntax import Expression, columns_in
 from samplegd.options import ColumnOptions, SplitOptions
 
 HELD_OUT = "held out"
@@ -25,13 +27,15 @@ class Rows:
     positive: str | None = None  # the class that counts as an event, if the user named one
     filter: Filter | None = None
     holdout_filter: Filter | None = None
+    response: Expression | None = None  # what the target is computed from, if it is no column of the data
 
     @property
     def inputs(self) -> list[str]:
         """The columns to read beside the design's: the target, weights, offsets, groups, and what filters test."""
         o = self.columns
         tested = [test.column for f in (self.filter, self.holdout_filter) if f is not None for test in f.tests()]
-        return [name for name in (o.target, o.weight, o.offset, o.exposure, self.split.holdout_by) if name] + tested
+        target = columns_in(self.response) if self.response else [o.target]
+        return [name for name in (*target, o.weight, o.offset, o.exposure, self.split.holdout_by) if name] + tested
 
     @property
     def numeric_inputs(self) -> set[str]:
@@ -49,6 +53,9 @@ class Rows:
         """
         if self.filter is not None:
             chunk = _without(chunk, {"filtered": ~self.filter.mask(chunk.batch)}, dropped)
+        if self.response and self.columns.weight:  # a ratio is often undefined where its weight is zero
+            chunk = _without(chunk, {"zero weight": floats(chunk, self.columns.weight) == 0}, dropped)
+        chunk = self.with_target(chunk)
         o, batch = self.columns, chunk.batch
         reasons = {"no target": is_missing(batch.column(o.target))} if o.target else {}
         for name in (o.weight, o.offset, o.exposure):
@@ -71,6 +78,10 @@ class Rows:
         if self.holds_out:
             reasons[HELD_OUT] = self._held(chunk) ^ holdout
         return _without(chunk, reasons, dropped)
+
+    def with_target(self, chunk: Chunk) -> Chunk:
+        """Return the chunk with the target among its columns."""
+        return with_column(chunk, str(self.columns.target), self.response) if self.response else chunk
 
     def draw(self, chunk: Chunk, purpose: str) -> np.ndarray:
         """Return a seeded uniform number for each row, shared by the rows of a --holdout-by group."""

@@ -90,6 +90,7 @@ class Category(Term):
     """A column whose values are levels."""
 
     name: str
+    base: str | None = None  # the reference level, if a formula names one
 
     def inputs(self) -> Mapping[str, InputType]:
         return {self.name: "category"}

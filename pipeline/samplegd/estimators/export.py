@@ -21,8 +21,9 @@ from sklearn.utils import check_array
 
 from samplegd.data.values import BRACKETS, Interval, Moment, value_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
-from samplegd.design.terms import Date
+from samplegd.design.terms import Date, Term
 from samplegd.errors import InputError
+from samplegd.estimators.export_terms import Chain, chain_of
 from samplegd.estimators.inputs import InputColumns
 from samplegd.glm.families import CURVES, Family
 from samplegd.glm.losses import POWER
@@ -50,15 +51,15 @@ def to_sklearn(model: Model, inputs: InputColumns, classes: np.ndarray | None, o
     `classes` are a classifier's sorted labels, and `order` their places among the model's.
     """
     predictor = model.predictor
-    if derived := predictor.design.derived:
-        raise InputError(f"scikit-learn cannot compute the term {derived[0]!r}, so the model cannot be exported.")
+    design = predictor.design
+    chains = {term: chain_of(term) for term in design.terms if term.name in design.derived}
     for role in ("offset", "exposure"):
         if getattr(predictor, role) not in (None, *inputs.needed):
             raise InputError(
                 f"scikit-learn's predict takes no {role}. To export the model, fit it with the {role} as a column of "
                 f"the data, named by the option `{role}`."
             )
-    plain = not (predictor.keys or _dates(predictor) or predictor.offset or predictor.exposure)
+    plain = not (chains or predictor.keys or _dates(predictor) or predictor.offset or predictor.exposure)
     if plain and predictor.design.dense == inputs.columns:
         steps = _final(model.family, predictor.coefficients, predictor.intercept, classes, order)
         if len(steps) == 1:
@@ -68,7 +69,9 @@ def to_sklearn(model: Model, inputs: InputColumns, classes: np.ndarray | None, o
     # A level that the encoder does not know is all zeros, so the intercept takes over what such a level adds.
     unseen = predictor.theta[:, 1 + predictor.coefficients.shape[1] :]
     parts = [*_numbers(predictor), *_offsets(predictor)]
-    parts += [_category(predictor, name, unseen[:, [c]]) for c, name in enumerate(predictor.design.coded)]
+    by_column = {name: unseen[:, [c]] for c, name in enumerate(design.coded)}
+    parts += [_category(predictor, name, effect) for name, effect in by_column.items() if name not in design.derived]
+    parts += [_computed(predictor, term, *chain, by_column.get(term.name)) for term, chain in chains.items()]
     coefficients = np.hstack([part.coefficients for part in parts])
     steps = _final(model.family, coefficients, predictor.intercept + unseen.sum(axis=1), classes, order)
     links = [(f"link{i}", step) for i, step in enumerate(steps[:-1])]
@@ -93,7 +96,8 @@ def _encoder(parts: list[Part], inputs: InputColumns) -> ColumnTransformer:
         (f"part{i}", make_pipeline(*part.steps), [places[name] for name in part.columns])
         for i, part in enumerate(parts)
     ]
-    return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if inputs.named else examples.to_numpy())
+    with np.errstate(all="ignore"):  # an example need not suit a formula's functions
+        return ColumnTransformer(transformers, sparse_threshold=0).fit(examples if inputs.named else examples.values)
 
 
 def _numbers(predictor: LinearPredictor) -> list[Part]:
@@ -101,8 +105,9 @@ def _numbers(predictor: LinearPredictor) -> list[Part]:
     numeric, count = predictor.design.dense, len(predictor.design.dense)
     flags = {name: count + k for k, (name, _) in enumerate(predictor.keys)}
     parts, dates = [], _dates(predictor)
-    groups = [[j] for j in range(count) if numeric[j] in dates]
-    for places in filter(None, [[j for j in range(count) if numeric[j] not in dates], *groups]):
+    plain = [j for j in range(count) if predictor.design.term_of[numeric[j]] not in predictor.design.derived]
+    groups = [[j] for j in plain if numeric[j] in dates]
+    for places in filter(None, [[j for j in plain if numeric[j] not in dates], *groups]):
         names, means = [numeric[j] for j in places], predictor.means[places]
         if names[0] in dates:
             steps = [_call(methodcaller("squeeze", axis=1)), _call(np.asarray, dtype=EPOCH.dtype)]
@@ -116,7 +121,30 @@ def _numbers(predictor: LinearPredictor) -> list[Part]:
         gaps = [gap if name in flags else value for name, value in zip(names, row, strict=True)]
         encoded = [*places, *(flags[name] for name in names if name in flags)]
         parts.append(Part(names, steps, [row, gaps], predictor.coefficients[:, encoded]))
+    for name in (name for name in predictor.design.gaps if name in flags):
+        steps = [_call(check_array, dtype=np.float64, ensure_all_finite="allow-nan"), _call(np.isnan)]
+        parts.append(Part([name], steps, [[np.nan]] * 2, predictor.coefficients[:, [flags[name]]]))
     return parts
+
+
+def _computed(predictor: LinearPredictor, term: Term, column: str, chain: Chain, unseen: np.ndarray | None) -> Part:
+    """Return the part for a term that a `chain` computes from one column. Bands have the effect of an `unseen` one."""
+    design, steps = predictor.design, [_call(check_array, dtype=np.float64, ensure_all_finite="allow-nan")]
+    if predictor.missing != "fill":
+        steps = [_call(check_array, dtype=np.float64)]
+    elif column in predictor.input_means:
+        steps.append(_call(np.nan_to_num, nan=predictor.input_means[column]))
+    steps += map(_call, chain)
+    if unseen is None:
+        steps.append(_call(np.nan_to_num))
+        coefficients = predictor.coefficients[:, [design.dense.index(name) for name in term.dense_names()]]
+    else:
+        bands: Any = design.factors[term.name]
+        own = {level: len(design.dense) + k for k, (name, level) in enumerate(predictor.keys) if name == term.name}
+        known = {number: own[level] for number, level in enumerate([*bands.labels, None]) if level in own}
+        steps.append(OneHotEncoder(categories=[list(known)], handle_unknown="ignore", sparse_output=False))
+        coefficients = predictor.coefficients[:, list(known.values())] - unseen
+    return Part([column], steps, [[1.0]] * 2, coefficients)
 
 
 def _offsets(predictor: LinearPredictor) -> list[Part]:

@@ -42,10 +42,10 @@ class Comparison:
 
 
 @with_options(COMPARE)
-def compare(data: Any, target: Any, *, solvers: Sequence[str] = (), **options: Any) -> Comparison:
+def compare(data: Any, target: Any = None, *, solvers: Sequence[str] = (), **options: Any) -> Comparison:
     """Descent on the sample against descent on the full data. `target` is a column's name, or its values.
 
-    `solvers` names more solvers to run on both.
+    It is left out if the formula has it. `solvers` names more solvers to run on both.
     """
     refuse_unknown("compare", options, COMPARE)
     solvers = [solvers] if isinstance(solvers, str) else solvers
@@ -107,6 +107,7 @@ def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[s
         "theta": family.shape if family.name == "negative_binomial" else None,
         "positive": record["positive"],
         "missing": model.predictor.missing,
+        "formula": record.get("formula"),
         **{name: record[name] for name in ("alpha", "l1_ratio", "robust")},
     }
     values |= {"family": family.name, "offset": model.predictor.offset, "exposure": model.predictor.exposure}

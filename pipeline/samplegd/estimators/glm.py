@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
@@ -18,15 +20,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from samplegd.data.frames import FramePartition
 from samplegd.data.schema import as_numbers
-from samplegd.data.source import Source
+from samplegd.data.source import Chunk, Source
 from samplegd.data.values import from_levels
 from samplegd.design.encoding import class_codes
+from samplegd.design.expressions import with_column
 from samplegd.design.predictor import LinearPredictor
 from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, apply, collect
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task
 from samplegd.estimators.parameters import all_but, python_wording, reworded, with_options
+from samplegd.estimators.tables import coefficient_table, covariance_matrix, interval_frame
+from samplegd.formula.syntax import columns_in
 from samplegd.glm.families import CURVES, Family
 from samplegd.model import FILE, Model, by_row
 from samplegd.options import spelled
@@ -41,10 +46,14 @@ class _GLM(Estimator):
     """What the regressor and the classifier share."""
 
     family: str | None
+    formula: str | None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
-        """`X` is a path, a frame or an array. Each of the others is a column's name, or one value for each row."""
-        if y is None:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> Self:
+        """`X` is a path, a frame or an array. Each of the others is a column's name, or one value for each row.
+
+        `y` is left out if the formula has the target.
+        """
+        if y is None and not self._formula_has_target:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         with python_wording():
             given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
@@ -56,14 +65,38 @@ class _GLM(Estimator):
                     raise
                 warnings.warn(reworded(str(failure)), ConvergenceWarning, stacklevel=2)
                 fit = failure.fit
-        target = task.data.columns[fit.model.target].type if isinstance(task.data, Source) else None
+        target = task.data.columns.get(fit.model.target) if isinstance(task.data, Source) else None
         record = task.full_record("train", {"holdout": None, **fit.record, "estimator": type(self).__name__})
-        return self._set_fit(fit.model, record, target)
+        return self._set_fit(fit.model, record, target.type if target else None)
 
     def summary(self) -> Summary:
         """How the fit was made, and a coefficient table like R's."""
         check_is_fitted(self)
         return summary_of(self.record_)
+
+    def table(self) -> pd.DataFrame:
+        """The intercept and the coefficients, with their standard errors, Wald tests and 95% intervals."""
+        check_is_fitted(self)
+        return coefficient_table(self._model, getattr(self, "classes_", None), getattr(self, "_order", None))
+
+    @property
+    def cov_(self) -> np.ndarray:
+        """The covariance of the rows of `table`, the intercept first. It is NaN where there is no standard error."""
+        check_is_fitted(self)
+        try:
+            return covariance_matrix(self._model, getattr(self, "_order", None))
+        except InputError as error:
+            raise AttributeError(str(error)) from None
+
+    def predict_interval(self, X: Any, offset: Any = None, exposure: Any = None) -> Any:
+        """A frame of each row's `prediction`, and the `lower` and `upper` end of the mean's 95% interval.
+
+        A classifier's is for the probability of its positive class. The frame is Dask's if `X` is a Dask collection.
+        """
+        with python_wording():
+            data, predictor, _ = self._new_rows(X, {"offset": offset, "exposure": exposure})
+            predictor, ends = self._model.intervals(predictor)
+            return interval_frame(apply(predictor, data, partial(_by_row, ends), self.storage_options), X)
 
     def to_sklearn(self) -> Any:
         """A fitted object of scikit-learn's own that predicts the same, and needs neither samplegd nor Dask."""
@@ -71,6 +104,10 @@ class _GLM(Estimator):
 
         check_is_fitted(self)
         return to_sklearn(self._model, self._inputs, getattr(self, "classes_", None), getattr(self, "_order", None))
+
+    @property
+    def _formula_has_target(self) -> bool:
+        return self.formula is not None and not str(self.formula).lstrip().startswith("~")
 
     def _with_family(self, task: FitTask) -> FitTask:
         """Return the task with options that read the target as numbers or as classes, whichever this predicts."""
@@ -105,9 +142,10 @@ class _GLM(Estimator):
                 inputs = replace(inputs, needed=tuple(n for n in inputs.needed if n != name))
             elif name and name not in inputs.needed:
                 raise InputError(f"The model was fitted with an {role}, so it needs the argument {role}.")
-        data, roles = inputs.match(X, given)
+        constants = {role: _constant(role, given) for role in ("offset", "exposure")}
+        data, roles = inputs.match(X, {role: value for role, value in given.items() if constants.get(role) is None})
         offset, exposure = roles.pop("offset", predictor.offset), roles.pop("exposure", predictor.exposure)
-        return data, replace(predictor, offset=offset, exposure=exposure), roles
+        return data, replace(predictor, offset=offset, exposure=exposure).with_constants(**constants), roles
 
     def _apply(self, finish: Finish, X: Any, offset: Any, exposure: Any) -> Any:
         with python_wording():
@@ -116,10 +154,17 @@ class _GLM(Estimator):
 
     def _scored_rows(self, finish: Finish, X: Any, given: Mapping[str, Any]) -> tuple[pa.Array, np.ndarray, Any]:
         """Return the targets, results and weights of the rows that have both a target and a prediction."""
+        model, own = self._model, given["target"] is None
+        if own and not self._formula_has_target:
+            raise InputError("score needs y, unless the formula has the target.")
         with python_wording():
             data, predictor, roles = self._new_rows(X, given)
-            extras = {ARGUMENTS[role]: name for role, name in roles.items()}
+            extras = {name: ARGUMENTS[role] for role, name in roles.items()}
+            extras |= dict.fromkeys(columns_in(model.response or ("column", model.target)) * own, "--formula")
             results, table = collect(predictor, data, finish, self.storage_options, extras)
+            if own and model.response:
+                table = _with_response(table, model, roles.get("weight"))
+        roles.setdefault("target", model.target)
         kept = pc.is_null(table[roles["target"]], nan_is_null=True).to_numpy() == 0
         kept &= ~np.isnan(results).reshape(len(results), -1).any(axis=1)
         if not kept.any():
@@ -141,7 +186,9 @@ class SampleGDRegressor(RegressorMixin, _GLM):
         """Each row's mean: a lazy Dask array for a Dask collection, and otherwise a NumPy array."""
         return self._apply(partial(_means, self._family()), X, offset, exposure)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, exposure: Any = None
+    ) -> float:
         """R²."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
         truth, means, weights = self._scored_rows(partial(_means, self._family()), X, given)
@@ -174,7 +221,9 @@ class SampleGDClassifier(ClassifierMixin, _GLM):
         """Each class's linear predictor. With two classes there is one, which is above 0 for `classes_[1]`."""
         return self._apply(self._decision(), X, offset, exposure)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, exposure: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, exposure: Any = None
+    ) -> float:
         """Accuracy."""
         given = {"target": y, "weight": sample_weight, "offset": offset, "exposure": exposure}
         truth, scores, weights = self._scored_rows(self._decision(), X, given)
@@ -217,6 +266,27 @@ def _refuse_fractions(values: Any, name: str) -> None:
         numbers = values.to_numpy()
     if numbers.dtype.kind == "f" and (np.isinf(numbers) | (np.floor(numbers) < numbers)).any():
         raise InputError(f"Unknown label type: {name!r} is continuous. Use SampleGDRegressor, or pass labels as text.")
+
+
+def _constant(role: str, given: Mapping[str, Any]) -> float | None:
+    """Return the offset or the exposure, if one number is given for all the rows."""
+    if not isinstance(value := given.get(role), Real):
+        return None
+    if not (np.isfinite(number := float(value)) and (role == "offset" or number > 0)):
+        raise InputError(f"One {role} for all rows must be finite{' and above 0' * (role != 'offset')}, not {value}.")
+    return number
+
+
+def _with_response(table: pa.Table, model: Model, weight: str | None) -> pa.Table:
+    """Return the table with the target that the model's formula computes. A row of `weight` 0 gets none."""
+    inputs = table.take(pa.array(np.arange(len(table)), mask=table[weight].to_numpy() == 0)) if weight else table
+    batch = pa.record_batch([column.combine_chunks() for column in inputs.columns], table.column_names)
+    chunk = with_column(Chunk(batch, np.arange(len(batch), dtype=np.uint64)), model.target, model.response or ())
+    return table.append_column(model.target, chunk.batch.column(model.target))
+
+
+def _by_row(ends: Finish, values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(ends(values).T)
 
 
 def _means(family: Family, eta: np.ndarray) -> np.ndarray:

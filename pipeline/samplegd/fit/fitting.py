@@ -15,6 +15,7 @@ from samplegd.fit.separation import Separation
 from samplegd.fit.start import OnSample, Start, WarmStart, on_full_data
 from samplegd.glm import inference
 from samplegd.glm.block import Block
+from samplegd.glm.covariance import Covariance
 from samplegd.glm.curvature import Curvature
 from samplegd.glm.problem import Point, Problem
 from samplegd.glm.sums import Sums
@@ -50,6 +51,7 @@ class Fit:
     parameters: int  # those that the rows determine
     df_residual: int
     variances: np.ndarray | None
+    covariance: Covariance | None  # of the users' coefficients, flattened
     separated: np.ndarray  # the coefficients that have no finite best value
     separated_rows: int
     on_edge: bool
@@ -196,8 +198,10 @@ def _concluded(
     if ending.status == "separated":
         separated |= separation.main_features(layout, model, v)
     df, variances = problem.rows - rows * (problem.family.outputs == 1) - len(v) + nullity, None
+    covariance = None
     if classical and ending.status == "converged" and not on_edge:
-        variances = inference.variances(problem, point, here.pins, model.to_user, df).reshape(separated.shape)
+        covariance = inference.covariance(problem, point, here.pins, here.null.directions, model.to_user, df)
+        variances = covariance.variances.reshape(separated.shape)
         variances[separated | (abs(model.to_user).sum(axis=1) == 0).reshape(separated.shape)] = np.nan
     sums = replace(point.sums, gradient=point.sums.gradient[:, here.coordinates.original], squares={}, null=None)
     return Fit(
@@ -215,6 +219,7 @@ def _concluded(
         parameters=len(v) - nullity,
         df_residual=df,
         variances=variances,
+        covariance=covariance,
         separated=separated,
         separated_rows=rows,
         on_edge=on_edge,

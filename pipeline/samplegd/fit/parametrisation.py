@@ -1,12 +1,13 @@
 """From a survey to the problem that solvers see: which coefficients are free, where they start, and the penalty."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from samplegd.errors import InputError
+from samplegd.fit.contrasts import LARGEST, Contrasts, chosen_levels, overcoded, spanned_cells
 from samplegd.glm.families import CURVES, Family
 from samplegd.glm.linalg import Factor, residual_rows, skipping_cholesky
 from samplegd.glm.penalties import ElasticNet
@@ -34,7 +35,8 @@ class Parametrisation:
     to_user: sparse.csr_array  # (outputs * width, parameters): gives the intercepts and the features' coefficients
     intercept: bool = True
     classical: bool = False  # neither penalised nor projected, so that it has standard errors
-    references: frozenset[int] = frozenset()
+    references: frozenset[int] = frozenset()  # the features that the coding leaves out
+    reference_names: tuple[str, ...] = ()  # the levels that the others are measured from
     aliased: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # each with the columns that determine it
     absent: np.ndarray | None = None  # (outputs, levels): the limits of the levels that lack an outcome, else 0
 
@@ -49,54 +51,72 @@ def parametrise(
     """Return the model that the options ask for. `components` are needed for --project."""
     if options.project:
         assert components is not None
+        if chosen_levels(layout, ()):
+            raise InputError("--project gives every level a coefficient, so --formula cannot name a reference level.")
         basis = np.vstack([np.eye(1, layout.moments.width), components.working(layout, slice(components.kept))]).T
         kept = np.diagonal(_factor(layout, sparse.csc_array(basis))) > 0
         users = sparse.csc_array(layout.to_user @ basis[:, kept])
         return _over(layout, family, sparse.csc_array(basis[:, kept]), users, intercept=True, reference=True)
-    return _penalised(layout, family, options) if options.penalised else unpenalised(layout, family, options.intercept)
+    if options.penalised:
+        return _penalised(layout, family, options)
+    return unpenalised(layout, family, options.intercept, options.reference)
 
 
-def unpenalised(layout: Layout, family: Family, intercept: bool) -> Parametrisation:
-    """Return every model that the features can express, each in one way only.
+def unpenalised(
+    layout: Layout, family: Family, intercept: bool, reference: Sequence[str] | None = None
+) -> Parametrisation:
+    """Return every model that the features can express, each in one way only. `reference` is as in `Contrasts.of`.
 
     Levels come before numbers, so it is a number that is aliased where the categories determine it. Separated levels
     come first of all, so that they keep coefficients of their own.
     """
     d, width, absent = layout.moments.dense, layout.moments.width, _absent(layout, family)
     lacking = np.r_[np.zeros(d), np.count_nonzero(absent, axis=0)]
-    references = [min(own, key=lambda j: lacking[j]) for own in layout.categories]
+    coding = Contrasts.of(layout, reference, lacking)
     # As in R, a category's levels take the place of a missing intercept. That is the same model, written otherwise.
-    sharing = layout.categories[0] if references and not intercept else []
-    levels = np.setdiff1d(np.arange(d, width), references)
-    features = np.r_[0, levels[lacking[levels] > 0], levels[lacking[levels] == 0], layout.numbers].astype(np.intp)
+    sharing = coding.groups[0] if coding.groups and not intercept else []
+    levels = np.setdiff1d(np.arange(d, width), [*coding.references, *coding.cells, *layout.valued])
+    levels = np.r_[levels[lacking[levels] > 0], levels[lacking[levels] == 0], coding.cells]
+    features = np.r_[0, levels, layout.numbers, np.setdiff1d(layout.valued, coding.slopes)].astype(np.intp)
     basis = sparse.eye_array(width, format="csc")[:, features]
     if not (intercept or sharing):
         basis, features = _through_origin(layout, basis, features)
-    lower = _factor(layout, basis)
+    lower = _factor(layout, basis, np.isin(features, coding.cells))
     kept = np.diagonal(lower) > 0
     if not kept.any():
         raise InputError("Every feature is zero, so there is nothing to fit without an intercept.")
     null = layout.to_user @ (basis @ residual_rows(lower, np.flatnonzero(~kept)).T)
-    basis, dropped = basis[:, np.flatnonzero(kept)], [0 if j in sharing else j for j in references]
+    basis, dropped = basis[:, np.flatnonzero(kept)], [0 if j in sharing else j for j in coding.references]
     unused = np.r_[dropped, features[~kept]].astype(np.intp)
-    users = _without(layout.to_user @ basis, unused, np.c_[_level_sums(layout), null])
-    aliased = _dependencies(layout, features[~kept], null)
-    aliased |= {j: () for j in references if layout.spreads[j] == 0 and j not in sharing}
+    users = _without(layout.to_user @ basis, unused, np.c_[_level_sums(width, coding.groups), null])
+    quiet = np.isin(features[~kept], [*coding.cells, *overcoded(layout)])
+    aliased = _dependencies(layout, features[~kept][~quiet], null[:, ~quiet])
+    references = [j for j in coding.references if j not in sharing]
+    aliased |= {j: () for j in references if layout.spreads[j] == 0}
     users = sparse.diags_array(np.r_[intercept, np.ones(width - 1)]) @ users
     return replace(
         _over(layout, family, basis, users, intercept or bool(sharing), reference=True),
         intercept=intercept,
         classical=True,
-        references=frozenset(references) - set(sharing),
+        references=frozenset([*references, *coding.slopes, *features[~kept][quiet].tolist()]),
+        reference_names=_reference_names(layout, references, coding.levels),
         aliased={j: columns for j, columns in aliased.items() if j},
         absent=absent if absent.any() else None,
     )
 
 
-def _level_sums(layout: Layout) -> np.ndarray:
-    """Return, for each category, the users' coefficients that say that its levels add up to the intercept."""
-    null = np.zeros((layout.moments.width, len(layout.categories)))
-    for column, own in zip(null.T, layout.categories, strict=True):
+def _reference_names(layout: Layout, references: list[int], levels: Mapping[str, str | None]) -> tuple[str, ...]:
+    """Return the names of these features, and of the `levels` that are references within interactions."""
+    design = layout.design
+    within = [name for name in levels if any(name in names for names in design.contrasts.values())]
+    names = [*(layout.names[j] for j in sorted(references)), *(design.label((name, levels[name])) for name in within)]
+    return tuple(dict.fromkeys(names))
+
+
+def _level_sums(width: int, groups: list[list[int]]) -> np.ndarray:
+    """Return, for each group of levels, the users' coefficients that say that they add up to the intercept."""
+    null = np.zeros((width, len(groups)))
+    for column, own in zip(null.T, groups, strict=True):
         column[0], column[own] = -1, 1
     return null
 
@@ -121,9 +141,18 @@ def null_problem(layout: Layout, family: Family) -> Problem:
 
 
 def _penalised(layout: Layout, family: Family, options: ModelOptions) -> Parametrisation:
-    """The penalty settles what the data cannot, so every level and every copy of a column keeps its coefficient."""
+    """The penalty settles what the data cannot, so every level and every copy of a column keeps its coefficient.
+
+    A reference level that the user has chosen does not, so the others are shrunk toward it.
+    """
     width, intercept = layout.moments.width, options.intercept
-    live = [j for j in layout.names if layout.spreads[j] > 0 or (layout.means[j] and not intercept)]
+    coding = Contrasts.of(layout, options.reference, np.zeros(width)) if LARGEST in options.reference else None
+    levels = coding.levels if coding else chosen_levels(layout, options.reference)
+    plain = [j for j, key in enumerate(layout.moments.keys, layout.moments.dense) if key in levels.items()]
+    plain = [j for j in plain if intercept or j not in layout.categories[0]]
+    references = frozenset([*plain, *spanned_cells(layout, levels)])
+    varying = [j for j in layout.names if layout.spreads[j] > 0 or (layout.means[j] and not intercept)]
+    live = [j for j in varying if j not in references]
     features = np.array([0] * intercept + live, np.intp)
     means = np.where(features < layout.moments.dense, layout.means[features], 0)
     shifts = sparse.eye_array(width, 1) @ sparse.csc_array(means[None])
@@ -140,14 +169,19 @@ def _penalised(layout: Layout, family: Family, options: ModelOptions) -> Paramet
         directions=sparse.eye_array(width, format="csc")[:, levels_first],
         mixing=model.directions[levels_first],
         intercept=intercept,
-        aliased=dict.fromkeys(set(layout.names) - set(live), ()),
+        references=references,
+        reference_names=_reference_names(layout, plain, levels),
+        aliased=dict.fromkeys(set(layout.names) - set(varying), ()),
     )
 
 
-def _factor(layout: Layout, basis: sparse.csc_array) -> np.ndarray:
-    """Return the Cholesky factor of the directions' cross-products, with zero columns for those that add nothing."""
+def _factor(layout: Layout, basis: sparse.csc_array, spanned: np.ndarray | bool = False) -> np.ndarray:
+    """Return the Cholesky factor of the directions' cross-products, with zero columns for those that add nothing.
+
+    That is known beforehand of those that are `spanned`.
+    """
     floor = layout.moments.weight * (abs(basis).T @ layout.noise[:-1]) ** 2
-    return skipping_cholesky(basis.T @ (basis.T @ layout.gram).T, ALIASED, floor)
+    return skipping_cholesky(basis.T @ (basis.T @ layout.gram).T, ALIASED, np.where(spanned, np.inf, floor))
 
 
 def _dependencies(layout: Layout, aliased: np.ndarray, null: np.ndarray) -> dict[int, tuple[str, ...]]:
@@ -185,12 +219,11 @@ def _through_origin(
 def _absent(layout: Layout, family: Family) -> np.ndarray:
     """Return the limit of each linear predictor in each level whose outcomes separate it, and elsewhere 0."""
     counts = layout.moments["level_rows"]
-    if family.outputs > 1:
-        return np.where(counts == 0, -np.inf, 0)
-    limits = np.zeros((1, counts.shape[1]))
-    if family.has_zeros or family.name == "binomial":
+    limits = np.where(counts == 0, -np.inf, 0) if family.outputs > 1 else np.zeros((1, counts.shape[1]))
+    if family.outputs == 1 and (family.has_zeros or family.name == "binomial"):
         for outcome in (0, 1):
             limits[0, counts[outcome] == counts.sum(axis=0)] = family.limits(np.array([outcome]))[0, 0]
+    limits[:, layout.valued - layout.moments.dense] = 0  # a number's sign may vary, so its rows need not be separated
     return limits
 
 

@@ -94,7 +94,7 @@ def finite_effects(
     problem = model.problem
     moves = (null.directions @ problem.space.matrix).reshape(len(null), problem.family.outputs, -1)
     rows = data.subset(partial(_moved_rows, _probe(problem, moves)))
-    numeric = np.flatnonzero(moves[:, :, layout.numbers].any(axis=(1, 2)))
+    numeric = np.flatnonzero(moves[:, :, np.r_[layout.numbers, layout.valued]].any(axis=(1, 2)))
     totals = rows.sweep(Reduction(partial(_totals, problem.family, moves[numeric])), "separation")
     count, inseparable, sizes = int(totals[0]), totals[1], totals[2:].reshape(-1, 2).T
     if inseparable or not null.exact:

@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from samplegd.glm.gram import cross_products
-from samplegd.glm.products import (
-    add_level_effects,
-    add_level_gram,
-    add_level_sums,
-    add_sparse_gram,
-    add_sparse_quadratic,
-    add_valued_effects,
-    add_valued_sums,
-)
+from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums
+from samplegd.glm.valued import add_sparse_gram, add_sparse_quadratic, add_valued_effects, add_valued_sums
 
 
 @dataclass(frozen=True)
@@ -126,7 +119,7 @@ class Block:
             product = cross_products(dense, weights, np.float64, extra)
         gram[:d, :d] += product[:d, :d]
         each = dense[0] if weights is None else weights
-        if self.places is not None:
+        if self.places is not None and self.values is not None:
             add_sparse_gram(dense, self.codes, self.places, self.values, each, gram)
         elif len(self.codes):
             add_level_gram(dense, self.codes, each, gram)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samplegd.common.jit import compiled, inlined
+from samplegd.common.jit import compiled
 
 
 @compiled
@@ -28,9 +28,9 @@ def scatter_into(columns: np.ndarray, values: np.ndarray, shift: np.ndarray, out
 @compiled
 def look_up(table: np.ndarray, places: np.ndarray) -> np.ndarray:
     """`table[places]`, without NumPy's copy of `places` as 64-bit integers. A place out of range gives the last."""
-    out = np.empty(len(places), table.dtype)
+    out, last = np.empty(len(places), table.dtype), np.uint64(len(table) - 1)
     for i in range(len(places)):
-        out[i] = table[places[i] if 0 <= places[i] < len(table) else -1]
+        out[i] = table[min(np.uint64(places[i]), last)]
     return out
 
 
@@ -93,73 +93,3 @@ def add_level_gram(dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, gr
         pairs[k, k] += sums[k, 0]
         for j in range(d):
             gram[d + k, j] += sums[k, j]
-
-
-@compiled
-def add_valued_effects(places: np.ndarray, values: np.ndarray, effects: np.ndarray, eta: np.ndarray) -> None:
-    for k in range(eta.shape[0]):
-        for s in range(places.shape[0]):
-            for i in range(places.shape[1]):
-                if places[s, i] >= 0:
-                    eta[k, i] += effects[k, np.uint32(places[s, i])] * values[s, i]
-
-
-@compiled
-def add_valued_sums(places: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    for k in range(weights.shape[0]):
-        for i in range(places.shape[1]):
-            for s in range(places.shape[0]):
-                if places[s, i] >= 0:
-                    sums[k, np.uint32(places[s, i])] += weights[k, i] * values[s, i]
-
-
-@compiled
-def add_sparse_gram(
-    dense: np.ndarray, codes: np.ndarray, places: np.ndarray, values: np.ndarray, weights: np.ndarray, gram: np.ndarray
-) -> None:
-    """As `add_level_gram`, for a block that has valued columns too."""
-    d, count = len(dense), len(gram) - len(dense)
-    padded = (d + 7) // 8 * 8  # whole vectors, so that the inner loop has no remainder
-    sums, row, pairs = np.zeros((count, padded)), np.zeros(padded), gram[d:, d:]
-    active, entries = np.empty(len(codes) + len(places) + 1, np.uint32), np.ones(len(codes) + len(places) + 1)
-    for i in range(len(weights)):
-        weight = weights[i]
-        for j in range(d):
-            row[j] = weight * dense[j, i]
-        for a in range(_row_entries(codes, places, values, i, active, entries)):
-            column, entry = active[a], entries[a]
-            for j in range(padded):
-                sums[column, j] += entry * row[j]
-            for b in range(a + 1):
-                pairs[max(column, active[b]), min(column, active[b])] += weight * entry * entries[b]
-    for k in range(count):
-        for j in range(d):
-            gram[d + k, j] += sums[k, j]
-
-
-@compiled
-def add_sparse_quadratic(
-    codes: np.ndarray, places: np.ndarray, values: np.ndarray, matrix: np.ndarray, out: np.ndarray
-) -> None:
-    """Add `xᵀ matrix x` to `out`, where x is each row's part in the sparse columns."""
-    active, entries = np.empty(len(codes) + len(places) + 1, np.uint32), np.ones(len(codes) + len(places) + 1)
-    for i in range(len(out)):
-        count = _row_entries(codes, places, values, i, active, entries)
-        for a in range(count):
-            for b in range(count):
-                out[i] += entries[a] * entries[b] * matrix[active[a], active[b]]
-
-
-@inlined
-def _row_entries(
-    codes: np.ndarray, places: np.ndarray, values: np.ndarray, i: int, active: np.ndarray, entries: np.ndarray
-) -> int:
-    """List the sparse columns of row `i` in `active`, with their `entries`. Returns their number."""
-    count = 0
-    for c in range(len(codes)):
-        active[count], entries[count] = codes[c, i], 1.0
-        count += codes[c, i] >= 0
-    for s in range(len(places)):
-        active[count], entries[count] = places[s, i], values[s, i]
-        count += places[s, i] >= 0
-    return count

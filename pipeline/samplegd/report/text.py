@@ -9,6 +9,7 @@ from samplegd.errors import listed
 from samplegd.options import flag
 from samplegd.report import findings
 from samplegd.report.findings import LEAST_P
+from samplegd.report.formulas import model_of, prediction_facts, terms_table
 from samplegd.report.parts import Fact, Record, Table
 from samplegd.report.wording import METRICS, counted, shown
 
@@ -55,6 +56,8 @@ def train(record: Record) -> Pieces:
     yield _aligned([*_data_facts(record), *_method_facts(record), *_column_facts(record), *_quality_facts(record)])
     for label in findings.by_class(record, record["coefficients"]):
         yield from ("" if label is None else f"\nClass {shown(label)}", _coefficients(record, label))
+    if tests := terms_table(record):
+        yield from ("", tests)
     if record["tests"]:
         yield "\n*** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1" + (" (sandwich errors)" * record["robust"])
 
@@ -107,6 +110,7 @@ def predict(record: Record) -> Pieces:
         facts.append(("Prediction", f"the probability of the class {record['positive']!r}"))
     if unseen := [f"{name} in {counted(n, 'row')}" for name, n in record["unseen_levels"].items() if n]:
         facts.append(("Unseen levels", f"{', '.join(unseen)}; they get the column's average effect"))
+    facts += prediction_facts(record)
     if record["without_prediction"]:
         facts.append(("No prediction", f"{counted(record['without_prediction'], 'row')} with missing values"))
     yield _aligned([*facts, ("Cost", f"{counted(record['files_read'], 'file')}, {record['seconds']:.2f} s")])
@@ -189,7 +193,7 @@ SUMMARIES: dict[str, Callable[[Record], Pieces]] = {
 
 def _heading(record: Record) -> str:
     positive = "" if record["positive"] is None else f", positive class {record['positive']!r}"
-    return f"{shown(record['target'])}: {record['family']} with the {record['link']} link{positive}"
+    return f"{shown(model_of(record))}: {record['family']} with the {record['link']} link{positive}"
 
 
 def _aligned(facts: list[Fact]) -> str:

@@ -4,6 +4,7 @@ Everything here is judged on the whole encoded matrix, in the order: levels, one
 measured against the categories and the missing-value patterns too.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -19,22 +20,26 @@ def noise(moments: Moments, basis: Basis) -> np.ndarray:
     return np.r_[basis.noise(moments.gram), ROUNDING * target]
 
 
-def refined(moments: Moments, basis: Basis, limit: float, with_target: bool) -> Basis | None:
+def refined(moments: Moments, basis: Basis, limit: float, with_target: bool, valued: Container[str]) -> Basis | None:
     """Return a better basis, if this one magnifies the rounding of cross-products more than `limit` times.
 
     This is one round of Gram-Schmidt. The target counts only `with_target`: least squares reports its cross-products.
+    The `valued` columns take no part: over all their cells they add up to a number, which must keep its own column.
     """
     dense, width, basis = moments.dense, moments.width, basis.over(moments.keys)
-    order = np.r_[dense:width, :dense, width]
+    levels = [j for j, (name, _) in enumerate(moments.keys, dense) if name not in valued]
+    order = np.r_[levels, :dense, width].astype(np.intp)
     floor = moments.weight * noise(moments, basis) ** 2
-    candidates = np.arange(width - dense + 1, width + with_target)
+    candidates = len(levels) + np.arange(1, dense + with_target)
     gram = bordered(moments.gram, moments.residual)[np.ix_(order, order)]
     rows, magnification = gram_schmidt(gram, floor[order], candidates)
     if magnification.max(initial=0) <= limit:
         return None
     # Replacing a column costs time in every pass, so those that are nearly independent are left.
     worth = magnification > np.sqrt(limit)
-    columns, rows = order[candidates[worth]], _on_the_ones(rows[worth][:, np.argsort(order)], moments)
+    columns, combinations = order[candidates[worth]], np.zeros((np.count_nonzero(worth), width + 1))
+    combinations[:, order] = rows[worth]
+    rows = _on_the_ones(combinations, moments)
     numbers, anchor = columns < width, basis.anchor - rows[columns == width, :width].sum(axis=0)
     columns, rows = columns[numbers], rows[numbers, :width]
     replaced = np.union1d(basis.replaced, columns)

@@ -130,7 +130,7 @@ class Counts(Totals):
         return {"outcome_rows": ("outcomes",), "outcome_weights": ("outcomes",), "level_rows": ("outcomes", "levels")}
 
     def add(self, rows: Encoded, *arrays: np.ndarray) -> None:
-        _count(rows.block.codes, rows.outcome, rows.block.weights, *arrays)
+        _count(rows.block.members, rows.outcome, rows.block.weights, *arrays)
 
 
 @compiled

@@ -33,7 +33,8 @@ NEW_COLUMN = "newer than the feature list in --state"
 def choice_key(listing: Listing, needs: Needs) -> str:
     """Return the key of what chooses the features: the data's location, and the options that name columns."""
     first, named = listing.files[0], [getattr(needs.columns, name) for name in CHOOSING]
-    return digest(first.path.removesuffix(first.name), [*named, needs.split.holdout_by])
+    formula = needs.columns.formula
+    return digest(first.path.removesuffix(first.name), [*named, needs.split.holdout_by, *filter(None, [formula])])
 
 
 def feature_list(choice: str, roles: Roles) -> Document:
@@ -44,6 +45,8 @@ def feature_list(choice: str, roles: Roles) -> Document:
 def same_features(stored: Document, source: Source, needs: Needs) -> Roles:
     """Return the stored features, as if the user had named them. Columns that have appeared since are left out."""
     columns, features = needs.columns, tuple(stored.facts["features"])
+    if columns.formula:
+        return choose(source, columns, needs.split.holdout_by).as_before(features, stored.facts["left_out"], NEW_COLUMN)
     for name in features:
         if name not in source.columns and not parse_term(name):
             raise InputError(

@@ -16,6 +16,7 @@ import pyarrow as pa
 from samplegd.data.listing import Listing
 from samplegd.data.schema import conform
 from samplegd.data.source import Source
+from samplegd.design.design import Design
 from samplegd.design.roles import Roles
 from samplegd.engine.runner import Handle, Runner
 from samplegd.sampling.candidates import Candidates
@@ -76,7 +77,15 @@ class CachingSurveyor(Surveyor):
         return self.index is not None and self.index["fingerprint"] == self.selection.fingerprint
 
     def roles(self) -> Roles:
-        return index.same_features(self.features, self.source, self.needs) if self.features else super().roles()
+        roles = index.same_features(self.features, self.source, self.needs) if self.features else super().roles()
+        if self.index and self.usable:  # the entries were made under the stored knots
+            return replace(roles, design=roles.design.having_learnt(Design.from_json(self.index["terms"]).factors))
+        return roles
+
+    def forget_knots(self) -> bool:
+        log.info("New rows are beyond the range of a spline, so its knots are placed anew and every file is read")
+        stored, self.index, self.usable, self.idle = self.index, None, [], []
+        return stored is not None
 
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
         self.request = request

@@ -11,6 +11,7 @@ from samplegd.data.schema import as_numbers
 from samplegd.data.source import Chunk, LoadedPartition, Source, join
 from samplegd.data.values import as_levels
 from samplegd.design.basis import Basis
+from samplegd.design.binding import response_of
 from samplegd.design.encoding import Encoding
 from samplegd.design.levels import ordered_classes
 from samplegd.design.roles import Roles, ruled_out
@@ -41,7 +42,8 @@ class Request:
     @property
     def rows(self) -> Rows:
         needs, source = self.needs, self.source
-        return Rows(needs.columns, needs.split, needs.family.positive, source.filter, source.holdout_filter)
+        response = response_of(needs.columns, source.columns)
+        return Rows(needs.columns, needs.split, needs.family.positive, source.filter, source.holdout_filter, response)
 
     @property
     def labelled(self) -> bool | None:

@@ -167,7 +167,8 @@ class Plan:
             name = [columns.weight, *self.encoding.design.dense, columns.target][int(np.argmin(np.isfinite(sizes)))]
             raise InputError(f"Column {name!r} has values too large to square, above about 1e150. Rescale it.")
         with_target = bool(family and family.least_squares)
-        return refined(moments, self.encoding.basis, limit, with_target) if np.isfinite(limit) else None
+        basis, valued = self.encoding.basis, self.encoding.design.valued
+        return refined(moments, basis, limit, with_target, valued) if np.isfinite(limit) else None
 
     def check(self, keys: Sequence[Key], classes: Sequence[str], rows: int | None = None) -> None:
         """Raise if these levels and classes, of all the `rows` or only of some, do not fit the plan.

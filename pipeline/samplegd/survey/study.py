@@ -131,7 +131,7 @@ class Study:
     def dataset(self, cache: bool = False) -> Partitioned:
         """Return the training rows. With `cache`, their blocks stay on the workers if there is room."""
         moments = self.layout.moments
-        coded = len({name for name, _ in moments.keys})
+        coded = len({name for name, _ in moments.keys}) + 2 * self.encoding.design.slots
         cache = cache and can_cache(moments.rows, moments.dense, coded, self.runner.total_memory)
         return Partitioned(self.runner, self.source.partitions, self.encoding.blocks, cache)
 

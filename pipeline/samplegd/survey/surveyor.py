@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from samplegd.data.parquet import FilePartition, OddFileError
 from samplegd.data.source import LoadedPartition, Partition, Source
-from samplegd.design.levels import sorted_keys
+from samplegd.design.binding import with_response
+from samplegd.design.encoding import BeyondBoundsError
 from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
@@ -21,6 +22,7 @@ from samplegd.sampling.scores import Masses
 from samplegd.scan.expansion import Expansion
 from samplegd.scan.moments import Moments, merge_moments
 from samplegd.scan.statistic import sweep
+from samplegd.survey.knots import with_knots
 from samplegd.survey.memory import Budget
 from samplegd.survey.peek import Request, plan_from_peek
 from samplegd.survey.plan import Needs, Plan, WrongGuessError
@@ -41,7 +43,8 @@ class Surveyor:
 
     def __init__(self, open_source: Callable[[bool], Source], needs: Needs, runner: Runner) -> None:
         """`open_source(True)` may presume that many small files are alike, without reading all their footers."""
-        self.began, self.open_source, self.needs, self.runner = time.perf_counter(), open_source, needs, runner
+        self.began, self.needs, self.runner = time.perf_counter(), needs, runner
+        self.open_source = lambda presume: with_response(open_source(presume), needs.columns)
         self.passes, self.files_read = 0.0, set[str]()
         self._open(presume=True)
 
@@ -59,6 +62,10 @@ class Surveyor:
                 assert request is not None
                 roles, numeric = (plan or request).roles.without(wrong.left_out), wrong.numeric_target
                 request, plan = replace(request, roles=roles, numeric_target=numeric or request.numeric_target), None
+            except BeyondBoundsError:
+                if not self.forget_knots():
+                    raise
+                request, plan = None, None
             except (OddFileError, InputError) as error:  # an option may name a column that only unread files have
                 if isinstance(error, InputError) and not (self.source.presumed and self.passes < 1):
                     raise
@@ -73,6 +80,10 @@ class Surveyor:
 
     def roles(self) -> Roles:
         return choose(self.source, self.needs.columns, self.needs.split.holdout_by)
+
+    def forget_knots(self) -> bool:
+        """Drop the knots that `roles` took from an earlier run. Returns whether there were any."""
+        return False
 
     def plan(self, request: Request) -> tuple[Plan, Handle | None]:
         """Return the plan, and the survey too if the peek was the whole data."""
@@ -167,7 +178,7 @@ class Surveyor:
 
     def finished(self, request: Request, plan: Plan, stages: list[Stage], moments: Moments) -> Study:
         """Return the study, with the levels and classes in their final order."""
-        keys = sorted_keys(moments.keys, list(plan.encoding.design.term_of), self.source.columns)
+        keys = plan.encoding.design.sorted_keys(moments.keys, self.source.columns)
         moments = moments.arranged(keys, request.ordered(moments.classes))
         plan, files = plan.expecting(moments), len(self.files_read.union(*(stage.files for stage in stages)))
         cost = Cost(self.passes * self.fraction, files, time.perf_counter() - self.began, self.fraction)
@@ -186,7 +197,10 @@ class Surveyor:
 
     def _request(self) -> Request:
         budget = Budget(self.runner.task_memory, len(self.source.partitions), self.needs.folds)
-        return Request(self.needs, replace(self.source, partitions=(), sizes=None), self.roles(), budget)
+        request = Request(self.needs, replace(self.source, partitions=(), sizes=None), self.roles(), budget)
+        roles, passes = with_knots(request.roles, self.source, request.rows, request.schema(request.roles), self.runner)
+        self.passes += passes
+        return replace(request, roles=roles)
 
     def _check(self, plan: Plan, moments: Moments) -> None:
         if not moments.rows:

@@ -10,6 +10,7 @@ from samplegd.data.source import Chunk, Partition
 from samplegd.design.encoding import Encoder
 from samplegd.sampling.candidates import CandidateRows, Candidates
 from samplegd.scan.expansion import Expansions
+from samplegd.scan.input_sums import InputSums
 from samplegd.scan.moments import Moments, merge_moments
 from samplegd.scan.statistic import Statistic, Together, gather
 from samplegd.scan.totals import Constants, Counts, CrossProducts, Encoded, Ranges
@@ -23,6 +24,7 @@ def statistics_for(plan: Plan) -> dict[str, Statistic[Encoded, Any]]:
         "cross_products": CrossProducts(encoding.folds, plan.float32),
         "counts": Counts(),
         "constants": Constants(encoding.family),
+        "input_sums": InputSums(encoding.design) if encoding.design.products else None,
         "ranges": Ranges(encoding.design) if plan.needs.sampling.scale == "minmax" else None,
         "expansion": Expansions(plan.anchor.derivatives, encoding.folds) if plan.anchor else None,
         "candidates": CandidateRows(plan.rule, plan.guide, encoding, plan.anchor, plan.needs.uniform)

@@ -12,9 +12,12 @@ import pyarrow as pa
 from samplegd.data.opening import open_source
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Chunk, Partition, Source
+from samplegd.design.binding import Binder
 from samplegd.design.roles import MOST_LEVELS
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
+from samplegd.formula.algebra import variables
+from samplegd.formula.parser import parse
 from samplegd.options import Options, flag
 from samplegd.result import Record, Result
 from samplegd.scan.profile import Decoded, profile
@@ -65,6 +68,10 @@ def describe(data: Any, options: Options, runner: Runner) -> Description:
 
 def _chosen(source: Source, options: Options) -> list[Column]:
     """Return the columns that the options ask for. A name that the data lacks is an error."""
+    if options.formula:  # the columns that it reads, which with a dot may be any
+        formula = Binder(parse(options.formula), source.columns).formula
+        named = () if None in variables(formula.terms) else tuple(formula.places)
+        options = replace(options, formula=None, target=None, features=named)
     for option in ("features", "exclude", "categorical"):
         for name in getattr(options, option):
             if name not in source.columns:

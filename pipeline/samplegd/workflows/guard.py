@@ -52,7 +52,7 @@ def train_unless_worse(data: Any, options: Options, runner: Runner, published: M
     if published is None or earlier is None or new is None or old is None:
         return Guarded(model, result, None)
     _check_alike(published, model)
-    same_function = replace(published, fit={}).to_json() == replace(model, fit={}).to_json()
+    same_function = len({replace(each, fit={}, covariance=None).to_json() for each in (published, model)}) == 1
     if not (same_function and published.fit["trained_on"] == model.fit["trained_on"]):
         (new, old), files = _score_both(data, options, earlier, runner, [model, published])
         share = new["rows"] / (result.data.rows + sum(result.data.dropped.values()))
@@ -100,8 +100,8 @@ def _score_both(
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
         both = [
-            Rows(each.part(ColumnOptions), each.part(SplitOptions), each.positive, test)
-            for each, test in ((own, source.filter), (other, None))
+            Rows(each.part(ColumnOptions), each.part(SplitOptions), each.positive, test, response=response)
+            for each, test, response in ((own, source.filter, models[0].response), (other, None, None))
         ]
         scores = metrics_on(source, both, runner, models)
     except InputError as error:

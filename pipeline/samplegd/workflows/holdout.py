@@ -55,7 +55,7 @@ def metrics_on(source: Source, holdouts: Sequence[Rows], runner: Runner, models:
     numeric = {name for rows in holdouts for name in rows.numeric_inputs}
     numeric |= {model.target for model in models if not model.family.classifies}
     fields = {f.name: f for model in models for f in model.predictor.schema(source, extra, set(extra) - numeric)}
-    task = partial(_score, pa.schema(fields.values()), holdouts, list(models))
+    task = partial(_score, pa.schema(fields.values()), holdouts, [replace(model, covariance=None) for model in models])
     return [score.metrics() for score in runner.fetch(runner.fold(task, source.partitions, _merge, "holdout"))]
 
 

@@ -1,7 +1,7 @@
 """Apply a model to Parquet."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from samplegd.data.opening import open_source
 from samplegd.data.outputs import PartWriter
 from samplegd.data.schema import find
 from samplegd.data.source import Chunk, Partition, Source
+from samplegd.design.coder import rows_with
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
@@ -33,29 +34,46 @@ class Predictions(Result):
     family: str
     positive: str | None  # the class whose probability is the prediction, for a binomial
     unseen_levels: dict[str, int]  # by column, the rows that got its average effect
+    empty_cells: dict[str, int]  # by interaction, the rows with a combination of levels that training never saw
+    beyond_range: dict[str, int]  # by spline, the rows that got its end value
+    rate: bool  # every row was given an exposure of 1
     without_prediction: int  # rows whose missing values leave them with none
     files_read: int
     seconds: float
     parts: list[str]
 
 
-def predict(model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Sequence[str] = ()) -> Predictions:
-    """Write each row's prediction to `parts`, after a copy of the input columns named in `keep`."""
-    began = time.perf_counter()
+def predict(
+    model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Sequence[str] = (), interval: bool = False,
+    rate: bool = False,
+) -> Predictions:  # fmt: skip
+    """Write each row's prediction to `parts`, after a copy of the input columns named in `keep`.
+
+    An `interval` is the mean's, at 95%. A `rate` is for an exposure of 1, and needs no column of exposures.
+    """
+    began, predictor, ends = time.perf_counter(), model.predictor, None
+    if rate and not predictor.exposure:
+        raise InputError("--rate needs a model that was fitted with --exposure. This one's predictions need none.")
+    predictor = predictor.with_constants(None, 1.0 if rate else None)
+    if interval:
+        predictor, ends = model.intervals(predictor)
     source = open_source(data, Options(), runner)
-    compute = partial(_computed, model.family, model.classes, model.labels)
-    outputs = pa.record_batch(compute(np.ones((model.family.outputs, 1)))).schema
+    compute = partial(_computed, model.family, model.classes, model.labels, ends)
+    outputs = pa.record_batch(compute(np.ones((predictor.height, 1)))).schema
     copied = _copied(source, keep, {*outputs.names, *ORIGIN.names})
-    reads = model.predictor.schema(source, copied, _long_text(source, copied, runner))
+    reads = predictor.schema(source, copied, _long_text(source, copied, runner))
     writes = pa.schema([*source.schema(copied), *outputs])
-    output = RowOutput(model.predictor, reads, writes, compute)
+    output = RowOutput(predictor, reads, writes, compute)
     written = write_rows(source, runner, parts, output, "predict")
     return Predictions(
         rows=written.rows,
         columns=[*writes.names, *ORIGIN.names],
         family=model.family.name,
         positive=model.classes[-1] if model.classes and model.family.outputs == 1 else None,
-        unseen_levels=dict(written.unseen),
+        unseen_levels=rows_with("unseen", written.novelties),
+        empty_cells=rows_with("empty", written.novelties),
+        beyond_range=rows_with("beyond", written.novelties),
+        rate=rate,
         without_prediction=written.nulls["prediction"],
         files_read=source.files,
         seconds=time.perf_counter() - began,
@@ -84,12 +102,19 @@ def _peek_at_text(schema: pa.Schema, partition: Partition) -> list[str]:
     return [name for name in schema.names if text_bytes(batch.column(name)) > LONG_TEXT * len(batch)]
 
 
-def _computed(family: Family, classes: tuple[str, ...], labels: pa.Array, eta: np.ndarray) -> dict[str, pa.Array]:
-    """Return the prediction, a classifier's label, and a multinomial's probabilities, of which it predicts the top."""
-    means = family.mean(eta)
+def _computed(
+    family: Family, classes: tuple[str, ...], labels: pa.Array, ends: Callable[[np.ndarray], np.ndarray] | None,
+    eta: np.ndarray,
+) -> dict[str, pa.Array]:  # fmt: skip
+    """Return the prediction, a classifier's label, and a multinomial's probabilities, of which it predicts the top.
+
+    `ends` gives the mean and its interval, where that is wanted.
+    """
+    means, interval = np.split(ends(eta), [1]) if ends else (family.mean(eta), ())
     unknown = np.isnan(means[0])
     mask = unknown if unknown.any() else None
     columns = {"prediction": pa.array(means.max(axis=0), mask=mask)}
+    columns |= {name: pa.array(end, from_pandas=True) for name, end in zip(("lower", "upper"), interval, strict=False)}
     if classes:
         best = means.argmax(axis=0) if len(means) > 1 else (means[0] > 0.5).view(np.int8)
         columns["label"] = labels.take(pa.array(best, mask=mask))

@@ -17,6 +17,7 @@ from samplegd.result import Inline, Omissible, Record, Result, Unrecorded, plain
 from samplegd.sampling.pca import PcaSummary
 from samplegd.sampling.selection import SampleSummary
 from samplegd.survey.study import Cost, DataSummary, Study
+from samplegd.workflows.inference import TermTest, term_tests, with_covariance
 
 TRACED = 64  # the history follows this many coefficients
 
@@ -37,6 +38,7 @@ class Estimates:
     """The coefficient table and the statistics of a fit, which the model's file keeps too. See docs/models.md."""
 
     target: str
+    formula: str | None
     family: str
     link: str
     classes: tuple[str, ...]
@@ -49,6 +51,7 @@ class Estimates:
     intercept_std_error: ByName
     std_errors: ByName
     tests: Mapping[str, Coefficients]
+    terms: Mapping[str, TermTest]
     robust: bool
     converged: bool
     distance: float
@@ -143,7 +146,7 @@ def trained(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidat
     """Return the result of a fit that took these `seconds` after its survey."""
     study, estimates = fit.study, plain(_estimates(fit, options))
     cost = study.cost.plus(fit.passes, study.source.files if fit.passes else 0, seconds)
-    model = model_of(study, fit.coefficients, options, estimates)
+    model = with_covariance(model_of(study, fit.coefficients, options, estimates), fit)
     return Trained(model, study.summary, estimates, _method(fit, options, pca, cv), cost)
 
 
@@ -151,14 +154,15 @@ def model_of(study: Study, coefficients: np.ndarray, options: Options, estimates
     """Return the model that has these users' `coefficients`, of shape (outputs, width)."""
     predictor = replace(predictor_of(study, coefficients), offset=options.offset, exposure=options.exposure)
     target, classes = study.source.columns[str(options.target)], study.encoding.classes
-    return Model(study.family, predictor, target.name, classes, label_type_of(target.type, classes), estimates)
+    label_type, response = label_type_of(target.type, classes), study.encoding.rows.response
+    return Model(study.family, predictor, target.name, classes, label_type, estimates, response)
 
 
 def predictor_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
     """Return the linear function of new rows that has these users' `coefficients`."""
-    layout, missing = study.layout, study.plan.needs.columns.missing
+    layout, columns, missing = study.layout, study.source.columns, study.plan.needs.columns.missing
     return LinearPredictor.fitted(
-        layout.design, layout.moments.keys, layout.means, coefficients, study.source.columns, missing
+        layout.design, layout.moments.keys, layout.means, coefficients, columns, missing, layout.input_means
     )
 
 
@@ -177,14 +181,15 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
     problem, family, deviance = model.problem, model.problem.family, 2 * fit.point.sums.loss
     likelihood = family.log_likelihood(deviance, layout.moments.likelihood_constant, problem.rows, problem.weight)
     errors, tests, aic, sample = Coefficients(None, None), {}, None, fit.start.sample
+    df = None if options.robust or family.fixed_dispersion else fit.df_residual
     if fit.variances is not None:
-        df = None if options.robust or family.fixed_dispersion else fit.df_residual
         deviations = np.sqrt(fit.variances)
         errors, tests = _named(fit, deviations), inference.tests(fit.coefficients, deviations, df)
         aic = None if likelihood is None else 2 * (fit.parameters + (not family.fixed_dispersion) - likelihood)
     aliased = {name: model.aliased[j] for j, name in layout.names.items() if j in model.aliased}
     return Estimates(
         target=str(options.target),
+        formula=options.formula,
         family=family.name,
         link=family.link,
         classes=classes,
@@ -197,6 +202,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         intercept_std_error=errors.intercept,
         std_errors=errors.coefficients,
         tests={key: _named(fit, values) for key, values in tests.items()},
+        terms=term_tests(fit, df),
         robust=options.robust,
         converged=fit.status == "converged" and (options.correct or sample is None or sample.matched == "all"),
         distance=fit.distance,
@@ -207,7 +213,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         df_residual=fit.df_residual,
         log_likelihood=likelihood,
         aic=aic,
-        references=[name for j, name in layout.names.items() if j in model.references],
+        references=list(model.reference_names),
         aliased=list(aliased),
         aliased_with=aliased,
         separated=[name for j, name in layout.names.items() if fit.separated[:, j].any()],
@@ -263,5 +269,5 @@ def raise_unless_done(fit: Fit, result: Trained, options: Options) -> Trained:
 
 def shared_facts(result: Trained, *more: str) -> Record:
     """Return the keys of a record that are the same for every fit of one study, and some `more`."""
-    keys = ("rows", "target", "family", "link", "classes", "positive", "features", "left_out", "dropped", *more)
-    return {key: result.record[key] for key in keys}
+    keys = ("rows", "target", "formula", "family", "link", "classes", "positive", "features", "left_out", "dropped")
+    return {key: result.record[key] for key in (*keys, *more)}

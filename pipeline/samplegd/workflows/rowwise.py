@@ -15,6 +15,7 @@ from samplegd.data.outputs import PartWriter
 from samplegd.data.parquet import FilePartition
 from samplegd.data.schema import LEVELS
 from samplegd.data.source import Chunk, Source, coalesce
+from samplegd.design.coder import Novelties
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
@@ -30,7 +31,7 @@ class RowOutput:
     predictor: LinearPredictor
     reads: pa.Schema
     writes: pa.Schema  # those of its columns that `compute` does not give are copied from the input
-    compute: Callable[[np.ndarray], dict[str, pa.Array]]  # columns by name, from a linear predictor (outputs, n)
+    compute: Callable[[np.ndarray], dict[str, pa.Array]]  # columns by name, from what `Evaluator.eta` gives
     rows: Rows | None = None  # to write only the training rows
 
 
@@ -40,7 +41,7 @@ class Written:
 
     parts: list[str]
     rows: int
-    unseen: Counter[str]  # by column, the rows with a level that training never saw
+    novelties: Novelties
     nulls: Counter[str]  # by computed column
 
 
@@ -78,7 +79,7 @@ def _write(parts: PartWriter, output: RowOutput, task: list[tuple[int, str, File
         chunks = coalesce(computed(partition), GROUP_VALUES // len(schema))
         groups = (group for chunk in chunks for group in _row_groups(chunk.batch, schema))
         names.append(parts.write(index, folder, schema, groups, **settings))
-    return Written(names, sum(sizes), evaluator.unseen, nulls)
+    return Written(names, sum(sizes), evaluator.novelties, nulls)
 
 
 def _origins(chunk: Chunk) -> list[pa.Array]:
@@ -105,6 +106,6 @@ def _merge(parts: list[Written]) -> Written:
     return Written(
         [name for part in parts for name in part.parts],
         sum(part.rows for part in parts),
-        sum((part.unseen for part in parts), Counter()),
+        sum((part.novelties for part in parts), Counter()),
         sum((part.nulls for part in parts), Counter()),
     )

@@ -23,7 +23,7 @@ MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
 def study_to_fit(data: Any, options: Options, runner: Runner, uniform: bool = False) -> Study:
     """Survey `data` for a fit: in stages and with candidate rows, unless the fit will use no sample."""
     if options.target is None:
-        raise InputError("--target is needed: name the column to predict.")
+        raise InputError("--target is needed: name the column to predict, or put it on the left of --formula.")
     if options.method == "full" and options.alpha != "cv":
         return study(data, options, runner)
     anchors = Anchors(options.part(ModelOptions), options.has_offsets)
