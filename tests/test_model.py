@@ -57,15 +57,16 @@ def test_version_1_of_the_model_file_opens():
     rows = pd.DataFrame({"x": [2, None], "g": ["b", "new"], "years": [1, 3]})
     with pytest.warns(match="'g'"):
         assert Model.from_json(json.dumps(stored), "m").predict(rows) == pytest.approx([np.exp(3), 3 * np.exp(0.75)])
-    for damaged, words in [({**stored, "version": 2}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
+    for damaged, words in [({**stored, "version": 3}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
         with pytest.raises(InputError, match=words):
             Model.from_json(json.dumps(damaged), "m")
 
 
-def test_a_model_of_plain_columns_has_only_the_keys_of_version_1():
+def test_a_model_of_plain_columns_is_one_that_a_reader_of_version_1_can_use():
     frame = mixed(2000).assign(day=lambda f: pd.Timestamp("2024-01-01") + pd.to_timedelta(f["count"], "D"))
     model = fit(frame, features=["plan", "day", "x1"]).model
     stored = json.loads(model.to_json())
-    assert set(stored) == {*json.loads((MODELS[0] / "model.json").read_text()), "typed_categories"}
+    assert set(stored) == {*json.loads((MODELS[0] / "model.json").read_text()), "typed_categories", "covariance"}
+    assert stored["version"] == 1
     assert [(entry["column"], entry["date"]) for entry in stored["numbers"]] == [("day", True), ("x1", False)]
     np.testing.assert_allclose(Model.from_json(model.to_json(), "m").predict(frame), model.predict(frame), rtol=1e-12)

@@ -44,4 +44,4 @@ def test_reports_load_nothing_that_reads_data_or_fits():
     script = "import sys, samplegd.report.document, samplegd.report.text; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     layers = {name.split(".")[1] for name in loaded if name.startswith("samplegd.")}
-    assert {"report"} <= layers <= {"report", "options", "common", "errors"}
+    assert {"report"} <= layers <= {"report", "options", "formula", "common", "errors"}
