@@ -36,6 +36,7 @@ RECIPES = {
     "million": replace(MAIN, rows=M, files=4),
     "narrow-100m": replace(NARROW, rows=100 * M, files=400),
     "ten-thousand": Recipe(rows=10_000, columns=10, files=1),
+    "policies": Recipe(rows=10 * M, files=40, family="poisson"),  # only its rows and files count
     "thousand": Recipe(rows=1000, columns=10, files=1),
 }
 FLIGHTS_NUMBERS = ["dep_delay", "air_time", "distance", "hour"]
@@ -74,7 +75,7 @@ def prepare(name: str, root: Path, scale: float) -> Data:
     if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(parents=True)
-        _generate(recipe, home) if recipe else _flights(home)
+        _flights(home) if recipe is None else (_policies if name == "policies" else _generate)(recipe, home)
         if name == "sorted":
             _sort(home / "rows")
         stamp.write_text(json.dumps(wanted))
@@ -83,6 +84,9 @@ def prepare(name: str, root: Path, scale: float) -> Data:
         from pyarrow.dataset import dataset
 
         return Data(path, dataset(path).count_rows(), "gaussian", "arr_delay", FLIGHTS_NUMBERS, FLIGHTS_CATEGORIES)
+    if name == "policies":
+        numbers, categories = ["age", "car", "density", "exposure"], ["sex", "region", "brand", "fuel"]
+        return Data(path, recipe.rows, "poisson", "claims", numbers, categories)
     numbers, categories = [f"x{j}" for j in range(recipe.columns)], [f"c{j}" for j in range(recipe.categories)]
     return Data(path, recipe.rows, recipe.family, "y", numbers, categories)
 
@@ -100,6 +104,12 @@ def _generate(recipe: Recipe, home: Path) -> None:
         record = generate(recipe, LocalRunner(), stage.parts).record
         stage.commit(record)
     (home / "truth.json").write_text(json.dumps({key: record[key] for key in ("intercept", "coefficients")}))
+
+
+def _policies(recipe: Recipe, home: Path) -> None:
+    from benchmarks.formula import write_policies
+
+    write_policies(home / "rows", recipe.rows, recipe.files)
 
 
 def _sort(folder: Path) -> None:

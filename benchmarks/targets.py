@@ -59,6 +59,8 @@ def targets(results: list[Result]) -> Iterator[Target]:
         return Target(workload, words, get(workload, key=key) / get("narrow", key=key), most=most)
 
     yield from (lead(name, "in-memory", {"lasso-cv": 5, "logistic": 4.5}.get(name, 2)) for name in RACED)
+    yield lead("formula", "in-memory", 8)
+    yield Target("formula", "peak memory, GB", get("formula", key="peak_gb"), most=1.5)
     yield lead("sgd", "in-memory", 1)
     for name, least in {
         "least-squares": 5,

@@ -6,7 +6,7 @@ A peer appears with its fastest solver, and a tolerance loosened toward 0.01 sta
 from dataclasses import dataclass
 from math import inf
 
-from benchmarks import ours
+from benchmarks import formula, ours
 from benchmarks.answers import Entry
 from benchmarks.cluster_peers import dask_ml, dask_ml_script, spark
 from benchmarks.peers import bare_read, glum, sklearn, sklearn_pca, sklearn_sgd
@@ -61,6 +61,13 @@ WORKLOADS = {
         [ours.train(alpha="cv", l1_ratio=1), READ, sklearn("LassoCV", "F", tol=1e-7)],
         "lasso",
     ),
+    "formula": Workload(
+        "Poisson with splines and interactions",
+        "policies",
+        [formula.OURS, READ, formula.glum_formula(gradient_tol=1e-5)],
+        "formula",
+    ),
+    "cold-formula": Workload("Whole command, the same formula", "policies", [formula.WHOLE_COMMAND], "formula"),
     "flights": Workload("Least squares, nycflights13", "flights", [*TRAIN, glum()]),
     "scaling": Workload("Least squares, 10 columns, 400 files", "narrow-100m", TRAIN),
     "predict": Workload("predict, 50 columns", "gaussian", [ours.PREDICT, READ], "predictions"),
