@@ -163,7 +163,7 @@ class CandidateRows:
         np.less(u[own], first.rule.chance(score[own]), out=passes[own])
         state.least = padded(state.least, (rows.lengths["outcomes"], rows.lengths["levels"]), 1)
         state.encoder = rows.encoder
-        _lower_least(rows.block.codes, rows.outcome, u[own], state.least, passes[own])
+        _lower_least(rows.block.members, rows.outcome, u[own], state.least, passes[own])
         if own.stop == n:
             kept, names = np.flatnonzero(passes), self.encoding.schema.names
             batch = chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)

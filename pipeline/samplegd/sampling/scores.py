@@ -5,15 +5,14 @@ Both kinds take a row's `leverage`: its mean square in the whitened principal co
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samplegd.common.jit import compiled, inlined
+from samplegd.common.jit import compiled
 from samplegd.design.encoding import Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import padded
-from samplegd.glm.products import add_level_effects
 from samplegd.glm.scratch import scratch
 from samplegd.scan.totals import Total
 
@@ -56,9 +55,9 @@ def leverages(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
     """
     d, count = len(block.dense), len(directions)
     along = scratch("along", (count, len(block)))
-    along[:] = 0
-    if directions.shape[1] > d and len(block.codes):
-        add_level_effects(block.codes, padded(directions, (count, block.width))[:, d:].copy(), along)
+    along[:] = (
+        _sparse_part(block).dot(padded(directions, (count, block.width))[:, d:]) if directions.shape[1] > d else 0
+    )
     return _squares_along(block.dense, padded(directions[:, :d], (count, d + 3)), along, most)
 
 
@@ -94,9 +93,8 @@ def scores(
     numbers = np.append(np.full(d - 1, weight), masses.target)
     total = _share_out(NUMBERS, numbers, by_number) + _share_out(LEVELS, masses.columns[d:], by_level)
     total += _share_out(OUTCOMES, masses.outcomes, by_outcome) if len(by_outcome) > 1 else 0
-    _score_into(
-        leverage, block.codes, residual, outcome, by_number[:-1].sum(), by_level, by_number[-1], by_outcome, out
-    )
+    _score_into(leverage, residual, outcome, by_number[:-1].sum(), by_number[-1], by_outcome, out)
+    out += _level_shares(block, by_level)
     out *= _emphasis(block, encoding, masses.target / weight)
     out /= total or 1
     return out
@@ -111,8 +109,22 @@ def remainder_scores(block: Block, masses: Masses, leverage: np.ndarray, curvatu
     d, weight, out = len(block.dense), masses.columns[0], np.empty(len(block))
     by_level = np.divide(weight, masses.columns[d:], out=np.zeros(block.width - d), where=masses.columns[d:] > 0)
     features = d - 1 + int(np.count_nonzero(by_level)) or 1
-    _remainder_into(leverage, block.codes, block.weights, curvature, (d - 1) / features, by_level / features, out)
+    mixed = (
+        leverage * ((d - 1) / features) + _level_shares(block, by_level / features) if len(block.codes) else leverage
+    )
+    _remainder_into(mixed, block.weights, curvature, out)
     return np.divide(out, weight, out=out)
+
+
+def _sparse_part(block: Block) -> Block:
+    return replace(block, dense=block.dense[:0], width=block.width - len(block.dense))
+
+
+def _level_shares(block: Block, by_level: np.ndarray) -> np.ndarray | float:
+    """Return each row's sum of `by_level` over its levels. A valued column counts with the square of its value."""
+    if not len(block.codes):
+        return 0.0
+    return replace(_sparse_part(block), values=None if block.values is None else block.values**2).dot(by_level[None])[0]
 
 
 @compiled
@@ -139,41 +151,15 @@ def _emphasis(block: Block, encoding: Encoding, mean_square: float) -> np.ndarra
 
 @compiled
 def _score_into(
-    leverage: np.ndarray,
-    codes: np.ndarray,
-    residual: np.ndarray,
-    outcome: np.ndarray,
-    by_leverage: float,
-    by_level: np.ndarray,
-    by_target: float,
-    by_outcome: np.ndarray,
-    out: np.ndarray,
-) -> None:
+    leverage: np.ndarray, residual: np.ndarray, outcome: np.ndarray, by_leverage: float, by_target: float,
+    by_outcome: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
     for i in range(len(out)):
         out[i] = by_outcome[np.uint32(outcome[i])] + by_target * residual[i] ** 2 + by_leverage * leverage[i]
-    _add_levels(codes, by_level, out)
 
 
 @compiled
-def _remainder_into(
-    leverage: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray,
-    curvature: np.ndarray,
-    by_leverage: float,
-    by_level: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _remainder_into(leverage: np.ndarray, weights: np.ndarray, curvature: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
-        out[i] = 1 + by_leverage * leverage[i]
-    _add_levels(codes, by_level, out)
-    for i in range(len(out)):
-        out[i] = (FLAT * weights[i] + (1 - FLAT) * curvature[i]) * out[i] / 2 * math.sqrt(out[i] / 2)
-
-
-@inlined
-def _add_levels(codes: np.ndarray, by_level: np.ndarray, out: np.ndarray) -> None:
-    for c in range(len(codes)):
-        for i in range(len(out)):
-            if codes[c, i] >= 0:
-                out[i] += by_level[codes[c, i]]
+        shrunk = (1 + leverage[i]) / 2
+        out[i] = (FLAT * weights[i] + (1 - FLAT) * curvature[i]) * shrunk * math.sqrt(shrunk)
