@@ -20,7 +20,7 @@ from samplegd.scan.expansion import Anchor
 GOLDEN = (5**0.5 - 1) / 2
 LEAST_STAGES, MOST_STAGES = 2, 5  # with one, a pilot that is misled by the order of the rows would cost a whole pass
 STAGE_COST = 15_000  # a pause between stages takes about as long as this many more rows in the sample
-HESSIAN_NEED = 1500  # the variance of its noise, over that which standard errors can bear at the usual tolerance
+HESSIAN_NEED = 500  # the variance of its noise, over that which standard errors can bear at the usual tolerance
 MANY_TASKS, TASK_BYTES = 128, 32 << 20  # a short stage is cut into this many tasks, if each can read that much
 
 
