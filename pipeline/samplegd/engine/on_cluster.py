@@ -28,7 +28,7 @@ from distributed.comm import CommClosedError
 
 from samplegd.engine.cluster_checks import await_workers, check_installations, run_on_workers, time_limit
 from samplegd.engine.progress import start_pass
-from samplegd.engine.runner import FAN_IN, Handle, Readable, memory_limit
+from samplegd.engine.runner import FAN_IN, Handle, Readable, all_remote, mapped, memory_limit
 from samplegd.errors import RunError
 
 T = TypeVar("T")
@@ -115,10 +115,12 @@ class ClusterRunner:
     def _batches(self, items: Sequence[Readable]) -> list[bytes]:
         """Return each task's items, pickled so that the scheduler need not unpack their thousands of files.
 
-        A task costs some milliseconds, so small items share one, as long as each thread still gets two.
+        A task costs some milliseconds, so small items share one, as long as each thread still gets two. Remote
+        items need only one, since within a task the next item is fetched while this one is computed on.
         """
+        least = 1 if all_remote(items) else 2
         together = min(max(TASK_BYTES // max(item.bytes for item in items), 1), FAN_IN)
-        tasks = min(self.workers * max(math.ceil(len(items) / together / self.workers), 2), len(items))
+        tasks = min(self.workers * max(math.ceil(len(items) / together / self.workers), least), len(items))
         ends = pairwise(len(items) * i // tasks for i in range(tasks + 1))
         return [cloudpickle.dumps(items[start:stop]) for start, stop in ends]
 
@@ -240,7 +242,7 @@ def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]
 
 def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
     """Apply `fn` to each item of a pickled batch, and merge the results."""
-    parts = [fn(item) for item in pickle.loads(batch)]
+    parts = list(mapped(fn, pickle.loads(batch), 1))
     return merge(parts) if len(parts) > 1 else parts[0]
 
 

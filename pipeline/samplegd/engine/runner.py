@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import closing, contextmanager, nullcontext
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any, Protocol, TypeVar
 
 from samplegd.engine.progress import start_pass
+from samplegd.engine.turns import in_turn
 
 T = TypeVar("T")
 
@@ -29,6 +30,11 @@ class Readable(ABC):
     @property
     @abstractmethod
     def bytes(self) -> int: ...
+
+
+def all_remote(items: Sequence[Any]) -> bool:
+    """Say whether the items have a true `remote`: reading each starts with requests to a store, then `await_turn`."""
+    return all(not hasattr(item, "__dask_graph__") and getattr(item, "remote", False) is True for item in items)
 
 
 class Runner(Protocol):
@@ -96,17 +102,26 @@ class LocalRunner:
 
     def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
         """Yield `fn` of each item, in order."""
-        if min(len(items), self.workers) <= 1:
-            yield from map(fn, map(_value, items))
-            return
-        with _one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
-            running: deque[Future[T]] = deque()  # few at a time, so that unmerged results cannot pile up
-            for item in items:
-                running.append(pool.submit(lambda item: fn(_value(item)), item))
-                if len(running) > 2 * self.workers:
-                    yield running.popleft().result()
-            while running:
+        with _one_blas_thread() if min(len(items), self.workers) > 1 else nullcontext():
+            yield from mapped(fn, items, self.workers)
+
+
+def mapped(fn: Callable[[Any], T], items: Sequence[Any], workers: int) -> Generator[T, None, None]:
+    """Yield `fn` of each item, in order, with `workers` threads computing. More wait for a remote store."""
+    threads = workers
+    if all_remote(items):
+        fn, threads = partial(in_turn, threading.Semaphore(workers), fn), 2 * workers
+    if min(len(items), threads) <= 1:
+        yield from map(fn, map(_value, items))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[T]] = deque()  # few at a time, so that unmerged results cannot pile up
+        for item in items:
+            running.append(pool.submit(lambda item: fn(_value(item)), item))
+            if len(running) > threads + workers:
                 yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def _value(item: Any) -> Any:
