@@ -82,6 +82,8 @@ def _causes(error: BaseException | None) -> list[BaseException]:
 def _http_status(error: BaseException) -> int | None:
     """Return the status of the reply behind `error`, wherever botocore, aiohttp, requests, Azure or gcsfs has it."""
     for cause in _causes(error):
+        if type(cause).__module__ == "aiohttp.http_exceptions":  # it gives a reply that is cut short the code 400
+            continue
         response = getattr(cause, "response", None)
         if isinstance(response, dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from samplegd.data.failures import reported
 from samplegd.data.outputs.folder import Folder, StorageOptions
+from samplegd.data.stores import each, retried
 from samplegd.errors import InputError, RunError
 from samplegd.state.documents import Document
 
@@ -45,9 +46,8 @@ class StateFolder:
     def read(self, name: str) -> Document | None:
         """Return the document, or None if it is missing or damaged."""
         with self._reporting("read"):
-            self.folder.fs.invalidate_cache(self._path(name))
             try:
-                data = self.folder.fs.cat_file(self._path(name))
+                data = self.folder.read(name + SUFFIX)
             except FileNotFoundError:
                 return None
         return Document.from_bytes(data)
@@ -68,7 +68,7 @@ class StateFolder:
         with self._reporting("read"):
             self.folder.fs.invalidate_cache()
             try:
-                found = self.folder.fs.ls(self.folder.root, detail=True)
+                found = retried(self.folder.fs.ls, self.folder.root, detail=True)
             except FileNotFoundError:  # an object store has no empty folders, and another run may be deleting
                 return {}
         sizes = {posixpath.basename(info["name"]): info["size"] for info in found if info["type"] == "file"}
@@ -81,7 +81,7 @@ class StateFolder:
 
     def _put(self, name: str, data: bytes) -> None:
         if not self.folder.local:
-            self.folder.fs.pipe_file(self._path(name), data)
+            retried(self.folder.fs.pipe_file, self._path(name), data)
             return
         draft = Path(self._path(f"draft-{uuid4().hex}"))
         try:
@@ -93,9 +93,11 @@ class StateFolder:
             draft.unlink(missing_ok=True)
 
     def _remove(self, names: Iterable[str]) -> None:
-        for name in names:
+        def remove(name: str) -> None:
             with suppress(FileNotFoundError):
-                self.folder.fs.rm_file(self._path(name))
+                retried(self.folder.fs.rm_file, self._path(name))
+
+        each(self.folder.fs, remove, names)
 
     def _path(self, name: str) -> str:
         return self.folder.path(name + SUFFIX)

@@ -12,12 +12,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from fsspec import AbstractFileSystem, url_to_fs
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
+from samplegd.data.stores import file_system, get
 from samplegd.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 RECORD, ROWS_RECORD = "result.json", "_result.json"
 PENDING = "_samplegd.pending"  # lists the files of a replacement that is under way, in case it is cut short
 PART_SUFFIX = "-{}.parquet"  # with the id of the run that wrote it
+STAGED = ".staged"
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -45,7 +47,7 @@ class Folder:
         if not url:
             raise InputError("A folder's name cannot be empty.")
         with reported(InputError, f"Cannot open {redact(url)}", storage_options):
-            fs, root = url_to_fs(url, **(storage_options or {}))
+            fs, root = file_system(url, storage_options)
         root = os.path.realpath(root) if isinstance(fs, LocalFileSystem) else root.rstrip("/")
         return cls(fs, root, redact(url))
 
@@ -60,11 +62,14 @@ class Folder:
         """Return a context in which the file system's failures become a message that names this folder."""
         return reported(RunError, f"Cannot write to {self.shown}", self.fs.storage_options)
 
+    def read(self, name: str) -> bytes:
+        self.fs.invalidate_cache()
+        return get(self.fs, self.path(name))[0]
+
     def manifest(self, name: str) -> dict[str, Any] | None:
         """Return the JSON file `name` if it is one of ours, which carry a run id and list the run's files."""
-        self.fs.invalidate_cache()
         try:
-            content = json.loads(self.fs.cat_file(self.path(name)))
+            content = json.loads(self.read(name))
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
             return None
         ours = isinstance(content, dict) and "run_id" in content and isinstance(content.get("output_files"), list)
@@ -138,7 +143,7 @@ class PartWriter:
 
     @contextmanager
     def _remote(self, name: str) -> Iterator[Any]:
-        sink = self.target.fs.open(self.target.path(name), "wb", autocommit=False)
+        sink = self.target.fs.open(self.target.path(staged(name)), "wb", autocommit=False)
         try:
             with sink:
                 yield sink
@@ -147,6 +152,12 @@ class PartWriter:
                 sink.discard()
             raise
         sink.commit()
+
+
+def staged(name: str) -> str:
+    """Return a part's name on a store until it is published. Readers of folders and of `*.parquet` both skip it."""
+    folder, slash, base = name.rpartition("/")
+    return f"{folder}{slash}_{base}{STAGED}"
 
 
 def _abandon(writer: Any) -> None:
@@ -175,7 +186,7 @@ def read_file(folder: Location, name: str, storage_options: StorageOptions = Non
     place = Folder.at(folder, storage_options)
     with reported(InputError, f"Cannot read {name} in {place.shown}", storage_options):
         try:
-            return place.fs.cat_file(place.path(name))
+            return place.read(name)
         except FileNotFoundError:
             raise InputError(f"There is no {name} in {place.shown}.") from None
 
