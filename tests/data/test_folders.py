@@ -47,11 +47,10 @@ def test_globs_files_and_keys_above_the_root(tmp_path):
 
 @pytest.mark.parametrize(
     ("marker", "inside", "name"),
-    [("_delta_log/0.json", "", "Delta"), ("_delta_log/0.json", "year=1", "Delta"),
-     ("_delta_log/0.json", "*/*", "Delta"),
-     ("metadata/v1.metadata.json", "", "Iceberg"), ("metadata/v1.metadata.json", "data", "Iceberg")],
+    [(".hoodie/a.commit", "", "Hudi"), ("_delta_log/0.json", "year=1", "Delta"),
+     ("_delta_log/0.json", "*/*", "Delta"), ("metadata/v1.metadata.json", "data", "Iceberg")],
 )  # fmt: skip
-def test_table_formats_are_refused_by_name(tmp_path, marker, inside, name):
+def test_hudi_and_files_picked_from_a_table_are_refused_by_name(tmp_path, marker, inside, name):
     for folder in ("year=1", "data"):
         put(tmp_path, f"{folder}/a.parquet", table(10))
     put(tmp_path, marker, "{}")

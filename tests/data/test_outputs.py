@@ -7,6 +7,7 @@ import os
 import pickle
 import resource
 import signal
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 
@@ -17,7 +18,9 @@ import pyarrow as pa
 import pytest
 
 from samplegd.common.redaction import redact
-from samplegd.data.outputs import add_files, disk, publish, read_file, read_record, refuse_inside, store
+from samplegd.data.listing import list_files
+from samplegd.data.outputs import Stage, add_files, disk, publish, read_file, read_record, refuse_inside, store
+from samplegd.data.outputs.folder import Folder
 from samplegd.errors import InputError, RunError
 
 
@@ -265,6 +268,33 @@ def test_of_two_runs_on_a_store_the_later_one_wins(remote):
         with pytest.raises(RunError, match="A newer result"):
             earlier.commit({})
     assert (remote.values(), len(remote.names())) == ([2], 2)
+
+
+def test_readers_of_a_store_see_no_part_of_a_run_that_is_writing_or_was_killed(remote):
+    remote.write_rows([1], "k=1")
+    killed = store.Store(Folder.at(remote.url, remote.options), "0-killed")
+    killed.begin(ExitStack())  # which is never closed
+    write_part(Stage(killed, None), 0, 2, "k=2")
+    with remote.publish(rows=True) as stage:
+        write_part(stage, 0, 3, "k=1")
+        assert remote.values() == [1]
+        assert (
+            len(remote.fs.glob(f"{remote.url}/**/*.parquet")) == len(list_files(remote.url, remote.options).files) == 1
+        )
+        stage.commit({})
+    assert (remote.values(), len(remote.names())) == ([3], 2)
+
+
+def test_a_failure_while_the_parts_are_published_leaves_the_last_result(gateway, monkeypatch):
+    monkeypatch.setattr(store, "TURN_SECONDS", 0.2)
+    place = Place(f"{gateway.bucket.url}/out", gateway.options)
+    place.write_rows([1])
+    gateway.fault = lambda r: (403, {}, b"") if "x-amz-copy-source" in r.headers and "part-00000001" in r.path else None
+    with pytest.raises(InputError, match="Cannot write"):
+        place.write_rows([2, 3, 4])
+    assert place.values() == [1]
+    place.write_rows([5])
+    assert (place.values(), len(place.names())) == ([5], 2)
 
 
 def test_adding_a_file_on_a_store_does_not_disturb_a_run(remote):

@@ -10,7 +10,7 @@ import pytest
 
 from fits import assert_full_data_answer, assert_same_model, fit, oracle, table, write
 from samplegd.data.opening import open_source
-from samplegd.data.parquet import partition as reader
+from samplegd.data.parquet import decoder as reader
 from samplegd.data.parquet import planning
 from samplegd.design import design
 from samplegd.engine.runner import LocalRunner
@@ -34,7 +34,7 @@ def mixed(rows, family="gaussian"):
 def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, limit):
     for name, value in WAYS[way].items():
         monkeypatch.setattr(reader, name, value)
-    monkeypatch.setattr("samplegd.data.parquet.partition.chunk_rows", lambda schema: 600)
+    monkeypatch.setattr("samplegd.data.parquet.decoder.chunk_rows", lambda schema: 600)
     frame = mixed(5000)
     source = open_source(write(frame, tmp_path, files=2, row_group_size=1000), Options(), LocalRunner())
     (partition,), names = source.partitions, ["g", "x1", "a.b", "x0"]

@@ -28,6 +28,11 @@ NOON = datetime(2024, 7, 1, 12, tzinfo=UTC)
 SIGNED = "?X-Amz-Credential=id/2024/s3&X-Amz-Signature=hunter2"
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("samplegd.data.stores.PAUSES", (0, 0, 0))
+
+
 def line(slope, rows=200):
     """The bytes of a file whose size does not depend on the slope."""
     x, noise = np.random.default_rng(0).normal(size=(2, rows))

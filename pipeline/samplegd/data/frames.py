@@ -99,6 +99,8 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def open_frame(data: Any, options: SourceOptions) -> Source:
     """Return the source of a frame, an array, a Dask collection of either, or a `Frame`."""
+    if options.snapshot is not None:
+        raise InputError("--snapshot needs the path of a Delta or Iceberg table.")
     frame = data if isinstance(data, Frame) else Frame(data, {})
     curated = bool(frame.beside) or labels_of(frame.features) is None
     sizes: list[int] | None

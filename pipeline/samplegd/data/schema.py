@@ -42,6 +42,7 @@ class Column:
     type: pa.DataType  # what every file's values are cast to
     categorical: bool = False  # its writer marked it so, or it is a hive key
     hive: bool = False
+    partitioned: bool = False  # a table records the one value that it has in some or all of the files
     aside: str | None = None  # why it is no default feature, where its source knows
     conflict: str | None = None  # an error, but only for a job that uses the column
     order: tuple[str, ...] | None = None  # the levels of an ordered category; empty if their order is not known

@@ -99,6 +99,7 @@ class Source:
     files: int = 0
     presumed: bool = False  # most footers are unread, so the sizes are estimates, and a file may yet prove odd
     curated: bool = False  # the caller chose these columns as features, so none is left out as an id or a date
+    snapshot: int | None = None  # of a Delta or Iceberg table
 
     @property
     def rows(self) -> int | None:

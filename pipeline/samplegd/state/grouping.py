@@ -1,17 +1,17 @@
 """Which row groups each entry covers: keep the entries that still hold, merge small ones, and group the new rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
 
-from samplegd.data.filters import Filter, Junction, TextTest
 from samplegd.data.listing import File, Listing
 from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS, FilePartition, Piece, RowGroup
+from samplegd.data.parquet.pruning import residuals
 from samplegd.data.source import Source, text_hash
 from samplegd.state.documents import digest
 
@@ -44,6 +44,10 @@ class Entry:
     def leaves(self) -> tuple["Entry", ...]:
         return self.parts or (self,)
 
+    @property
+    def remote(self) -> bool:
+        return self.partition.remote
+
 
 @dataclass(frozen=True)
 class _Group:
@@ -62,13 +66,15 @@ class Selection:
     def __init__(self, listing: Listing, source: Source) -> None:
         self.listing, self.source, self.rows = listing, source, source.rows or 0
         self.groups: dict[int, _Group] = {}
-        effects: dict[object, str] = {}
+        filters = (source.filter, source.holdout_filter)
+        keep, hold = (None if each is None else residuals(each, source.columns) for each in filters)
         pieces = (piece for partition in source.partitions for piece in partition.pieces)
         for file, own in groupby(pieces, lambda piece: piece.file):
             keys = tuple(file.keys.items())
-            effect = effects[keys] = effects.get(keys) or self._filtering(file)
+            # What the filters do within the file. A rolling window changes that only for files at its ends.
+            effect = repr((keep is None or keep(file), hold is not None and hold(file)))
             groups = [group for piece in own for group in piece.groups]
-            shrink, identity = file.size / sum(group.bytes for group in groups), _file_id(file)
+            shrink, identity = file.size / sum(group.bytes for group in groups), file_id(file)
             for group in groups:
                 id_ = text_hash(f"{identity} {group.index} {effect} {keys}")  # k=nan may be text or missing
                 self.groups[id_] = _Group(len(self.groups), id_, file, group, shrink * group.bytes)
@@ -79,8 +85,8 @@ class Selection:
 
     def usable_and_idle(self, stored: Iterable[Coverage]) -> tuple[list[Coverage], list[Coverage]]:
         """Return the entries that this run can use, and those whose files are unchanged but not selected."""
-        selected = {_file_id(each.file) for each in self.groups.values()}
-        idle = {_file_id(file) for file in self.listing.files} - selected
+        selected = {file_id(each.file) for each in self.groups.values()}
+        idle = {file_id(file) for file in self.listing.files} - selected
         stored = list(stored)
         return (
             [coverage for coverage in stored if all(id_ in self.groups for id_ in coverage.groups.tolist())],
@@ -106,42 +112,23 @@ class Selection:
         groups = sorted((each for run in runs for each in run), key=lambda each: each.place)
         by_file = groupby(groups, lambda each: each.file)
         pieces = tuple(Piece(file, tuple(each.group for each in own)) for file, own in by_file)
-        ids, files = [each.id for each in groups], [_file_id(piece.file) for piece in pieces]
+        ids, files = [each.id for each in groups], [file_id(piece.file) for piece in pieces]
         parts = tuple(self._entry([run], False) for run in runs) if stored and len(runs) > 1 else ()
         coverage = Coverage(np.array(ids, np.uint64), np.array(files, np.uint64))
-        return Entry(coverage, FilePartition(self.listing.fs, pieces), parts)
+        return Entry(coverage, replace(self.source.partitions[0], pieces=pieces), parts)
 
     def _keys_kept_apart(self, affordable: float) -> list[str]:
-        """Return the hive keys that no entry straddles: all of them, or with too many folders those that are tested."""
-        keys = [name for name, column in self.source.columns.items() if column.hive]
-        if len({each.file.hive_folder for each in self.groups.values()}) <= affordable:
+        """Return the keys that no entry straddles: all of them, or with too many folders those that are tested."""
+        keys = [name for name, column in self.source.columns.items() if column.hive or column.partitioned]
+        if len({tuple(each.file.keys.items()) for each in self.groups.values()}) <= affordable:
             return keys
         filters = [each for each in (self.source.filter, self.source.holdout_filter) if each is not None]
         return [key for key in keys if any(test.column == key for each in filters for test in each.tests())]
 
-    def _filtering(self, file: File) -> str:
-        """Return what the filters do within this file. A rolling window changes that only for files at its ends."""
-        source = self.source
-        keys = {name: file.keys.get(name) for name, column in source.columns.items() if column.hive}
-        keep, hold = source.filter, source.holdout_filter
-        return repr((keep is None or _residual(keep, keys), hold is not None and _residual(hold, keys)))
 
-
-def _file_id(file: File) -> int:
+def file_id(file: File) -> int:
+    """Return a number that is the same in a later run only if the file is unchanged."""
     return text_hash(f"{file.path}\0{file.name}\0{file.stamp}")
-
-
-def _residual(condition: Filter, keys: Mapping[str, str | None]) -> bool | str:
-    """Return the outcome if hive keys with these values decide it, and else what is left to test in each row."""
-    if isinstance(condition, TextTest) and condition.column in keys:
-        return condition.passes(keys[condition.column])
-    if not isinstance(condition, Junction):
-        return repr(condition)
-    parts = [_residual(part, keys) for part in condition.parts]
-    if (not condition.every) in parts:
-        return not condition.every
-    left = [part for part in parts if isinstance(part, str)]
-    return repr((condition.every, left)) if len(left) > 1 else left[0] if left else condition.every
 
 
 def _bytes(groups: Iterable[_Group]) -> float:

@@ -5,7 +5,7 @@ As in SQL, a missing value passes no comparison. So `negated` is the opposite te
 
 import operator
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -140,6 +140,21 @@ class Junction:
 
 
 Filter = Test | TextTest | Junction
+
+
+def residual(condition: Filter, constants: Mapping[str, pa.Array]) -> bool | str:
+    """Return the outcome in a file where these columns have one value each, or what is left to test in each row."""
+    if not isinstance(condition, Junction):
+        if (value := constants.get(condition.column)) is None:
+            return repr(condition)
+        if isinstance(condition, TextTest):
+            return condition.passes(value[0].as_py())
+        return bool(condition.mask(pa.record_batch({condition.column: value}))[0])
+    parts = [residual(part, constants) for part in condition.parts]
+    if (not condition.every) in parts:
+        return not condition.every
+    left = [part for part in parts if isinstance(part, str)]
+    return repr((condition.every, left)) if len(left) > 1 else left[0] if left else condition.every
 
 
 def comparable(array: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Leave out the files that their writer never committed, or has replaced. Refuse the formats that we cannot read."""
+"""Leave out the files that their writer never committed, or has replaced. Refuse files picked from a table."""
 
 import json
 import logging
@@ -7,19 +7,22 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 from urllib.parse import unquote
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
 from samplegd.data.listing.walking import Walk
+from samplegd.data.stores import get
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")
 
 SPARK_LOG = "_spark_metadata"
 SPARK_BATCH = re.compile(r"/(\d+)(\.compact)?$")
-TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
+TABLE_FORMATS = {"_delta_log": "Delta", "metadata": "Iceberg"}
+TABLE_LOGS = ("_delta_log", ".hoodie", SPARK_LOG)
 TABLE_MARKER = re.compile(
     r"(?:^|/)((?:_delta_log|\.hoodie|_spark_metadata)(?=/|$)|metadata(?=/[^/]*\.metadata\.json$))"
 )
@@ -35,10 +38,15 @@ def uncommitted(walk: Walk, tables: Iterable[str], paths: Collection[str], locat
     for folder, marker in sorted(found):
         if not (inside := [path for path in paths if path.startswith(folder)]):
             continue
+        if marker == ".hoodie":
+            raise InputError(
+                f"{location} holds a table in Hudi format, whose folder also keeps dead files. "
+                "Export its current rows to plain Parquet first."
+            )
         if marker != SPARK_LOG:
             raise InputError(
-                f"{location} holds a table in {TABLE_FORMATS[marker]} format, whose folder also keeps dead files. "
-                "Export its current rows to plain Parquet first."
+                f"{location} holds files of a table in {TABLE_FORMATS[marker]} format, of which some may be dead. "
+                f"Give the table's folder {redact(folder)} alone, and choose rows with --filter."
             )
         dead |= _not_in_spark_log(walk, folder, inside)
     dead |= _not_in_transactions(walk, paths)
@@ -52,11 +60,11 @@ def uncommitted(walk: Walk, tables: Iterable[str], paths: Collection[str], locat
 
 def _markers_in(walk: Walk, table: str) -> list[str]:
     """Return the paths of a table's logs. The walk may have begun below its folder, and so not have met them."""
-    markers = []
-    with suppress(PermissionError):  # the user may have access to the data alone
-        markers += [path for name in ("_delta_log", ".hoodie", SPARK_LOG) if walk.info(path := f"{table}/{name}")]
-        metadata = f"{table.removesuffix('/data')}/metadata"
-        if (info := walk.info(metadata)) and info["type"] == "directory":
+    logs, metadata = [f"{table}/{name}" for name in TABLE_LOGS], f"{table.removesuffix('/data')}/metadata"
+    *found, info = walk.each(walk.probe, [*logs, metadata])
+    markers = list(compress(logs, found))
+    if info and info["type"] == "directory":
+        with suppress(PermissionError):  # the user may have access to the data alone
             markers += walk.fs.ls(metadata, detail=False)
     return markers
 
@@ -111,7 +119,7 @@ def _changes(folder: str, text: str) -> list[list[str]]:
 def _parsed(walk: Walk, path: str, parse: Callable[[str], Any]) -> Any:
     """Return `parse` of a commit marker's text, with a message that names the file if that fails."""
     with reported(InputError, f"Cannot read {path}", walk.fs.storage_options):
-        content = walk.fs.cat_file(path)
+        content = get(walk.fs, path)[0]
     try:
         return parse(content.decode())
     except (ValueError, LookupError, TypeError):

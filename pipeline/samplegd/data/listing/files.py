@@ -17,14 +17,16 @@ from urllib.parse import unquote
 from uuid import uuid4
 
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
 from samplegd.data.listing.commits import uncommitted
+from samplegd.data.listing.tables import CATALOG, catalog_snapshot, snapshot_at
 from samplegd.data.listing.walking import HIDDEN, SIDE_FILE, WILDCARD, Info, Walk
+from samplegd.data.stores import file_system
+from samplegd.data.tables.snapshot import Snapshot, TableFile
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")
@@ -107,8 +109,11 @@ class File(NamedTuple):
     name: str  # relative to the listing's root, so that the data can move
     version: Version
     stamp: str  # the same in a later run only if the file is unchanged
-    keys: Mapping[str, str | None]  # the hive keys in its path
+    keys: Mapping[
+        str, Any
+    ]  # the hive keys in its path, as text; or a table's partition values, in their columns' types
     query: str = ""  # of a web URL, with its `?`. It may be a signature, so it serves only to open the file
+    table: TableFile | None = None
 
     def __repr__(self) -> str:
         return f"File({self.shown!r})"  # Dask logs the arguments of a task that fails
@@ -128,12 +133,12 @@ class File(NamedTuple):
     @property
     def inner_keys(self) -> list[str]:
         """The names of the hive keys below the listing's root."""
-        return list(_hive_keys(self.name.split("/")[:-1]))
+        return list(_hive_keys(self.hive_folder.split("/")))
 
     @property
     def hive_folder(self) -> str:
-        """The hive folders below the listing's root, such as `year=2024/month=1`."""
-        return "/".join(part for part in self.name.split("/")[:-1] if "=" in part)
+        """The hive folders below the listing's root, such as `year=2024/month=1`. A table's folders mean nothing."""
+        return "" if self.table else "/".join(part for part in self.name.split("/")[:-1] if "=" in part)
 
 
 @dataclass(frozen=True)
@@ -144,6 +149,7 @@ class Listing:
     fs: AbstractFileSystem
     files: tuple[File, ...]
     outer_keys: frozenset[str]  # hive keys at or above the root, which all files share
+    snapshot: int | None = None  # of a Delta or Iceberg table
 
     @property
     def bytes(self) -> int:
@@ -174,14 +180,45 @@ def paths_in(data: Any) -> list[str]:
     return [os.fspath(item) for item in (data if isinstance(data, list | tuple) else [data])]
 
 
-def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None) -> Listing:
-    """List each data file once: in the order of the paths, and sorted within each."""
+def list_files(data: Paths, storage_options: Mapping[str, Any] | None = None, snapshot: int | None = None) -> Listing:
+    """List each data file once: in the order of the paths, and sorted within each.
+
+    One path may name a Delta or Iceberg table. Its files are those of a `snapshot`, by default the current one.
+    """
     urls = paths_in(data)
     location = redact(urls[0]) + (f" and {len(urls) - 1:,} more" if len(urls) > 1 else "")
     with reported(InputError, f"Cannot list {location}", storage_options):
+        if len(urls) == 1 and urls[0].startswith(CATALOG):
+            return _table_files(catalog_snapshot(urls[0], storage_options, snapshot), location)
         fs, paths = _file_system(urls, storage_options or {})
         fs.invalidate_cache()  # a long-lived process must see today's files
-        walk, shown = Walk(fs), dict(zip(paths, map(redact, urls), strict=True))
+        walk, alone = Walk(fs), len(paths) == 1 and not paths[0].startswith(WEB)
+        if alone and (table := snapshot_at(walk, paths[0], snapshot, location)):
+            return _table_files(table, location)
+    if snapshot is not None:
+        raise InputError(f"--snapshot needs a Delta or Iceberg table, and {location} is not one.")
+    return _plain_files(walk, dict(zip(paths, map(redact, urls), strict=True)), location, storage_options)
+
+
+def _table_files(snapshot: Snapshot, location: str) -> Listing:
+    """List a table's live files. Any that lie outside its folder come last, and are named by their whole paths."""
+    if not snapshot.files:
+        raise InputError(f"{location} has no rows.")
+    files, inside = [], f"{snapshot.root}/"
+    for path, size, origin, keys, table in sorted(
+        snapshot.files, key=lambda f: (not f.path.startswith(inside), f.path)
+    ):
+        stamp = f"{size}:{table.rows}:{origin}:{table.deletes}"
+        files.append(File(path, path.removeprefix(inside), Version(size, None, None), stamp, keys, table=table))
+    return Listing(location, snapshot.fs, tuple(files), frozenset(), snapshot.id)
+
+
+def _plain_files(
+    walk: Walk, shown: Mapping[str, str], location: str, storage_options: Mapping[str, Any] | None
+) -> Listing:
+    """List the files, folders and globs that are the keys of `shown`. Its values are their names in messages."""
+    fs = walk.fs
+    with reported(InputError, f"Cannot list {location}", storage_options):
         found = walk.each(partial(_find, walk, shown, storage_options), shown)
         shared = _common_folder([each.root for each in found])
         # A list's names start above its hive folders, so that they stay the same when another partition joins it.
@@ -204,7 +241,9 @@ def _file_system(urls: list[str], storage_options: Mapping[str, Any]) -> tuple[A
     """Return the one file system of these URLs, and their paths on it."""
     if not all(urls):
         raise InputError("The data's path cannot be empty.")
-    systems, paths = zip(*(url_to_fs(url, **storage_options) for url in urls), strict=True)
+    if tables := [url for url in urls if url.startswith(CATALOG) or (url.endswith(".metadata.json") and urls[1:])]:
+        raise InputError(f"{redact(tables[0])} is an Iceberg table, which cannot be read together with other paths.")
+    systems, paths = zip(*(file_system(url, storage_options) for url in urls), strict=True)
     for url, fs in zip(urls, systems, strict=True):
         if type(fs) is not type(systems[0]) or fs.storage_options != systems[0].storage_options:
             raise InputError(f"{redact(urls[0])} and {redact(url)} are on different stores. A job reads from one.")

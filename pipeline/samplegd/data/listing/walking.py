@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -15,13 +14,13 @@ from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import is_missing, reported
+from samplegd.data.stores import each, protocols, retried
 from samplegd.errors import InputError
 
 T = TypeVar("T")
 Info = dict[str, Any]
 
 OBJECT_STORES = {"s3", "gcs", "abfs"}  # their `find` lists a whole tree in one request, and reports its failure
-REQUESTS = 16  # in flight at once
 WILDCARD = re.compile(r"[*?\[]")
 HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|\._COPYING_(/|$)")  # as in Spark and Hadoop
 SIDE_FILE = re.compile(
@@ -36,22 +35,32 @@ class Walk:
 
     def __init__(self, fs: AbstractFileSystem) -> None:
         self.fs = fs
-        self.protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+        self.protocols = protocols(fs)
         self.skipped: set[str] = set()
         self.met_links = False
         self.partly_listed: set[str] = set()  # folders of which only some names were asked for
+        self._known: dict[str, Info | None] = {}
 
     def each(self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
         """Return `fn` of each path, with several requests in flight where the driver allows that."""
-        if not self.fs.async_impl:
-            return list(map(fn, paths))
-        with ThreadPoolExecutor(REQUESTS) as pool:
-            return list(pool.map(fn, paths))
+        return each(self.fs, fn, paths)
+
+    def probe(self, path: str) -> Info | None:
+        """Return the details of a path that need not exist, and that the user may have no access to."""
+        try:
+            return self.info(path)
+        except PermissionError:
+            return None
 
     def info(self, path: str) -> Info | None:
         """Return the details of what `path` is or links to, or None if there is no such thing."""
+        if path not in self._known:
+            self._known[path] = self._asked(path)
+        return self._known[path]
+
+    def _asked(self, path: str) -> Info | None:
         try:
-            return self.fs.info(path)
+            return retried(self.fs.info, path)
         except OSError as error:
             if is_missing(error):
                 return None
@@ -65,7 +74,7 @@ class Walk:
 
     def ls(self, folder: str) -> dict[str, Info]:
         with reported(InputError, f"Cannot list {folder}", self.fs.storage_options):
-            entries = {info["name"].rstrip("/"): info for info in self.fs.ls(folder, detail=True)}
+            entries = {info["name"].rstrip("/"): info for info in retried(self.fs.ls, folder, detail=True)}
             if not entries and "ftp" in self.protocols:  # that driver takes a refusal for an empty folder
                 self.fs.ftp.dir(folder, lambda line: None)
         entries.pop(folder.rstrip("/"), None)
@@ -117,7 +126,7 @@ class Walk:
         """Yield the data files below a folder of an object store, from one recursive listing."""
         if prefix:
             self.partly_listed.add(folder)
-        for path, info in self.fs.find(folder, prefix=prefix, detail=True).items():
+        for path, info in retried(self.fs.find, folder, prefix=prefix, detail=True).items():
             name = posixpath.basename(path)
             if name and info["type"] == "file" and not (HIDDEN.search(path[len(folder) :]) or SIDE_FILE.search(name)):
                 yield path, info

@@ -37,7 +37,6 @@ def stored_columns(
             conflict = f"Column {name!r} is {a} in {files[a]}, but {b} in {files[b]}. Rewrite one, or use --exclude."
             type_ = seen[0].type
         ordered = any(column.order is not None for column in seen)
-        counted = not ordered and pa.types.is_integer(type_)
         columns[name] = Column(
             name,
             type_,
@@ -45,9 +44,27 @@ def stored_columns(
             aside=next((column.aside for column in seen if column.aside), None),
             conflict=conflict,
             order=one_order(order for f in detailed for order in f.orders.get(name, ())) if ordered else None,
-            extent=merge_extents([part for f in detailed for part in f.extents.get(name, ())]) if counted else None,
         )
-    return columns | _case_conflicts(columns, variants)
+    return with_extents(columns | _case_conflicts(columns, variants), detailed)
+
+
+def table_columns(files: Sequence[File], location: str) -> dict[str, Column]:
+    """Return the columns of the table that these files belong to. A partition column has its type, like any other."""
+    assert files[0].table is not None
+    columns = columns_of(pa.schema([(field.name, field.type) for field in files[0].table.fields]), location)
+    partitioned = {name for file in files for name in file.keys}
+    return {name: replace(column, partitioned=name in partitioned) for name, column in columns.items()}
+
+
+def with_extents(columns: Mapping[str, Column], footers: Sequence[Footer]) -> dict[str, Column]:
+    """Return the columns, with the extents that the footers give for those that count."""
+    measured = [footer.extents for footer in footers if footer.extents]
+    return {
+        name: replace(column, extent=merge_extents([part for extents in measured for part in extents.get(name, ())]))
+        if column.order is None and pa.types.is_integer(column.type)
+        else column
+        for name, column in columns.items()
+    }
 
 
 def _common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:

@@ -1,61 +1,101 @@
 """Turn a listing into a source: read the footers, settle the schema, skip what filters rule out, cut partitions."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from fsspec import AbstractFileSystem
 
 from samplegd.data.filters import Filter, parse_filters
 from samplegd.data.listing import File, Listing
-from samplegd.data.parquet.columns import hive_column, stored_columns, without_nan_keys
-from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup, Signature, read_footer, spread
-from samplegd.data.parquet.partition import FILE_COST, SMALL_FILE, FilePartition, Piece, opened
+from samplegd.data.parquet.access import SMALL_FILE
+from samplegd.data.parquet.columns import hive_column, stored_columns, table_columns, with_extents, without_nan_keys
+from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup, read_footer, signature, spread
+from samplegd.data.parquet.inspection import FooterCache, Inspector
+from samplegd.data.parquet.partition import FilePartition
+from samplegd.data.parquet.pieces import FILE_COST, Piece, names_in
+from samplegd.data.parquet.pruning import pruned, residuals
 from samplegd.data.schema import Column, columns_of
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
 
-NEAR_FOOTERS = 100  # so few local ones are read here in less time than a trip to the workers takes
-LEAST_FOOTERS, MOST_FOOTERS = 16, 512  # for one task
 MANY_FILES, MANY_ROWS, SAMPLED_FOOTERS = 500, 1_000_000, 64  # from these counts on, a sample of footers may do
 EXTENT_FILES = 16  # whose statistics give the extents
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
+UNSPLIT_SHARE = 1000  # a file that is this many times smaller than its table is not split, so its footer can wait
 
-Inspect = Callable[[File, ParquetFile], Any]
+
+class _Opened(NamedTuple):
+    """The files that have rows, their columns, and the filters for the rows to use and to hold out."""
+
+    pieces: list[Piece]
+    columns: Mapping[str, Column]
+    filters: tuple[Filter | None, Filter | None]
+    presumed: bytes | None = None
 
 
-def open_parquet(listing: Listing, options: SourceOptions, runner: Runner, presume: bool = False) -> Source:
-    """Return the source of the listed files.
+def open_parquet(
+    listing: Listing, options: SourceOptions, runner: Runner, presume: bool = False, cache: FooterCache | None = None
+) -> Source:
+    """Return the source of the listed files. No file is opened for what the `cache` knows.
 
     With `presume`, many small files are taken to be like a sample of them, and reading may raise `OddFileError`.
     """
-    listing, filtered = without_nan_keys(listing), options.filter or options.holdout_filter
-    estimates = _estimated_footers(listing, runner) if presume and not filtered else None
-    footers = estimates or _read_footers(listing, listing.files, runner)
+    if listing.snapshot is None:
+        inspector = Inspector(without_nan_keys(listing), runner, cache)
+        pieces, columns, (wanted, holdout), presumed = _open_files(inspector, options, presume)
+    else:
+        inspector = Inspector(listing, runner, cache)
+        pieces, columns, (wanted, holdout), presumed = _open_table(inspector, options)
+    if wanted is not None and not (pieces := pruned(inspector, pieces, wanted, columns)):
+        raise InputError(f"--filter leaves no rows of {listing.location}.")
+    if not pieces:
+        raise InputError(f"{listing.location} has no rows.")
+    partitions = [FilePartition(listing.fs, tuple(run), presumed, len(columns)) for run in cut(pieces, len(columns))]
+    sizes = [partition.rows for partition in partitions]
+    source = Source(listing.location, columns, partitions, sizes, wanted, holdout, len(pieces), bool(presumed))
+    return replace(source, snapshot=listing.snapshot)
+
+
+def _open_files(inspector: Inspector, options: SourceOptions, presume: bool) -> _Opened:
+    """Open plain Parquet files, whose columns are those of their footers and their hive folders."""
+    listing, filtered = inspector.listing, options.filter or options.holdout_filter
+    estimates = _estimated_footers(inspector) if presume and not filtered else None
+    footers = estimates or inspector.remembered(listing.files, lambda _: "footer", partial(_read_footers, inspector))
     filled = [(file, footer) for file, footer in zip(listing.files, footers, strict=True) if footer.groups]
     if not filled:
         raise InputError(f"{listing.location} has no rows.")
-    pieces = [Piece(file, footer.groups) for file, footer in filled]
-    stored = stored_columns(filled, partial(_types_with_values, listing.fs, pieces, runner))
+    stored = stored_columns(filled, partial(_types_with_values, inspector, [file for file, _ in filled]))
     keys = {
         key: sorted({value for file in listing.files if (value := file.keys.get(key)) is not None})
         for key in dict.fromkeys(key for file in listing.files for key in file.keys)
         if key not in stored
     }
     columns = stored | {key: hive_column(key, values, key in listing.outer_keys) for key, values in keys.items()}
-    wanted, holdout = parse_filters(options, columns, keys)
-    if wanted is not None and not (pieces := _pruned(listing.fs, pieces, wanted, columns, runner)):
-        raise InputError(f"--filter leaves no rows of {listing.location}.")
-    presumed = estimates[0].signature if estimates else None
-    partitions = [FilePartition(listing.fs, tuple(run), presumed) for run in cut(pieces, len(columns))]
-    sizes = [partition.rows for partition in partitions]
-    return Source(listing.location, columns, partitions, sizes, wanted, holdout, len(pieces), bool(presumed))
+    pieces = [Piece(file, footer.groups) for file, footer in filled]
+    return _Opened(
+        pieces, columns, parse_filters(options, columns, keys), estimates[0].signature if estimates else None
+    )
+
+
+def _open_table(inspector: Inspector, options: SourceOptions) -> _Opened:
+    """Open a table, which has its own columns. No file is opened that its partition values rule out."""
+    files = inspector.listing.files
+    columns = table_columns(files, inspector.listing.location)
+    wanted, holdout = parse_filters(options, columns, {})
+    if wanted is not None:
+        files = tuple(filter(residuals(wanted, columns), files))
+    # What is cached must not depend on the size of the table, which grows.
+    unsplit = 0 if inspector.cache else min(inspector.listing.bytes // UNSPLIT_SHARE, PARTITION_BYTES[1])
+    read = partial(_table_footers, inspector, columns, max(unsplit, SMALL_FILE))
+    footers = inspector.remembered(files, lambda _: "footer", read)
+    pieces = [Piece(file, footer.groups) for file, footer in zip(files, footers, strict=True) if footer.groups]
+    return _Opened(pieces, with_extents(columns, footers), (wanted, holdout))
 
 
 def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
@@ -80,60 +120,52 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
     return runs
 
 
-def _inspect_on_workers(fs: AbstractFileSystem, files: Sequence[File], inspect: Inspect, runner: Runner) -> list[Any]:
-    """Return `inspect` of each file, with a batch of files for each task."""
-    step = min(max(-(-len(files) // runner.workers), LEAST_FOOTERS), MOST_FOOTERS)
-    batches = [_Batch(files[i : i + step]) for i in range(0, len(files), step)]
-    return list(runner.fetch(runner.fold(partial(_inspect, fs, inspect), batches, _concatenated, "footers")).items)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """A list in a wrapper, since Dask looks at every element of a bare list whenever it moves one."""
-
-    items: Sequence[Any]
-
-
-def _inspect(fs: AbstractFileSystem, inspect: Inspect, files: _Batch) -> _Batch:
-    results = []
-    for file in files.items:
-        with opened(fs, file) as (handle, _):
-            results.append(inspect(file, ParquetFile(handle, buffer_size=1 << 16, pre_buffer=False)))
-    return _Batch(results)
-
-
-def _concatenated(batches: Iterable[_Batch]) -> _Batch:
-    return _Batch([item for batch in batches for item in batch.items])
-
-
-def _read_footers(listing: Listing, files: Sequence[File], runner: Runner) -> Sequence[Footer]:
+def _read_footers(inspector: Inspector, files: Sequence[File]) -> Sequence[Footer]:
     """Return the footers of `files`, of which a few give the extents of their integer columns."""
-    with_extents = {file.name for file in spread(files, EXTENT_FILES)}
-    known: dict[Signature, Signature] = {}  # equal signatures become one object, which travels once
-
-    def inspect(file: File, parquet: ParquetFile) -> Footer:
-        footer = read_footer(parquet, file.name in with_extents)
-        return footer._replace(signature=known.setdefault(footer.signature, footer.signature))
-
-    if listing.local and len(files) <= NEAR_FOOTERS:
-        return _inspect(listing.fs, inspect, _Batch(files)).items
-    return _inspect_on_workers(listing.fs, files, inspect, runner)
+    measured = {file.name for file in spread(files, EXTENT_FILES)}
+    return inspector.read(lambda file, parquet: read_footer(parquet, file.name in measured), files)
 
 
-def _estimated_footers(listing: Listing, runner: Runner) -> list[Footer] | None:
+def _table_footers(
+    inspector: Inspector, columns: Mapping[str, Column], unsplit: int, files: list[File]
+) -> list[Footer]:
+    """Return the row groups of a table's files. Up to `unsplit` bytes, the table's count of rows will do."""
+    integers = {name for name, column in columns.items() if pa.types.is_integer(column.type)}
+    measured = {file.name for file in spread(files, EXTENT_FILES)} if integers else set()
+    counts = {file.name: file.table.rows for file in files if file.table and file.table.rows and file.size <= unsplit}
+    opened = [file for file in files if file.name in measured or file.name not in counts]
+    answers = inspector.read(partial(_table_footer, integers, measured), opened)
+    footers = dict(zip((file.name for file in opened), answers, strict=True))
+    return [
+        Footer(b"", (RowGroup(UNREAD, 0, rows, file.size),), footers[file.name].extents if file.name in footers else {})
+        if (rows := counts.get(file.name))
+        else footers[file.name]
+        for file in files
+    ]
+
+
+def _table_footer(integers: Collection[str], measured: Collection[str], file: File, parquet: ParquetFile) -> Footer:
+    """Return a file's row groups. One that is among the `measured` also gives the extents of the table's `integers`."""
+    if file.name not in measured:
+        return Footer(b"", parquet.row_groups())
+    footer, names = read_footer(parquet, True), names_in(file, parquet.schema_arrow, integers)
+    return Footer(b"", footer.groups, {name: footer.extents.get(source, []) for name, source in names.items()})
+
+
+def _estimated_footers(inspector: Inspector) -> list[Footer] | None:
     """Return estimates for all the footers, if there are many small files and a sample of them share one schema.
 
     A small file's footer costs half as much as its rows, and comes with those anyway.
     """
-    files = listing.files
+    files = inspector.listing.files
     if len(files) < MANY_FILES or max(file.size for file in files) > SMALL_FILE:
         return None
     some = spread(files, SAMPLED_FOOTERS)
-    footers = dict(zip((file.name for file in some), _read_footers(listing, some, runner), strict=True))
+    footers = dict(zip((file.name for file in some), _read_footers(inspector, some), strict=True))
     signatures = {footer.signature for footer in footers.values() if footer.groups}
     rows = sum(group.rows for footer in footers.values() for group in footer.groups)
     density = rows / sum(file.size for file in some)
-    if len(signatures) != 1 or density * listing.bytes < MANY_ROWS:
+    if len(signatures) != 1 or density * inspector.listing.bytes < MANY_ROWS:
         return None
     unread = Footer(signatures.pop(), ())
     return [
@@ -144,48 +176,17 @@ def _estimated_footers(listing: Listing, runner: Runner) -> list[Footer] | None:
     ]
 
 
-def _types_with_values(fs: AbstractFileSystem, pieces: list[Piece], runner: Runner, name: str) -> dict[Any, str]:
+def _types_with_values(inspector: Inspector, files: list[File], name: str) -> dict[Any, str]:
     """Return each type under which the files hold any value of the column, with the first file that does."""
 
-    def inspect(file: File, parquet: ParquetFile) -> pa.DataType | None:
+    def inspect(file: File, parquet: ParquetFile) -> Footer:
         column = columns_of(parquet.schema_arrow, file.name).get(name)
         empty = (getattr(parquet.statistics(g, name), "null_count", None) == g.rows for g in parquet.row_groups())
-        return None if column is None or all(empty) else column.type
+        return Footer(b"" if column is None or all(empty) else signature(pa.schema({name: column.type})), ())
 
-    files, types = [piece.file for piece in pieces], dict[Any, str]()
-    for file, type_ in zip(files, _inspect_on_workers(fs, files, inspect, runner), strict=True):
-        if type_ is not None:
-            types.setdefault(type_, file.name)
+    answers = inspector.remembered(files, lambda _: f"type of {name}", partial(inspector.read, inspect))
+    types = dict[Any, str]()
+    for file, answer in zip(files, answers, strict=True):
+        if answer.signature:
+            types.setdefault(pa.ipc.read_schema(pa.py_buffer(answer.signature)).types[0], file.name)
     return types
-
-
-def _pruned(
-    fs: AbstractFileSystem, pieces: list[Piece], wanted: Filter, columns: Mapping[str, Column], runner: Runner
-) -> list[Piece]:
-    """Drop the files whose hive keys show that no row can match, and the row groups whose statistics do."""
-
-    def hive_value(file: File, name: str) -> pa.Array | None:
-        return pa.array([file.keys.get(name)], pa.string()) if columns[name].hive else None
-
-    def inspect(file: File, parquet: ParquetFile) -> Piece:
-        stored = columns_of(parquet.schema_arrow, file.name)
-        types = {name: column.type for name, column in stored.items() if column.type == columns[name].type}
-        groups = (group for group in parquet.row_groups() if wanted.may_match(partial(_bounds, parquet, group, types)))
-        return Piece(file, tuple(groups))
-
-    pieces = [piece for piece in pieces if wanted.may_match(partial(hive_value, piece.file))]
-    if pieces and not all(columns[test.column].hive for test in wanted.tests()):
-        pieces = _inspect_on_workers(fs, [piece.file for piece in pieces], inspect, runner)
-    return [piece for piece in pieces if piece.groups]
-
-
-def _bounds(parquet: ParquetFile, group: RowGroup, types: Mapping[str, pa.DataType], name: str) -> pa.Array | None:
-    """Return a column's least and greatest value in a row group, if the statistics give them."""
-    statistics = parquet.statistics(group, name) if name in types else None
-    if statistics is None or not statistics.has_min_max:
-        return None
-    try:
-        ends = pa.array([statistics.min, statistics.max], types[name], from_pandas=True)
-    except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
-        return None
-    return None if ends.null_count else ends

@@ -1,0 +1,62 @@
+"""Skip the files and row groups in which a filter can match no row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from samplegd.data.filters import Filter, residual
+from samplegd.data.listing import File
+from samplegd.data.parquet.footers import Footer, ParquetFile, RowGroup
+from samplegd.data.parquet.inspection import Inspector
+from samplegd.data.parquet.pieces import Piece, names_in
+from samplegd.data.schema import Column, columns_of
+from samplegd.data.tables.fields import repeated
+
+
+def residuals(condition: Filter, columns: Mapping[str, Column]) -> Callable[[File], bool | str]:
+    """Return a function that gives a filter's `residual` in a file, whose hive keys or partition values it knows."""
+    tested = [columns[name] for name in dict.fromkeys(test.column for test in condition.tests())]
+    known: dict[object, bool | str] = {}
+
+    def in_file(file: File) -> bool | str:
+        values = tuple(
+            (c.name, file.keys.get(c.name)) for c in tested if c.hive or (file.table and c.name in file.keys)
+        )
+        if values not in known:
+            known[values] = residual(condition, {name: repeated(v, columns[name].type, 1) for name, v in values})
+        return known[values]
+
+    return in_file
+
+
+def pruned(inspector: Inspector, pieces: Sequence[Piece], wanted: Filter, columns: Mapping[str, Column]) -> list[Piece]:
+    """Drop the files whose keys show that no row can match, and the row groups whose statistics do."""
+    left, types = residuals(wanted, columns), {test.column: columns[test.column].type for test in wanted.tests()}
+    undecided, spelled = [piece.file for piece in pieces if isinstance(left(piece.file), str)], str(types)
+    read = partial(inspector.read, partial(_matching_groups, wanted, types))
+    answers = inspector.remembered(undecided, lambda file: f"groups where {left(file)} {spelled}", read)
+    groups = {file.path: answer.groups for file, answer in zip(undecided, answers, strict=True)}
+    kept = (Piece(file, groups.get(file.path, own)) for file, own in pieces if left(file))
+    return [piece for piece in kept if piece.groups]
+
+
+def _matching_groups(wanted: Filter, types: Mapping[str, pa.DataType], file: File, parquet: ParquetFile) -> Footer:
+    """Return the row groups that may match, by the statistics of the columns that are stored in these `types`."""
+    schema = parquet.schema_arrow
+    stored, names = columns_of(schema, file.name), names_in(file, schema, types)
+    alike = {name: stored[source] for name, source in names.items() if stored[source].type == types[name]}
+    groups = (group for group in parquet.row_groups() if wanted.may_match(partial(_bounds, parquet, group, alike)))
+    return Footer(b"", tuple(groups))
+
+
+def _bounds(parquet: ParquetFile, group: RowGroup, stored: Mapping[str, Column], name: str) -> pa.Array | None:
+    """Return a column's least and greatest value in a row group, if the statistics give them."""
+    statistics = parquet.statistics(group, stored[name].name) if name in stored else None
+    if statistics is None or not statistics.has_min_max:
+        return None
+    try:
+        ends = pa.array([statistics.min, statistics.max], stored[name].type, from_pandas=True)
+    except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
+        return None
+    return None if ends.null_count else ends
