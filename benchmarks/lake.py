@@ -26,7 +26,7 @@ from samplegd.options import Options
 from samplegd.workflows.train import train
 
 DELAY, IN_FLIGHT, REQUEST_BYTES = 0.03, 16, 8 << 20
-SHAPES = {"large": replace(MAIN, rows=4 * M, files=16), "small": replace(NARROW, rows=4 * M, files=2000)}
+SHAPES = {"large": replace(MAIN, rows=4 * M, files=16), "small": replace(NARROW, rows=2 * M, files=2000)}
 PARTS = (*SHAPES, "tables", "planning")
 FIVE_OF_FIFTY = ("x3", "x14", "x15", "x27", "x42")
 STATE_FILES, PLANNED_FILES = 5000, 100_000
@@ -94,7 +94,6 @@ def object_store(bench: Bench, data: Data, name: str) -> Iterator[Row]:
         if len(data.numbers) == 50:
             few = bench.time("samplegd, S3, 5 columns", bench.train(data, url, features=FIVE_OF_FIFTY), runs=1)
             yield few | {"note": f"{few['MB'] / fetch['MB']:.1%} of the bytes"}
-    yield bench.time("samplegd, S3, threads", bench.train(data, url), data)
     yield bench.time("samplegd command, local", bench.command(data, data.path), data, 1)
     yield bench.time("samplegd command, S3", bench.command(data, url), data, 1)
     for peer, read in lake_peers.READERS.items():

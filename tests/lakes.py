@@ -3,7 +3,6 @@
 Neither library writes deletes that leave a file in place, so those are put together here from the formats' specs.
 """
 
-import base64
 import json
 import struct
 import uuid
@@ -99,7 +98,7 @@ class Delta(Lake):
             "aws_region": options["client_kwargs"]["region_name"],
             "aws_allow_http": "true",
         }
-        self.names, self.deleted = ["x", "xx", "region", "day", "y"], {}
+        self.names = ["x", "xx", "region", "day", "y"]
         vectors = {"delta.enableDeletionVectors": "true"}
         self.write("error", partition_by=list(partition_by) or None, configuration=vectors)
 
@@ -291,7 +290,7 @@ def _position_file(positions):
 def _puffin_file(positions):
     content, blobs = b"PFA1", []
     for path, rows in positions.items():
-        vector = base64.b16decode("D1D33964") + roaring(rows)
+        vector = bytes.fromhex("D1D33964") + roaring(rows)
         blob = struct.pack(">I", len(vector)) + vector + struct.pack(">I", zlib.crc32(vector))
         notes = {"referenced-data-file": path, "cardinality": str(len(rows))}
         place = {"offset": len(content), "length": len(blob), "snapshot-id": -1, "sequence-number": -1}

@@ -1,12 +1,14 @@
 """Remote files give the rows of local ones, from few bytes, many requests at once, and a store that stumbles."""
 
 import re
+import shutil
 import threading
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -113,6 +115,19 @@ def test_requests_run_only_so_far_ahead_of_the_rows(site, monkeypatch):
     next(chunks)
     time.sleep(0.3)
     assert 1.5e6 < sum(spans_in(requests)) < 3.5e6 < source.partitions[0].bytes
+
+
+@pytest.mark.parametrize("driver", ["memory", "zip", "simplecache"])
+def test_other_drivers_give_the_local_rows(gateway, driver):
+    path = write(table(30_000), "data", 1, row_group_size=10_000) / "part-0000.parquet"
+    if driver == "memory":
+        url, options = f"memory:/{path.resolve()}", None
+        fsspec.filesystem("memory").pipe_file(url, path.read_bytes())
+    elif driver == "zip":
+        url, options = f"zip://{path.name}::{shutil.make_archive('rows', 'zip', 'data')}", None
+    else:
+        url, options = f"simplecache::{upload(gateway, 'data')}", {"s3": gateway.options}
+    assert read(url, ["x1", "y"], storage_options=options) == read("data", ["x1", "y"])
 
 
 @dataclass

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import tarfile
+import traceback
 from datetime import date
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import write_deltalake
+from deltalake import WriterProperties, write_deltalake
 from pyiceberg.table import StaticTable
 
 from commands import in_empty_folder, samplegd  # noqa: F401
@@ -137,6 +138,33 @@ def test_every_form_of_deletes(kind, way, tmp_path):
 
 
 @both_formats
+def test_large_files_with_deletes_are_split_into_row_groups_on_s3(kind, bucket, monkeypatch):
+    for name in ("planning.SMALL_FILE", "read_ahead.SMALL_FILE", "read_ahead.TINY_FILE", "pieces.FILE_COST"):
+        monkeypatch.setattr(f"samplegd.data.parquet.{name}", 0)
+    monkeypatch.setattr("samplegd.data.parquet.planning.PARTITION_BYTES", (1, 1))
+    lake = kind(f"{bucket.url}/a table=1", bucket.options, partition_by=())
+    if kind is Delta:
+        lake.write("overwrite", writer_properties=WriterProperties(max_row_group_size=50))
+    else:
+        lake.table.transaction().set_properties({"write.parquet.row-group-limit": 50}).commit_transaction()
+        lake.overwrite()
+        lake.swap_names()
+    lake.delete_in_place()
+    assert len(open_source(lake.url, Options(storage_options=lake.options), LocalRunner()).partitions) > 2
+    assert_same_rows(rows_of(lake.url, storage_options=lake.options), lake.read())
+
+
+@both_formats
+def test_a_store_that_refuses_a_tables_metadata_gives_one_error_without_secrets(kind, gateway):
+    lake = kind(f"{gateway.bucket.url}/t", gateway.bucket.options, partition_by=())
+    denial = 403, {}, b"<Error><Code>AccessDenied</Code><Message>dummy-secret-key</Message></Error>"
+    gateway.fault = lambda request: denial if request.path.endswith(".json") else None
+    with pytest.raises(InputError, match="Cannot read") as caught:
+        list_files(lake.url, gateway.options)
+    assert "dummy-secret-key" not in "".join(traceback.format_exception(caught.value))
+
+
+@both_formats
 def test_predictions_skip_deleted_rows_and_keep_their_numbers(kind, tmp_path):
     lake = kind(tmp_path / "t", partition_by=["day"])
     lake.delete_in_place(share=1)
@@ -235,6 +263,22 @@ def test_a_filter_on_a_renamed_column_uses_that_columns_statistics(tmp_path):
     lake.swap_names()
     limit = lake.frame().xx.max()
     assert len(rows_of(lake.url, filter=f"x > {limit}")) == (lake.frame().x > limit).sum() > 0
+
+
+def test_delta_columns_whose_physical_names_are_each_others(tmp_path):
+    lake = Delta(tmp_path / "t")
+    first = map(json.loads, Path("t/_delta_log", f"{0:020d}.json").read_text().splitlines())
+    metadata = next(action["metaData"] for action in first if "metaData" in action)
+    schema, swaps = json.loads(metadata["schemaString"]), {"x": "xx", "xx": "x", "day": "region", "region": "day"}
+    for number, field in enumerate(schema["fields"], 1):
+        field["metadata"] = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": field["name"]}
+        field["name"] = swaps.get(field["name"], field["name"])
+    before, features = lake.read(), ["columnMapping", "deletionVectors"]
+    settings = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "5"}
+    metadata |= {"schemaString": json.dumps(schema), "configuration": settings, "partitionColumns": ["day", "region"]}
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}
+    lake.commit({"protocol": protocol}, {"metaData": metadata})
+    assert_same_rows(rows_of("t"), before.rename_columns([swaps.get(name, name) for name in before.column_names]))
 
 
 def test_nested_columns_follow_their_renamed_parts(tmp_path):

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
 from samplegd.data.failures import is_outage
 
 T = TypeVar("T")
+Info = dict[str, Any]
 
 REQUESTS = 32  # that one task keeps in flight
 CONNECTIONS = 128  # that one process may hold to S3, whose client would stop at 10
+PIECE_BYTES = 256 << 10  # the most that asyncio receives at a time
 PAUSES = (0.1, 0.4, 1.6)  # the most seconds before each further attempt
 
 
@@ -60,31 +61,42 @@ def retried(request: Callable[..., T], *args: Any, **keywords: Any) -> T:
     return request(*args, **keywords)
 
 
-def get(fs: AbstractFileSystem, path: str, span: slice = slice(None)) -> tuple[bytes, dict[str, Any] | None]:
-    """Return a `span` of a file's bytes, by default all, from one request. On S3 its start may count from the end.
+def read_bytes(fs: AbstractFileSystem, path: str, start: int | None = None, end: int | None = None) -> bytes:
+    """Return a file's bytes from `start` to `end`, or all of them, from one request."""
+    return bytes(get(fs, path, slice(start, end), bytearray)[0])
 
-    With them come the file's details as in `fs.info`, if the reply has them, which saves asking whether it has changed.
+
+def get(fs: AbstractFileSystem, path: str, span: slice, allocate: Callable[[int], Any]) -> tuple[Any, Info | None]:
+    """Return a `span` of a file, as bytes or in a buffer from `allocate`. On S3 its start may count from the end.
+
+    With it come the file's details as in `fs.info`, if the reply has them, which saves asking whether it has changed.
     """
     if "s3" in protocols(fs):
-        return retried(_get_from_s3, fs, path, span)
-    if isinstance(fs, LocalFileSystem):
-        return fs.cat_file(path, span.start, span.stop), None
+        return retried(sync, fs.loop, _get_from_s3, fs, path, span, allocate)
     return retried(fs.cat_file, path, start=span.start, end=span.stop), None
 
 
-def _get_from_s3(fs: Any, path: str, span: slice) -> tuple[bytes, dict[str, Any]]:
+async def _get_from_s3(fs: Any, path: str, span: slice, allocate: Callable[[int], Any]) -> tuple[Any, Info]:
     """s3fs's `cat_file` drops the reply's headers, and asks for the size first unless it is given a whole range."""
     bucket, key, version = fs.split_path(path)
     request = {"Bucket": bucket, "Key": key, **fs.req_kw} | ({"VersionId": version} if version else {})
     if span.start is not None:
         request["Range"] = f"bytes={span.start}" if span.start < 0 else f"bytes={span.start}-{span.stop - 1}"
-    reply = fs.call_s3("get_object", **request)
-    size = int(reply["ContentRange"].rpartition("/")[2]) if "ContentRange" in reply else reply["ContentLength"]
-    return sync(fs.loop, _content, reply["Body"]), {"size": size, "ETag": reply.get("ETag")}
+    reply = await fs._call_s3("get_object", **request)  # as everywhere in fsspec, the coroutine behind `call_s3`
+    content = await _content(reply["Body"], reply.get("ContentLength"), allocate)
+    size = int(reply["ContentRange"].rpartition("/")[2]) if "ContentRange" in reply else len(content)
+    return content, {"size": size, "ETag": reply.get("ETag")}
 
 
-async def _content(body: Any) -> bytes:
+async def _content(body: Any, length: int | None, allocate: Callable[[int], Any]) -> Any:
+    """Read a reply into one buffer. Joining its pieces would cost a page fault for every 4 kB."""
     try:
-        return await body.read()
+        if length is None:
+            return await body.read()
+        view, done = memoryview(content := allocate(length)).cast("B"), 0
+        while piece := await body.read(PIECE_BYTES):  # it raises an error if the reply is cut short
+            view[done : done + len(piece)] = piece
+            done += len(piece)
+        return content
     finally:
         body.close()

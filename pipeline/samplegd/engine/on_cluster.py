@@ -19,7 +19,6 @@ from weakref import WeakSet
 
 import cloudpickle
 import dask
-import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
@@ -27,6 +26,7 @@ from distributed import Client, Future, KilledWorker, futures_of
 from distributed.comm import CommClosedError
 
 from samplegd.engine.cluster_checks import await_workers, check_installations, run_on_workers, time_limit
+from samplegd.engine.heap import heap_room
 from samplegd.engine.progress import start_pass
 from samplegd.engine.runner import FAN_IN, Handle, Readable, all_remote, mapped, memory_limit
 from samplegd.errors import RunError
@@ -34,7 +34,6 @@ from samplegd.errors import RunError
 T = TypeVar("T")
 
 PREFIX = "samplegd_"  # of our tasks' keys
-HEAP_ROOM, HEAP_PIECE = 32 << 20, 120 << 10  # a larger piece would be mapped, and not come from the heap
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
 COPIES_BYTES = 2**23  # the most that a pass spends on copies of its function, one for each task
 TASK_BYTES = 512 << 20  # the most that small items may read together in one task
@@ -226,12 +225,8 @@ def _call(pieces: list[bytes], *args: Any) -> Any:
 
 
 def _run(fn: Callable[..., T], *args: Any) -> T:
-    """Call `fn` with a free stretch of the heap below one live buffer, for its temporary arrays to reuse.
-
-    Dask's nanny has glibc map each large array anew, and return the top of the heap at once. The page faults would add
-    half to a pass. Free memory below a live buffer is neither returned nor mapped, and no setting need change.
-    """
-    _topmost = [np.empty(HEAP_PIECE, np.uint8) for _ in range(HEAP_ROOM // HEAP_PIECE)][-1]
+    """Call `fn` with room on the heap for its temporary arrays."""
+    _topmost = heap_room()
     return fn(*args)
 
 
@@ -242,7 +237,8 @@ def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]
 
 def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
     """Apply `fn` to each item of a pickled batch, and merge the results."""
-    parts = list(mapped(fn, pickle.loads(batch), 1))
+    items = pickle.loads(batch)
+    parts = list(mapped(partial(_run, fn) if all_remote(items) else fn, items, 1))  # each thread has its own heap
     return merge(parts) if len(parts) > 1 else parts[0]
 
 

@@ -13,7 +13,7 @@ from samplegd.data.parquet.footers import Footer
 from samplegd.data.schema import Extent
 from samplegd.data.source import Source, text_hash
 from samplegd.engine.runner import Runner
-from samplegd.options import Options
+from samplegd.options import SourceOptions
 from samplegd.state.documents import Document, digest
 from samplegd.state.folder import StateFolder
 from samplegd.state.grouping import file_id
@@ -21,11 +21,15 @@ from samplegd.state.grouping import file_id
 FORMAT = 1
 
 
-def open_with_state(listing: Listing, options: Options, runner: Runner) -> tuple[Listing, Source]:
-    """Return the source of a listing, and the listing with the stamps under which the state knows its files."""
-    assert options.state is not None
-    folder, first = StateFolder.open(options.state, "footers", options.storage_options), listing.files[0]
-    name = f"footers-{digest(first.path.removesuffix(first.name), options.target)}"
+def open_with_state(
+    listing: Listing, options: SourceOptions, runner: Runner, state: str, target: str | None
+) -> tuple[Listing, Source]:
+    """Return the listing with the stamps under which the folder `state` knows its files, and its source.
+
+    Each `target` has its own footers, as it has its own summaries, since its job may select other files.
+    """
+    folder, first = StateFolder.open(state, "footers", options.storage_options), listing.files[0]
+    name = f"footers-{digest(first.path.removesuffix(first.name), target)}"
     stored = folder.read(name)
     stored = stored if stored and stored.facts["format"] == FORMAT else None
     schema = _table_schema(first, stored.facts["schema"] if stored else None)

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
 from samplegd.data.listing.walking import Walk
-from samplegd.data.stores import get
+from samplegd.data.stores import read_bytes
 from samplegd.errors import InputError, listed
 
 log = logging.getLogger("samplegd")
@@ -119,7 +119,7 @@ def _changes(folder: str, text: str) -> list[list[str]]:
 def _parsed(walk: Walk, path: str, parse: Callable[[str], Any]) -> Any:
     """Return `parse` of a commit marker's text, with a message that names the file if that fails."""
     with reported(InputError, f"Cannot read {path}", walk.fs.storage_options):
-        content = get(walk.fs, path)[0]
+        content = read_bytes(walk.fs, path)
     try:
         return parse(content.decode())
     except (ValueError, LookupError, TypeError):

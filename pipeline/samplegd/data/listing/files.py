@@ -24,8 +24,8 @@ from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
 from samplegd.data.listing.commits import uncommitted
 from samplegd.data.listing.tables import CATALOG, catalog_snapshot, snapshot_at
-from samplegd.data.listing.walking import HIDDEN, SIDE_FILE, WILDCARD, Info, Walk
-from samplegd.data.stores import file_system
+from samplegd.data.listing.walking import HIDDEN, SIDE_FILE, WILDCARD, Walk
+from samplegd.data.stores import Info, file_system
 from samplegd.data.tables.snapshot import Snapshot, TableFile
 from samplegd.errors import InputError, listed
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from samplegd.data.listing.commits import TABLE_LOGS
 from samplegd.data.listing.walking import Walk
-from samplegd.data.stores import get
+from samplegd.data.stores import read_bytes
 from samplegd.data.tables.snapshot import Snapshot
 from samplegd.errors import InputError, listed
 
@@ -45,7 +45,7 @@ def _current_metadata(walk: Walk, folder: str, names: list[str], location: str) 
 
     A hint that is a number may lag, since the commit is the writing of the next `vN.metadata.json`.
     """
-    hint = get(walk.fs, f"{folder}/{HINT}")[0].decode(errors="replace").strip() if HINT in names else ""
+    hint = read_bytes(walk.fs, f"{folder}/{HINT}").decode(errors="replace").strip() if HINT in names else ""
     names = sorted(name for name in names if METADATA_FILE.search(name))
     if named := {hint, f"{hint}.metadata.json"}.intersection(names):
         return named.pop()

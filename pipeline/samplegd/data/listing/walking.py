@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -14,11 +14,10 @@ from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import is_missing, reported
-from samplegd.data.stores import each, protocols, retried
+from samplegd.data.stores import Info, each, protocols, retried
 from samplegd.errors import InputError
 
 T = TypeVar("T")
-Info = dict[str, Any]
 
 OBJECT_STORES = {"s3", "gcs", "abfs"}  # their `find` lists a whole tree in one request, and reports its failure
 WILDCARD = re.compile(r"[*?\[]")

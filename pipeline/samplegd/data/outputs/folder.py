@@ -18,7 +18,7 @@ from fsspec.utils import glob_translate
 
 from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
-from samplegd.data.stores import file_system, get
+from samplegd.data.stores import file_system, read_bytes
 from samplegd.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Folder:
 
     def read(self, name: str) -> bytes:
         self.fs.invalidate_cache()
-        return get(self.fs, self.path(name))[0]
+        return read_bytes(self.fs, self.path(name))
 
     def manifest(self, name: str) -> dict[str, Any] | None:
         """Return the JSON file `name` if it is one of ours, which carry a run id and list the run's files."""

@@ -89,7 +89,7 @@ def _may_map() -> bool:
 
 def fetch(fs: AbstractFileSystem, file: File, span: slice = slice(None)) -> tuple[pa.Buffer, int | None]:
     """Return bytes of a remote file, and its size if the reply tells. Such a reply also shows if it has changed."""
-    data, info = get(fs, file.address, span)
+    data, info = get(fs, file.address, span, pa.allocate_buffer)
     if info:
         check_unchanged(fs, file, Version.of(fs, info))
     if span.stop is not None and len(data) != span.stop - span.start:

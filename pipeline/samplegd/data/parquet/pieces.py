@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from fsspec import AbstractFileSystem
 from samplegd.data.failures import reported
 from samplegd.data.listing import File
 from samplegd.data.parquet.footers import UNREAD, ParquetFile, RowGroup
-from samplegd.data.stores import get
+from samplegd.data.stores import read_bytes
 from samplegd.data.tables.fields import stored_names
 from samplegd.errors import InputError
 
@@ -73,7 +73,7 @@ class DeletedRows:
 
     def __init__(self, fs: AbstractFileSystem) -> None:
         self.fs = fs
-        self._fetch = lru_cache(SHARED_DELETES)(lambda path, start, end: get(fs, path, slice(start, end))[0])
+        self._fetch = lru_cache(SHARED_DELETES)(partial(read_bytes, fs))
 
     def of(self, file: File) -> np.ndarray | None:
         """Return the rows' numbers in order, or None if the file has no deletes."""

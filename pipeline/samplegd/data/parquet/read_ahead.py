@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 from fsspec import AbstractFileSystem
+from fsspec.asyn import sync
 
 from samplegd.data.listing import File
 from samplegd.data.parquet.access import (
@@ -23,6 +24,7 @@ from samplegd.data.parquet.access import (
 from samplegd.data.parquet.pieces import FILE_COST, DeletedRows, Piece, names_in
 from samplegd.data.parquet.ranges import downloads
 from samplegd.data.stores import REQUESTS, request_pool
+from samplegd.engine.heap import heap_room
 from samplegd.engine.turns import await_turn
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class ReadAhead:
         self.fs, self.names, self.limited = fs, dict.fromkeys(names), limited
         self._most_whole = SMALL_FILE if 2 * len(names) > width else TINY_FILE
         self._pool, self._deleted = request_pool(fs), DeletedRows(fs)
+        self._topmost = sync(fs.loop, _room_for_replies) if fs.async_impl else None
 
     def portions(self, pieces: Sequence[Piece]) -> Generator[Portion, None, None]:
         """Yield the pieces' rows in order. At the end, fail if any of their files has changed since it was listed."""
@@ -94,6 +97,11 @@ class ReadAhead:
         if file is None or file.table or replies_tell_version(self.fs):
             return []
         return [self._pool.submit(check_unchanged, self.fs, file)]
+
+
+async def _room_for_replies() -> np.ndarray:
+    """Make room on the heap of the driver's own thread, which receives each piece of a reply into a new buffer."""
+    return heap_room()
 
 
 def _ahead(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[T]:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 from uuid import UUID
@@ -51,12 +51,14 @@ def read_snapshot(fs: AbstractFileSystem, root: str, version: int | None, locati
     def path_of(uri: str) -> str:
         return path_on(fs, unquote(uri), location) if ABSOLUTE.match(uri) else f"{root}/{unquote(uri)}"
 
-    wanted = ("path", "size_bytes", "modification_time", "num_records", "deletion_vector")
+    wanted = ("path", "size_bytes", "modification_time", "num_records", "deletion_vector", "partition")
     columns = [actions[name].to_pylist() if name in names else [None] * len(actions) for name in wanted]
     files, table_id = [], table.metadata().id
-    for uri, size, written, rows, vector, keys in zip(*columns, _partition_values(table, actions), strict=True):
+    for uri, size, written, rows, vector, keys in zip(*columns, strict=True):
         deletes = (_deletion_vector(vector, root, path_of),) if vector else ()
-        files.append(LiveFile(path_of(uri), size, f"{table_id} {written}", keys, TableFile(fields, rows, deletes)))
+        files.append(
+            LiveFile(path_of(uri), size, f"{table_id} {written}", keys or {}, TableFile(fields, rows, deletes))
+        )
     return Snapshot(table.version(), fs, root, files)
 
 
@@ -92,16 +94,7 @@ def _field(described: Mapping[str, Any], type_: pa.DataType, mode: str) -> Field
     return Field(name, type_, id_, (stored,), None, tuple(_field(own, part, mode) for own, part in parts))
 
 
-def _partition_values(table: DeltaTable, actions: pa.Table) -> list[Mapping[str, Any]]:
-    """Return each file's partition values by their columns' names, where the log has the physical ones."""
-    if not table.metadata().partition_columns or not len(actions):
-        return [{}] * len(actions)
-    names = {f.metadata.get("delta.columnMapping.physicalName"): f.name for f in table.schema().fields}
-    values = pa.Table.from_struct_array(actions["partition"])
-    return values.rename_columns([names.get(name, name) for name in values.column_names]).to_pylist()
-
-
-def _deletion_vector(described: Mapping[str, Any], root: str, path_of: Any) -> DeletionVector:
+def _deletion_vector(described: Mapping[str, Any], root: str, path_of: Callable[[str], str]) -> DeletionVector:
     """Return the vector that the log describes: inline, at a path, or in a file that a folder and a UUID name."""
     kind, place = described["storageType"], described["pathOrInlineDv"]
     extent = described["offset"] or 1, described["sizeInBytes"], described["cardinality"]

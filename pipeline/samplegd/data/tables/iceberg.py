@@ -19,7 +19,7 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import ListType, MapType, NestedField, StructType
 
 from samplegd.data.failures import reported
-from samplegd.data.stores import each, file_system, get
+from samplegd.data.stores import each, file_system, read_bytes
 from samplegd.data.tables.deletes import Deletes, PositionDeletes, PuffinDeletes
 from samplegd.data.tables.fields import Field
 from samplegd.data.tables.snapshot import LiveFile, Snapshot, TableFile, path_on, refusal
@@ -56,7 +56,7 @@ class _Input:
 
     def open(self, seekable: bool = True) -> io.BytesIO:
         with reported(InputError, f"Cannot read {self.location}", self.fs.storage_options):
-            return io.BytesIO(get(self.fs, self.location)[0])
+            return io.BytesIO(read_bytes(self.fs, self.location))
 
 
 def from_metadata_file(fs: AbstractFileSystem, path: str, snapshot_id: int | None, location: str) -> Snapshot:
@@ -72,20 +72,22 @@ def from_metadata_file(fs: AbstractFileSystem, path: str, snapshot_id: int | Non
 def from_catalog(
     name: str, storage_options: Mapping[str, Any] | None, snapshot_id: int | None, location: str
 ) -> Snapshot:
-    """Return a snapshot of `CATALOG.NAMESPACE.TABLE`. `storage_options` override the catalog's for the store."""
+    """Return a snapshot of `CATALOG.NAMESPACE.TABLE`. `storage_options` replace the catalog's for the store."""
     catalog, _, identifier = name.partition(".")
     if not (catalog and "." in identifier):
         raise InputError(f"{location} names no table. Write iceberg:CATALOG.NAMESPACE.TABLE.")
     table = load_catalog(catalog).load_table(identifier)
-    recorded, properties = table.location().rstrip("/"), table.io.properties
-    if "s3.signer" in properties and not storage_options:
-        raise refusal(location, "a catalog that signs each request", "Give credentials with --storage-option.")
-    settings = FsspecFileIO(properties).get_fs(split_protocol(recorded)[0] or "file").storage_options
-    if client := settings.get("client_kwargs"):
-        settings = settings | {"client_kwargs": {name: value for name, value in client.items() if value is not None}}
-    fs, root = file_system(recorded, settings | dict(storage_options or {}))
+    recorded = table.location().rstrip("/")
+    fs, root = file_system(recorded, storage_options or _store_options(recorded, table.io.properties, location))
     with reported(InputError, f"Cannot read {location}", fs.storage_options):  # it may hold the catalog's credentials
         return _snapshot(table.metadata, _Files(fs, location, recorded, root), snapshot_id)
+
+
+def _store_options(url: str, properties: dict[str, str], location: str) -> dict[str, Any]:
+    """Return fsspec's settings for the store of `url`, as PyIceberg derives them from a catalog's properties."""
+    if "s3.signer" in properties:
+        raise refusal(location, "a catalog that signs each request", "Give credentials with --storage-option.")
+    return FsspecFileIO(properties).get_fs(split_protocol(url)[0] or "file").storage_options
 
 
 def _snapshot(metadata: TableMetadata, files: _Files, snapshot_id: int | None) -> Snapshot:
