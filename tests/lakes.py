@@ -152,11 +152,11 @@ class Delta(Lake):
             live |= {action["add"]["path"]: action["add"] for action in actions if "add" in action}
         return list(live.values())
 
-    def delete_in_place(self, kind=None, share=0.3):
+    def delete_in_place(self, kind=None, share=0.3, positions=None):
         """Give one file a deletion vector: inline (i), by a relative name (u), or by a whole path (p)."""
         add, kind = self.random.choice(self.live_adds()), kind or self.random.choice(list("iu"))
         rows = json.loads(add["stats"])["numRecords"]
-        positions = np.flatnonzero(self.random.random(rows) < share).tolist()
+        positions = positions or np.flatnonzero(self.random.random(rows) < share).tolist()
         data, name = struct.pack("<I", 1681511377) + roaring(positions), uuid.uuid4()
         vector = {"storageType": kind, "pathOrInlineDv": z85(data), "sizeInBytes": len(data)}
         if kind != "i":

@@ -17,7 +17,7 @@ from deltalake import WriterProperties, write_deltalake
 from pyiceberg.table import StaticTable
 
 from commands import in_empty_folder, samplegd  # noqa: F401
-from fits import assert_same_model, fit, gaps, oracle
+from fits import assert_full_data_answer, assert_same_model, fit, gaps, mixed, oracle
 from lakes import Delta, Iceberg, assert_same_rows, rows_of
 from samplegd import SampleGDRegressor
 from samplegd.data.listing import list_files
@@ -155,6 +155,26 @@ def test_large_files_with_deletes_are_split_into_row_groups_on_s3(kind, bucket, 
 
 
 @both_formats
+def test_the_stores_settings_may_come_from_the_environment(kind, bucket, monkeypatch):
+    lake, given = kind(f"{bucket.url}/t", bucket.options, partition_by=()), bucket.options
+    keys = {"ACCESS_KEY_ID": given["key"], "SECRET_ACCESS_KEY": given["secret"]}
+    for name, value in (keys | {"ENDPOINT_URL": given["endpoint_url"], "DEFAULT_REGION": "eu-west-1"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    assert_same_rows(rows_of(lake.url, storage_options={"skip_instance_cache": True}), lake.read())
+
+
+def test_a_fit_whose_first_look_finds_only_deleted_rows(tmp_path):
+    frame, lake = mixed(40_000), Delta(tmp_path / "t", partition_by=())
+    write_deltalake("t", pa.Table.from_pandas(frame), mode="overwrite", schema_mode="overwrite")
+    lake.delete_in_place(positions=range(20_000))
+    record = fit("t", sample_size=2000).record
+    assert_full_data_answer(record, oracle(frame[20_000:], record))
+    lake.delete_in_place(positions=range(40_000))
+    with pytest.raises(InputError, match=r"No row of t is left"):
+        fit("t")
+
+
+@both_formats
 def test_a_store_that_refuses_a_tables_metadata_gives_one_error_without_secrets(kind, gateway):
     lake = kind(f"{gateway.bucket.url}/t", gateway.bucket.options, partition_by=())
     denial = 403, {}, b"<Error><Code>AccessDenied</Code><Message>dummy-secret-key</Message></Error>"
@@ -246,6 +266,23 @@ def test_files_that_their_partition_values_rule_out_are_never_opened(kind, tmp_p
     assert sorted(rows_of(lake.url, filter=text)["y"].to_pylist()) == sorted(frame.y)
     with pytest.raises(RunError, match=r"\.parquet is in the table's snapshot, but was removed"):
         rows_of(lake.url)
+
+
+@pytest.mark.parametrize(
+    ("transform", "type_"),
+    [("year", pa.date32()), ("month", pa.timestamp("us")), ("day", pa.date32()), ("hour", pa.timestamp("us", "UTC"))],
+)
+def test_periods_that_a_filter_rules_out_are_never_opened(tmp_path, transform, type_):
+    lake, edge = Iceberg(tmp_path / "t", partition_by=()), pd.Timestamp("2026-01-01")
+    step = pd.Timedelta(days=1) if type_ == pa.date32() else pd.Timedelta(microseconds=1)
+    rows = pa.table({"t": pa.array([edge - step, edge, None]).cast(type_), "y": [1.0, 2.0, 3.0]})
+    lake.table.update_schema().union_by_name(rows.schema).commit()
+    lake.table.update_spec().add_field("t", transform, "period").commit()
+    lake.table.overwrite(rows)
+    for text, y in [(f"t >= '{edge - step}' and t < '{edge}'", 1), ("t is null", 3), (f"t <= '{edge}' and y > 1", 2)]:
+        assert rows_of(lake.url, filter=text)["y"].to_pylist() == [y]
+    next(path for path in Path("t/data").glob("period=2025*/*")).unlink()
+    assert rows_of(lake.url, filter=f"t > '{edge - step}'")["y"].to_pylist() == [2]
 
 
 def test_a_window_on_a_date_moves_without_reading_what_stays_inside():

@@ -93,7 +93,7 @@ class Source:
     location: str
     columns: Mapping[str, Column]
     partitions: Sequence[Any]  # each a `Partition`, or a Dask `Delayed` that gives one
-    sizes: Sequence[int] | None  # rows in each partition before filtering, where that is known without reading
+    sizes: Sequence[int] | None  # rows in each partition before filters and deletes, if known without reading
     filter: Filter | None = None
     holdout_filter: Filter | None = None
     files: int = 0

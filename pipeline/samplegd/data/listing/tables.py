@@ -28,7 +28,10 @@ def snapshot_at(walk: Walk, path: str, id_: int | None, location: str) -> Snapsh
     if METADATA_FILE.search(path) and walk.info(path):
         return _reader("iceberg", location).from_metadata_file(walk.fs, path, id_, location)
     root = path.rstrip("/")
-    walk.each(walk.probe, [path, *(f"{root}/{name}" for name in (*TABLE_LOGS, "metadata"))])  # in one round trip
+    if walk.fs.async_impl:  # the walk remembers the answers, so the listing waits for them only once
+        walk.each(walk.probe, [path, *(f"{root}/{name}" for name in (*TABLE_LOGS, "metadata"))])
+    if not (info := walk.probe(path)) or info["type"] != "directory":
+        return None
     if walk.probe(f"{root}/_delta_log"):
         return _reader("delta", location).read_snapshot(walk.fs, root, id_, location)
     folder = f"{root}/metadata"

@@ -43,6 +43,8 @@ class FilePartition(Readable):
 
     def chunks(self, schema: pa.Schema, limit: int | None = None) -> Iterator[Chunk]:
         pieces = self.pieces if limit is None else first_pieces(self.pieces, limit)
+        if limit is not None and any(file.table and file.table.deletes for file, _ in pieces):
+            return _first_rows(self.chunks(schema), limit)  # the stored first rows may all be deleted
         decoder = Decoder(schema, limit is not None, self.presumed)
         if isinstance(self.fs, LocalFileSystem):
             deleted = DeletedRows(self.fs)
@@ -50,6 +52,13 @@ class FilePartition(Readable):
             return coalesce(chunks, decoder.size // 4)
         ahead = ReadAhead(self.fs, schema.names, self.width, decoder.limited)
         return coalesce(read_remote(ahead, pieces, decoder), decoder.size // 4)
+
+
+def _first_rows(chunks: Iterator[Chunk], rows: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        yield chunk.where(np.arange(len(chunk)) < rows)
+        if (rows := rows - len(chunk)) <= 0:
+            return
 
 
 def read(fs: AbstractFileSystem, piece: Piece, decoder: Decoder, deleted: np.ndarray | None) -> Iterator[Chunk]:

@@ -16,7 +16,7 @@ from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup,
 from samplegd.data.parquet.inspection import FooterCache, Inspector
 from samplegd.data.parquet.partition import FilePartition
 from samplegd.data.parquet.pieces import FILE_COST, Piece, names_in
-from samplegd.data.parquet.pruning import pruned, residuals
+from samplegd.data.parquet.pruning import in_partitions, pruned
 from samplegd.data.schema import Column, columns_of
 from samplegd.data.source import Source
 from samplegd.engine.runner import Runner
@@ -89,7 +89,7 @@ def _open_table(inspector: Inspector, options: SourceOptions) -> _Opened:
     columns = table_columns(files, inspector.listing.location)
     wanted, holdout = parse_filters(options, columns, {})
     if wanted is not None:
-        files = tuple(filter(residuals(wanted, columns), files))
+        files = tuple(in_partitions(files, wanted, columns))
     # What is cached must not depend on the size of the table, which grows.
     unsplit = 0 if inspector.cache else min(inspector.listing.bytes // UNSPLIT_SHARE, PARTITION_BYTES[1])
     read = partial(_table_footers, inspector, columns, max(unsplit, SMALL_FILE))

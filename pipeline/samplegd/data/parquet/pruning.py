@@ -1,8 +1,9 @@
 """Skip the files and row groups in which a filter can match no row."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 
 from samplegd.data.filters import Filter, residual
@@ -28,6 +29,23 @@ def residuals(condition: Filter, columns: Mapping[str, Column]) -> Callable[[Fil
         return known[values]
 
     return in_file
+
+
+def in_partitions(files: Sequence[File], wanted: Filter, columns: Mapping[str, Column]) -> list[File]:
+    """Return the files of a table whose partition values, and periods of time, may hold a row that matches."""
+
+    @cache
+    def may_match(periods: tuple[tuple[str, str, int], ...]) -> bool:
+        return wanted.may_match({name: _period(columns[name].type, unit, n) for name, unit, n in periods}.get)
+
+    left = residuals(wanted, columns)
+    return [file for file in files if left(file) and (file.table is None or may_match(file.table.periods))]
+
+
+def _period(type_: pa.DataType, unit: str, number: int) -> pa.Array:
+    """Return the first and the last date or time of a year, month, day or hour, which is counted from 1970."""
+    edges = np.array([number, number + 1], f"datetime64[{unit}]").astype(f"datetime64[{getattr(type_, 'unit', 'D')}]")
+    return pa.array((edges.astype(np.int64) - [0, 1]).tolist(), type_)
 
 
 def pruned(inspector: Inspector, pieces: Sequence[Piece], wanted: Filter, columns: Mapping[str, Column]) -> list[Piece]:

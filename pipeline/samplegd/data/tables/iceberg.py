@@ -15,7 +15,6 @@ from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry, read_
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import ListType, MapType, NestedField, StructType
 
 from samplegd.data.failures import reported
@@ -29,6 +28,7 @@ DELETES: dict[FileFormat, Callable[[str, str], Deletes]] = {
     FileFormat.PARQUET: PositionDeletes,
     FileFormat.PUFFIN: PuffinDeletes,
 }
+PERIODS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 
 
 class _Files:
@@ -120,15 +120,11 @@ def _live_files(
             data.append(entry)
         else:
             index.add_delete_file(entry, file.partition)
-    names, table_id = (
-        {field.id: field.name for field in fields},
-        str(metadata.table_uuid) * (metadata.format_version > 1),
-    )
-    constant = {
+    names = {field.id: field.name for field in fields}
+    table_id = metadata.table_uuid if metadata.format_version > 1 else ""  # where it is optional, PyIceberg invents one
+    specs = {
         spec.spec_id: [
-            (names[field.source_id], place)
-            for place, field in enumerate(spec.fields)
-            if isinstance(field.transform, IdentityTransform) and field.source_id in names
+            (place, names[f.source_id], str(f.transform)) for place, f in enumerate(spec.fields) if f.source_id in names
         ]
         for spec in metadata.partition_specs
     }
@@ -138,8 +134,13 @@ def _live_files(
         applying = index.for_data_file(entry.sequence_number or 0, file, file.partition)
         stored = sorted({(delete.file_path, delete.file_format) for delete in applying})
         deletes = tuple(DELETES[format_](files.path(path), url) for path, format_ in stored)
-        keys = {name: file.partition[place] for name, place in constant[file.spec_id]}
-        origin, table = f"{table_id} {entry.snapshot_id}", TableFile(fields, file.record_count, deletes)
+        values = [(name, transform, file.partition[place]) for place, name, transform in specs[file.spec_id]]
+        keys = {name: value for name, transform, value in values if transform == "identity"}
+        # Early releases of Iceberg put times before 1970 into the next period.
+        periods = tuple(
+            (name, PERIODS[how], value) for name, how, value in values if how in PERIODS and (value or 0) > 0
+        )
+        origin, table = f"{table_id} {entry.snapshot_id}", TableFile(fields, file.record_count, deletes, periods)
         live.append(LiveFile(files.path(url), file.file_size_in_bytes, origin, keys, table))
     return live
 

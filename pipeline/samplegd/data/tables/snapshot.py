@@ -22,6 +22,7 @@ class TableFile(NamedTuple):
     fields: tuple["Field", ...]  # the table's columns
     rows: int | None  # deleted ones included
     deletes: tuple["Deletes", ...]
+    periods: tuple[tuple[str, str, int], ...] = ()  # a column, a unit of NumPy's, and which one since 1970 it lies in
 
 
 class LiveFile(NamedTuple):
