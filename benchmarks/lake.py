@@ -98,9 +98,7 @@ def object_store(bench: Bench, data: Data, name: str) -> Iterator[Row]:
     yield bench.time("samplegd command, S3", bench.command(data, url), data, 1)
     for peer, read in lake_peers.READERS.items():
         call = partial(lake_peers.fit, read, data, url, bench.server.delayed)
-        yield _against(
-            bench.time(lake_peers.title(peer, data), call, data, min(bench.runs, 2)), "samplegd", ours["seconds"]
-        )
+        yield _against(bench.time(lake_peers.title(peer, data), call, data, 2), "samplegd", ours["seconds"])
 
 
 def tables(bench: Bench, data: Data, name: str) -> Iterator[Row]:
@@ -141,13 +139,13 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(PARTS)}")
     add("--family", choices=("binomial", "gaussian"), default="binomial", help="(default: %(default)s)")
-    add("--runs", type=int, default=2, help="calls of each entry, of which the best counts (default: 2)")
+    add("--runs", type=int, default=2, help="calls of each entry, the first a warm-up (default: 2)")
     add("--scale", type=float, default=1.0, help="multiplies the rows (default: 1)")
     add("--data", type=Path, default=Path("out/benchmark-data"), help="where data is kept (default: %(default)s)")
     add("--out", type=Path, default=Path("out/benchmark"), help="where lake.json goes (default: %(default)s)")
     arguments = parser.parse_args()
-    if not set(arguments.parts) <= set(PARTS) or arguments.runs < 1 or arguments.scale <= 0:
-        parser.error(f"the parts are {', '.join(PARTS)}, and --runs and --scale must be above 0")
+    if not set(arguments.parts) <= set(PARTS) or arguments.runs < 2 or arguments.scale <= 0:
+        parser.error(f"the parts are {', '.join(PARTS)}; --runs must be 2 or more, and --scale above 0")
     return arguments
 
 
