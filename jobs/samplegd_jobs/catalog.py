@@ -46,8 +46,8 @@ def _argument(name: str, metavar: str, help: str, kind: str = "text", choices: t
     return Setting(name, Spec(kind, OUTPUT, help, choices), required=True, positional=True, metavar=metavar)
 
 
-DATA = _argument("data", "DATA", "Parquet: one or more files, folders, globs or fsspec URLs.", "texts")
-COLUMNS = ("features", "formula", "exclude", "categorical", "filter")
+DATA = _argument("data", "DATA", "Parquet files, folders, globs or fsspec URLs; or a Delta or Iceberg table.", "texts")
+COLUMNS = ("features", "formula", "exclude", "categorical", "filter", "snapshot")
 PCA_OPTIONS = (*COLUMNS, "missing", "weight", "variance", "scale", "state")
 (STORE,) = _declared(Options, "storage_options")
 PLACES = (
@@ -132,6 +132,7 @@ PREDICT = Job(
         Setting("keep", Spec("columns", OUTPUT, "Input columns to copy into the output."), ()),
         Setting("interval", Spec("flag", OUTPUT, "Add lower and upper: the 95% interval of the mean."), False),
         Setting("rate", Spec("flag", OUTPUT, "Predict for an exposure of 1, which needs no such column."), False),
+        *_declared(Options, "snapshot"),
         *PLACES,
     ),
 )

@@ -108,7 +108,7 @@ def open_runner(
 @contextmanager
 def session(request: Request, *, rows: bool = False, pca: bool = False) -> Iterator[tuple[Listing, Runner, Output]]:
     """Yield the data, runner and output for a job that has a workflow of its name. The cheap checks come first."""
-    data = list_files(request["data"], request.options.storage_options)
+    data = list_files(request["data"], request.options.storage_options, request.options.snapshot)
     if request.options.state is not None:
         _check_state(request.options.state, request)
     paths = [data.files[0].path] if data.local else []
@@ -135,6 +135,7 @@ def _provenance(request: Request, data: Listing | None, inputs: Record) -> Recor
         made["options"] = {name: redact(value) if isinstance(value, str) else value for name, value in options.items()}
         made["inputs"] = {**inputs, "data": data.location, "files": len(data.files), "bytes": data.bytes}
         made["inputs"]["paths"] = list(map(redact, paths_in(request["data"])))
+        made["inputs"] |= {} if data.snapshot is None else {"snapshot": data.snapshot}
         if "model" in request.values:
             made["inputs"]["model"] = redact(request["model"])
     versions = {"samplegd": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}

@@ -96,6 +96,9 @@ class SourceOptions:
 
     filter: tuple[str, ...] = declare((), "texts", ROWS, 'Keep the rows that match, as in "age < 65". Repeatable.')
     holdout_filter: str | None = declare(None, "text", HOLDOUT, "Hold out the rows that match this filter.")
+    snapshot: int | None = declare(
+        None, "int", ROWS, "A Delta version or an Iceberg snapshot. Default: the current one.", range=NOT_NEGATIVE
+    )
     storage_options: Mapping[str, Any] | None = field(
         default=None,
         repr=False,  # it may hold credentials

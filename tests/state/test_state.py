@@ -289,7 +289,7 @@ def test_entries_that_a_window_left_behind_are_bounded(tmp_path, monkeypatch):
 def test_damage_is_mended_and_other_files_are_left_alone(tmp_path, caplog, monkeypatch):
     write(table(4000), "data")
     nightly()
-    (shelf,) = (tmp_path / "state").iterdir()
+    (shelf,) = (tmp_path / "state").glob("train-*")
     assert {stat.S_IMODE(path.stat().st_mode) for path in (shelf, shelf.parent)} == {0o700}
     assert {stat.S_IMODE(path.stat().st_mode) for path in shelf.iterdir()} == {0o600}
     theirs = [shelf / "entry-notes.samplegd", shelf / "notes.txt", shelf.parent / "notes.txt"]

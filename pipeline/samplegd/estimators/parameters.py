@@ -13,7 +13,9 @@ from samplegd.options import SPECS, Options, flag
 
 T = TypeVar("T", bound=Callable[..., Any])
 
-COLUMNS = ("features", "formula", "exclude", "categorical", "filter", "missing", "weight", "storage_options")
+COLUMNS = (
+    "features", "formula", "exclude", "categorical", "filter", "snapshot", "missing", "weight", "storage_options",
+)  # fmt: skip
 SPELLINGS = {flag(name): f"`{name}`" for name in SPECS} | {
     flag(f"no_{name}"): f"`{name}=False`" for name, spec in SPECS.items() if spec.kind == "flag"
 }

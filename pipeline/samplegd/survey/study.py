@@ -126,6 +126,7 @@ class Study:
         moments, source = self.layout.moments, self.source
         inputs = {"data": source.location, "files": source.files, "partitions": len(source.partitions)}
         inputs |= {} if self.plan.needs.split.fraction is None else {"fraction": self.cost.fraction}
+        inputs |= {} if source.snapshot is None else {"snapshot": source.snapshot}
         return DataSummary(moments.rows, self.encoding.design.inputs, self.plan.roles.left_out, moments.dropped, inputs)
 
     def dataset(self, cache: bool = False) -> Partitioned:

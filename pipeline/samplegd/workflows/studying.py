@@ -11,6 +11,7 @@ from samplegd.errors import InputError
 from samplegd.fit.anchors import Anchors
 from samplegd.fit.staged import NEAR_ENOUGH
 from samplegd.options import ColumnOptions, FamilyOptions, ModelOptions, Options, SamplingOptions, SplitOptions
+from samplegd.state.footers import open_with_state
 from samplegd.state.surveyor import CachingSurveyor
 from samplegd.survey.plan import Needs
 from samplegd.survey.study import Study
@@ -46,8 +47,9 @@ def study(data: Any, options: Options, runner: Runner, **wanted: Any) -> Study:
         return Surveyor(partial(open_source, data, options, runner), needs, runner).study()
     if is_path(data):
         refuse_inside(options.state, paths_in(data), "--state", options.storage_options)
-        data = list_files(data, options.storage_options)
+        data = list_files(data, options.storage_options, options.snapshot)
     if not isinstance(data, Listing):
         raise InputError("--state needs the path of Parquet files, and serves train, pca and sample.")
-    source, any_sample = open_source(data, options, runner), options.correct and not options.sample_size
+    data, source = open_with_state(data, options, runner, options.state, options.target)
+    any_sample = options.correct and not options.sample_size
     return CachingSurveyor(data, source, needs, runner, options.state, options.storage_options, any_sample).study()
