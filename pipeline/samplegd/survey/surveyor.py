@@ -30,7 +30,10 @@ from samplegd.survey.schedule import Slot, Units, backwards, fraction_of, schedu
 from samplegd.survey.study import Cost, Stage, Study, grams_of, joined
 from samplegd.survey.sweep import Survey, Surveyed
 
-SHORT_PEEK, PILOT_PEEK = 4, 8  # the partitions that a peek visits, without and with a pilot fit
+# Without and with a pilot fit: the most partitions that a peek visits, and the share of a pass that it may fetch.
+SHORT_PEEK, PILOT_PEEK = (4, 0.03), (8, 0.09)
+PAGE_ROWS = 150_000  # as many values as a column's dictionary page and its first data page can hold
+SMALL_ROWS = 1_000_000  # with fewer, what a peek fetches does not matter
 PEEK_ROWS, PEEK_VALUES = 16_000, 250_000  # the most in a short peek
 INFLATION, INFLATION_FLOAT32 = 1e5, 1e3  # how far a survey's rounding errors may be magnified before it is made again
 MOST_AMENDMENTS = 9
@@ -94,12 +97,26 @@ class Surveyor:
         if total is not None and total <= max(size, short):
             return self._peek(request, len(self.source.partitions), None)[:2]
         may_be_linear = needs.family.family in (None, "gaussian") and needs.family.link in (None, "identity")
-        if not needs.anchors or total is None or (may_be_linear and not request.labelled):
-            plan, handle, total = self._peek(replace(request, needs=replace(needs, anchors=None)), SHORT_PEEK, short)
+        if not needs.anchors or total is None or (may_be_linear and not self._likely_labelled(request)):
+            plan, handle, total = self._peek(
+                replace(request, needs=replace(needs, anchors=None)), self._spots(*SHORT_PEEK), short
+            )
             family = plan.encoding.family
             if not needs.anchors or handle is not None or (family and family.least_squares):
                 return plan, handle
-        return self._peek(request, PILOT_PEEK, max(budget.pilot_size(total, dense), short))[:2]
+        return self._peek(request, self._spots(*PILOT_PEEK), max(budget.pilot_size(total, dense), short))[:2]
+
+    def _likely_labelled(self, request: Request) -> bool:
+        """Whether the target holds labels, or the footers that were read show only 0 and 1 in it."""
+        extent = self.source.columns[str(self.needs.columns.target)].extent
+        return bool(request.labelled or (request.labelled is None and extent and (extent.low, extent.high) == (0, 1)))
+
+    def _spots(self, most: int, share: float) -> int:
+        """Return how many places a peek may visit for about this `share` of a pass. Each costs whole pages of a file."""
+        rows, first = self.source.rows or 0, self.source.partitions[0]
+        if rows < SMALL_ROWS or not isinstance(first, FilePartition):
+            return most
+        return int(np.clip(share * rows / min(first.pieces[0].groups[0].rows, PAGE_ROWS), 2, most))
 
     def survey(self, plan: Plan) -> tuple[list[Stage], Plan]:
         """Make one pass. Returns its stages, and the plan that the last of them was read under."""
