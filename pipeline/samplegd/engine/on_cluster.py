@@ -120,7 +120,8 @@ class ClusterRunner:
         least = 1 if all_remote(items) else 2
         together = min(max(TASK_BYTES // max(item.bytes for item in items), 1), FAN_IN)
         tasks = min(self.workers * max(math.ceil(len(items) / together / self.workers), least), len(items))
-        ends = pairwise(len(items) * i // tasks for i in range(tasks + 1))
+        each, longer = divmod(len(items), tasks)  # the longer tasks go first, so that the threads end together
+        ends = pairwise(each * i + min(i, longer) for i in range(tasks + 1))
         return [cloudpickle.dumps(items[start:stop]) for start, stop in ends]
 
     def _pickled(self, fn: Callable[..., Any]) -> list[Any]:

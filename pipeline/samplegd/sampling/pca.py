@@ -12,7 +12,6 @@ from samplegd.options import SamplingOptions
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
-DIRECTIONS = 8  # that estimate a row's leverage. With four, an unusual row is now and then taken for a usual one
 NO_VARIANCE = 1e-12  # of the first component's
 _BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 
@@ -45,15 +44,15 @@ class Components:
         """Return the working coefficients that give these components' scores, as (components, width)."""
         return np.ascontiguousarray((layout.deviations(self.features) @ (self.axes[components] / self.scales).T).T)
 
-    def leverage_directions(self, layout: Layout, seed: int) -> np.ndarray:
-        """Return a few random directions in the whitened components, as working coefficients.
+    def leverage_directions(self, layout: Layout, most: int, seed: int) -> np.ndarray:
+        """Return at `most` so many random directions in the whitened components, as working coefficients.
 
         A row's squares along them add up to about its leverage, scaled to a mean of 1. A row that departs from a
         component without variance gets a huge one. The mix is drawn among the features, so that it is the same
         whichever axes were found for components of equal variance.
         """
         count, least = len(self.features), NO_VARIANCE * (self.variances.max(initial=0) or 1)
-        mix = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, min(count, DIRECTIONS))))[0].T
+        mix = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, min(count, most))))[0].T
         share = len(mix) / max(count, 1) * (int(np.count_nonzero(self.variances > least)) or 1)
         whitening = mix @ self.axes.T / np.sqrt(share * np.maximum(self.variances, least))
         directions = whitening @ self.working(layout, slice(None))

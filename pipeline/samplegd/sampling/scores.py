@@ -17,7 +17,6 @@ from samplegd.glm.scratch import scratch
 from samplegd.scan.totals import Total
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3  # the part of all the scores that goes to each
-TILE = 512  # rows
 FLAT = 0.1  # the part of a remainder score that ignores the curvature, which a later fit may change
 
 
@@ -53,35 +52,11 @@ def leverages(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
 
     They are working coefficients, and may leave out the levels.
     """
-    d, count = len(block.dense), len(directions)
-    along = scratch("along", (count, len(block)))
-    along[:] = (
-        _sparse_part(block).dot(padded(directions, (count, block.width))[:, d:]) if directions.shape[1] > d else 0
-    )
-    return _squares_along(block.dense, padded(directions[:, :d], (count, d + 3)), along, most)
-
-
-@compiled
-def _squares_along(dense: np.ndarray, directions: np.ndarray, along: np.ndarray, most: float) -> np.ndarray:
-    """Add `directions @ dense` to `along`, four columns for each store. BLAS would spend most of its time packing them.
-
-    `directions` ends with three columns of zeros. Returns each row's sum of squares, up to `most`.
-    """
-    (d, n), out = dense.shape, np.zeros(dense.shape[1])
-    for start in range(0, n, TILE):
-        rows = slice(start, min(start + TILE, n))
-        for j in range(0, d, 4):
-            a, b = dense[j, rows], dense[min(j + 1, d - 1), rows]
-            c, e = dense[min(j + 2, d - 1), rows], dense[min(j + 3, d - 1), rows]
-            for k in range(len(directions)):
-                p, q, r, s = directions[k, j], directions[k, j + 1], directions[k, j + 2], directions[k, j + 3]
-                total = along[k, rows]
-                for i in range(len(total)):
-                    total[i] += p * a[i] + q * b[i] + r * c[i] + s * e[i]
-    for k in range(len(along)):
-        for i in range(n):
-            out[i] += along[k, i] ** 2
-    return np.minimum(out, most)
+    if directions.shape[1] == len(block.dense):
+        along = np.matmul(directions, block.dense, out=scratch("along", (len(directions), len(block))))
+    else:
+        along = block.dot(padded(directions, (len(directions), block.width)))
+    return np.fmin(np.einsum("kn,kn->n", along, along), most)
 
 
 def scores(
@@ -116,15 +91,12 @@ def remainder_scores(block: Block, masses: Masses, leverage: np.ndarray, curvatu
     return np.divide(out, weight, out=out)
 
 
-def _sparse_part(block: Block) -> Block:
-    return replace(block, dense=block.dense[:0], width=block.width - len(block.dense))
-
-
 def _level_shares(block: Block, by_level: np.ndarray) -> np.ndarray | float:
     """Return each row's sum of `by_level` over its levels. A valued column counts with the square of its value."""
     if not len(block.codes):
         return 0.0
-    return replace(_sparse_part(block), values=None if block.values is None else block.values**2).dot(by_level[None])[0]
+    squares = None if block.values is None else block.values**2
+    return replace(block, dense=block.dense[:0], values=squares).dot(by_level[None])[0]
 
 
 @compiled

@@ -27,6 +27,9 @@ from samplegd.survey.target import looks_like_labels
 
 MOST_CLASSES = 100
 PCA_GROWTH = 5
+# Random directions that estimate a leverage. With few, an unusual row is now and then taken for a usual one, which
+# cannot change the answer of least squares.
+DIRECTIONS, FEW_DIRECTIONS = 8, 4
 
 
 WithRows = Callable[..., Any]
@@ -93,6 +96,10 @@ class Plan:
         return allowed and not (self.encoding.keys or self.needs.exact_moments)
 
     @property
+    def least_squares(self) -> bool:
+        return bool(self.encoding.family and self.encoding.family.least_squares)
+
+    @property
     def directions(self) -> np.ndarray | None:
         return self.guide.directions if self.guide else None
 
@@ -145,7 +152,8 @@ class Plan:
         layout = plan.layout(moments)
         if plan.guide and plan.rule and not needs.uniform and moments.rows > PCA_GROWTH * plan.pca_rows:
             components = principal_components(layout, layout.numbers, needs.sampling, scheduler, grams)
-            guide = replace(plan.guide, directions=components.leverage_directions(layout, needs.split.seed))
+            count = FEW_DIRECTIONS if plan.least_squares and needs.anchors else DIRECTIONS
+            guide = replace(plan.guide, directions=components.leverage_directions(layout, count, needs.split.seed))
             plan = replace(plan, guide=guide, pca_rows=moments.rows)
         return replace(
             plan,
@@ -187,8 +195,7 @@ class Plan:
         if left_out:
             raise WrongGuessError(left_out)
         widest = "".join(f"Column {name!r} has at least {count:,} levels." for name, count in counts.most_common(1))
-        linear = bool(self.encoding.family and self.encoding.family.least_squares)
-        budget = replace(self.budget, standin=bool(self.needs.anchors) and not linear)
+        budget = replace(self.budget, standin=bool(self.needs.anchors) and not self.least_squares)
         budget.check(dense, dense + len(keys), _outputs(classes), self.rule.size if self.rule else 0, widest)
 
 

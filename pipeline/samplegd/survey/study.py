@@ -139,6 +139,8 @@ class Study:
     def components(self, options: SamplingOptions, levels: bool, size: int | None = None) -> Components:
         """Return the PCA of the numbers, or with `levels` of all features. Data within `size` rows needs no cluster."""
         features = np.array(list(self.layout.names), np.intp) if levels else self.layout.numbers
+        if self.plan.rule:
+            _ = self.candidates  # a worker can join them meanwhile
         whole = self.layout.moments.rows <= (size or self.sample_size)
         scheduler, keys = None if whole else self.runner.scheduler("svd"), self.encoding.keys
         return principal_components(self.layout, features, options, scheduler, grams_of(self.stages, keys))

@@ -112,7 +112,7 @@ class Surveyor:
         return bool(request.labelled or (request.labelled is None and extent and (extent.low, extent.high) == (0, 1)))
 
     def _spots(self, most: int, share: float) -> int:
-        """Return how many places a peek may visit for about this `share` of a pass. Each costs whole pages of a file."""
+        """Return how many places a peek may visit for about this `share` of a pass. Each costs whole pages."""
         rows, first = self.source.rows or 0, self.source.partitions[0]
         if rows < SMALL_ROWS or not isinstance(first, FilePartition):
             return most
