@@ -47,7 +47,7 @@ def measure(workload: str, entry: Entry, data: Data, limits: Limits) -> Result:
             memory = _run([workload, entry.name, str(limits.runs), json.dumps(asdict(data))], Path(scratch), limits)
             answer = json.loads(Path(scratch, OUTCOME).read_text())
             result |= memory | {key: answer.get(key) for key in ("seconds", "times", "passes")}
-            if (name := WORKLOADS[workload].check) and entry.kind != "baseline":
+            if (name := WORKLOADS[workload].check) and (entry.kind != "baseline" or "coefficients" in answer):
                 error = float(CHECKS[name].error(answer, data))
                 result |= {"error": error, "accurate": error <= CHECKS[name].limit}
         except Exception as failure:  # a malformed answer must not end the run either

@@ -13,6 +13,7 @@ from samplegd.errors import InputError, RunError
 from samplegd.fit.null import NullModel
 from samplegd.fit.parametrisation import Parametrisation, parametrise, unpenalised
 from samplegd.fit.standin import StandIn
+from samplegd.fit.uncertainty import CONFIDENCE
 from samplegd.glm.block import Block
 from samplegd.glm.curvature import Curvature, float32_suffices
 from samplegd.glm.families import Family
@@ -35,7 +36,7 @@ FEW_EVENTS = 10
 LONGEST_MOVE = 1.0  # of the linear predictor from one anchor to the next, in the root mean square
 TRUSTED = 0.1  # of an anchor's own squared error
 ROUGHLY = 10.0  # the tolerance of a corrected anchor
-LUCK = 1.55  # how much further off an anchor may be than it is on average
+BAD_LUCK = 0.03  # the chance of an anchor that is further off than a plan allows for
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _mean_curvature(problem: Problem, point: Point) -> float:
 def _difficulty(problem: Problem, point: Point, anchor: Anchor, rows: Dataset) -> float:
     """Return `K` of `survey.schedule` for normal features, with a margin for the confidence limit and for bad luck.
 
-    With `k` coefficients, a mean curvature `c` and a mean size `d` of its derivative, `K = 3/4 (d / c)² k³ / c`.
+    With `k` coefficients, a mean curvature `c`, and `d` the typical derivative of its log, `K = 3/4 d² k³ / c`.
     Overdispersion makes the anchors worse without changing the unit of the distance.
     """
     family, k, step = problem.family, len(point.v), 1e-4 * _unit(problem)
@@ -157,11 +158,10 @@ def _difficulty(problem: Problem, point: Point, anchor: Anchor, rows: Dataset) -
     def bend(block: Block) -> np.ndarray:
         eta = anchor.derivatives.eta(block)
         before, after = (family.terms(block.y, at, block.weights).kept() for at in (eta, eta + direction))
-        return np.array([np.abs(after.curvature - before.curvature).sum() / step, before.expected.sum()])
+        slopes = (after.curvature - before.curvature) / step
+        return np.array([(slopes**2 / np.maximum(before.size, 1e-300)).sum(), before.size.sum()])
 
     change, size = rows.sweep(Reduction(bend), "pilot")
     noise = _noise(problem, point)
-    margin = LUCK**2 * special.chdtri(k, 0.01) / k
-    return float(
-        np.nan_to_num(0.75 * (change / size) ** 2 * k**3 / anchor.curvature * noise**2 / point.dispersion * margin)
-    )
+    margin = (special.chdtri(k, BAD_LUCK) / k) ** 2 * special.chdtri(k, 1 - CONFIDENCE) / k
+    return float(np.nan_to_num(0.75 * change / size * k**3 / anchor.curvature * noise**2 / point.dispersion * margin))

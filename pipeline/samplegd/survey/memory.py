@@ -53,7 +53,7 @@ class Budget:
 
     def pilot_size(self, rows: float, dense: int) -> int:
         """The rows for the first anchor. What its quadratic misses falls with their number."""
-        wanted = min(max(50_000, 130 * dense, rows / 100), 250_000, 0.075 * rows)
+        wanted = min(max(100_000, 130 * dense, rows / 100), 250_000, 0.075 * rows)
         room = min(SAMPLE_BYTES, (self.task_memory - FIXED) / PILOT_COPIES)
         return int(min(wanted, room / (8 * dense)))
 

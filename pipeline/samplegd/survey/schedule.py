@@ -59,8 +59,13 @@ def schedule(
         kept = _rows_to_keep(rows, behind, total, anchor, tol)
         extra = np.maximum(kept - 2 * sample * rows / total, 0).sum()
         # If another pass must follow anyway, the rows only have to give it a good start.
-        shrink = 1 if extra <= room else min(room, 1.5 * sample) / kept.sum()
-        plans.append((extra > room, extra + STAGE_COST * len(rows), cuts, rows, kept * shrink))
+        # And a few more rows cost next to nothing, where the forecast asks for few.
+        rescale = (
+            max(sample * rows.sum() / total / (kept.sum() or 1), 1)
+            if extra <= room
+            else min(room, 1.5 * sample) / kept.sum()
+        )
+        plans.append((extra > room, extra + STAGE_COST * len(rows), cuts, rows, kept * rescale))
     _, _, cuts, rows, kept = min(plans, key=lambda plan: plan[:2])
     return [Slot(np.sort(order[a:b]), *rest) for (a, b), *rest in zip(pairwise(cuts), rows, kept, strict=True)]
 
