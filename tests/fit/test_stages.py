@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from distributed import Client
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import assert_full_data_answer, fit, oracle, outcome, table, true_distance, write
@@ -126,6 +129,30 @@ def test_the_sample_job_keeps_the_rows_that_leave_the_main_components(unusual):
     folder, _, odd = unusual
     rows = sample(folder, Options(target="y", sample_size=5000, variance=0.99), LocalRunner()).table.to_pandas()
     assert odd.isin(rows.x0).mean() > 0.95  # a uniform sample has under 1% of them
+
+
+class Counted(AbstractFileSystem):
+    """A local folder as a remote store, which adds up the bytes that it serves."""
+
+    protocol, cachable, served, disk = "counted", False, [], LocalFileSystem()
+
+    def ls(self, path, detail=True, **settings):
+        return self.disk.ls(path, detail)
+
+    def info(self, path, **settings):
+        return self.disk.info(path)
+
+    def cat_file(self, path, start=None, end=None, **settings):
+        self.served.append(len(data := self.disk.cat_file(path, start, end)))
+        return data
+
+
+def test_one_pass_fetches_little_more_than_the_files(tmp_path):
+    fsspec.register_implementation("counted", Counted, clobber=True)
+    folder = write(table(3_200_000, "binomial", columns=3), tmp_path, files=16)
+    Counted.served.clear()
+    assert fit(f"counted://{folder}").record["converged"]
+    assert 1 < sum(Counted.served) / sum(file.stat().st_size for file in folder.iterdir()) <= 1.15
 
 
 def test_only_the_stage_that_adds_most_is_read_again(tmp_path):

@@ -36,6 +36,7 @@ FEW_EVENTS = 10
 LONGEST_MOVE = 1.0  # of the linear predictor from one anchor to the next, in the root mean square
 TRUSTED = 0.1  # of an anchor's own squared error
 ROUGHLY = 10.0  # the tolerance of a corrected anchor
+HOPELESS = 1e30  # stands for any greater difficulty
 BAD_LUCK = 0.03  # the chance of an anchor that is further off than a plan allows for
 
 
@@ -164,4 +165,6 @@ def _difficulty(problem: Problem, point: Point, anchor: Anchor, rows: Dataset) -
     change, size = rows.sweep(Reduction(bend), "pilot")
     noise = _noise(problem, point)
     margin = (special.chdtri(k, BAD_LUCK) / k) ** 2 * special.chdtri(k, 1 - CONFIDENCE) / k
-    return float(np.nan_to_num(0.75 * change / size * k**3 / anchor.curvature * noise**2 / point.dispersion * margin))
+    return float(
+        np.fmin(0.75 * change / size * k**3 / anchor.curvature * noise**2 / point.dispersion * margin, HOPELESS)
+    )
