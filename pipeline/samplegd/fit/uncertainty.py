@@ -78,9 +78,8 @@ class Uncertainty:
             leverage = self._probed[2] * size.sum(axis=0)
             share = 1 if as_read else np.minimum(leverage, 1) * (1 - standin.chances)
             doubt = _change(standin.anchored, terms, size) ** 2 * share
-            doubt += (
-                sum(_change(terms, standin.terms(self._moves + m), size) ** 2 for m in self._replicates()) / REPLICATES
-            )
+            for error in self._replicates():
+                doubt += _change(terms, standin.terms(self._moves + error), size) ** 2 / REPLICATES
         # The mean over all directions also shows one whose curvature is too small for a factorisation to resolve.
         if not (leverage @ doubt <= 2 * len(self.point.v) * allowed**2 and self._rounding <= allowed / 3):
             return False

@@ -20,7 +20,7 @@ from samplegd.scan.expansion import Anchor
 GOLDEN = (5**0.5 - 1) / 2
 LEAST_STAGES, MOST_STAGES = 2, 5  # with one, a pilot that is misled by the order of the rows would cost a whole pass
 STAGE_COST = 15_000  # a pause between stages takes about as long as this many more rows in the sample
-HESSIAN_NEED = 500  # the variance of its noise, over that which standard errors can bear at the usual tolerance
+HESSIAN_NEED = 500  # about (the usual tolerance / the error allowed in the Hessian)², with a margin
 MANY_TASKS, TASK_BYTES = 128, 32 << 20  # a short stage is cut into this many tasks, if each can read that much
 
 
@@ -58,15 +58,12 @@ def schedule(
         rows, behind = np.diff(read), np.maximum(total - ends[-1] + read[:-1], known)
         kept = _rows_to_keep(rows, behind, total, anchor, tol)
         extra = np.maximum(kept - 2 * sample * rows / total, 0).sum()
-        # If another pass must follow anyway, the rows only have to give it a good start.
-        # And a few more rows cost next to nothing, where the forecast asks for few.
-        rescale = (
-            max(sample * rows.sum() / total / (kept.sum() or 1), 1)
-            if extra <= room
-            else min(room, 1.5 * sample) / kept.sum()
-        )
-        plans.append((extra > room, extra + STAGE_COST * len(rows), cuts, rows, kept * rescale))
-    _, _, cuts, rows, kept = min(plans, key=lambda plan: plan[:2])
+        plans.append((extra > room, extra + STAGE_COST * len(rows), cuts, rows, kept))
+    hopeless, _, cuts, rows, kept = min(plans, key=lambda plan: plan[:2])
+    if hopeless:  # another pass must follow, and the rows only have to give it a good start
+        kept *= min(room, 1.5 * sample) / kept.sum()
+    elif kept.any():  # where the forecast asks for few rows, some more cost next to nothing
+        kept *= max(sample * rows.sum() / total / kept.sum(), 1)
     return [Slot(np.sort(order[a:b]), *rest) for (a, b), *rest in zip(pairwise(cuts), rows, kept, strict=True)]
 
 
