@@ -118,7 +118,7 @@ def test_old_files_are_read_again_only_when_the_model_has_moved_and_then_stay_re
 
 def test_rows_that_gave_no_pilot_are_expanded_once_for_all_later_runs():
     frame = table(102_000, "binomial", columns=2)
-    write(frame[:100_000].assign(y=lambda f: f.y * (f.index % 10_000 > 3000)), "data", files=10)  # a peek sees no event
+    write(frame[:100_000].assign(y=lambda f: f.y * (f.index % 10_000 > 8000)), "data", files=10)  # a peek sees no event
     assert nightly()["passes"] > 2
     save(frame[100_000:101_000], "data/new.parquet")
     assert nightly()["files_read"] == 1
