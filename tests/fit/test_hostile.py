@@ -12,6 +12,7 @@ from hostile import disagreement
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, load_model
 from samplegd.errors import RunError
 
+UNSOLVED = {275, 290, 425}  # large tables on which the oracle itself does not converge
 ORACLE_PRECISION = 2e-5
 QUICK = {*range(60), 604, 938}  # in the last two, a step well within the tolerance still changes a standard error
 
@@ -21,7 +22,11 @@ def test_a_hostile_table_agrees_with_the_qr_oracle(seed, tmp_path):
     assert disagreement(seed, tmp_path)[0] is None
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 520), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize(
+    "seeds",
+    [[*range(7), 279], pytest.param(sorted(set(range(520)) - UNSOLVED), marks=pytest.mark.slow)],
+    ids=["few", "many"],
+)
 def test_the_distance_of_a_large_hostile_table_is_an_upper_limit(seeds, tmp_path):
     faults, records = zip(*(disagreement(seed, tmp_path / str(seed), large=True) for seed in seeds), strict=True)
     assert not any(faults)

@@ -19,7 +19,7 @@ from samplegd.scan.totals import Encoded
 
 UNIFORM, SCORED = 1.25, 1.6  # the candidates that each half of the rule aims at, in sample sizes
 SLACK = 1.5  # how far above its aim each half may go before it is tightened
-CERTAIN = 100  # a leverage counts for at most this many times what it takes to be kept for certain
+CERTAIN = 100  # a leverage or a score counts for at most this many times what it takes to be kept for certain
 ROW_ARRAYS = ("ids", "u", "score", "eta", "part")
 
 
@@ -192,7 +192,7 @@ class CandidateRows:
         if not (boost and self.anchor and (expanding := rows.so_far["expansion"]).folds):
             return plain
         remainder = remainder_scores(block, masses, leverage, expanding.curvature / self.anchor.curvature)
-        return np.fmax(plain, np.multiply(remainder, boost, out=remainder), out=plain)
+        return np.fmax(plain, np.fmin(boost * remainder, CERTAIN / rule.rate))  # a poor anchor's curvature can overflow
 
     def finish(self, state: _Gathering) -> Candidates:
         if state.encoder is None:
