@@ -5,9 +5,10 @@ import json
 import os
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,18 @@ from samplegd.data.outputs import read_file, to_json
 from samplegd.data.values import from_levels, spelling_of
 from samplegd.design.coder import Novelties, Novelty, rows_with
 from samplegd.design.design import Design, restored
+from samplegd.design.effects import Effects
 from samplegd.design.levels import levels_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Category, Date, Number
-from samplegd.errors import InputError
+from samplegd.errors import InputError, nearest
 from samplegd.formula.syntax import Expression, columns_in
 from samplegd.glm.covariance import Covariance, StandardErrors
 from samplegd.glm.families import DISTRIBUTIONS, Family
 from samplegd.glm.inference import reach
 from samplegd.options import SourceOptions
 
-FILE, FORMAT, VERSION = "model.json", "samplegd-model", 2
+FILE, FORMAT, VERSION = "model.json", "samplegd-model", 3
 MOST_COVARIANCE = 2000  # coefficients, whose covariance takes 21 MB of the file
 LABEL_TYPES = {"text": pa.string(), "boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64()}
 WARNINGS: Mapping[Novelty, str] = {
@@ -41,7 +43,7 @@ WARNINGS: Mapping[Novelty, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A fitted GLM. It holds no input rows."""
+    """A fitted GLM. It holds no input rows, but the effects of its factors are facts about their levels."""
 
     family: Family
     predictor: LinearPredictor
@@ -69,6 +71,13 @@ class Model:
         """The mean of each row: the positive class's probability, or for the multinomial every class's."""
         return by_row(self.family.mean(np.atleast_2d(self.decision_function(data).T)))
 
+    def effects(self, column: str) -> Effects:
+        """Return the effects of the absorbed or shrunk factor of this name."""
+        known = {each.name: each for each in self.predictor.effects}
+        if column not in known:
+            raise InputError(f"The model neither absorbs nor shrinks {column!r}. {nearest(str(column), known)}".strip())
+        return known[column]
+
     def require_covariance(self) -> Covariance:
         """Return the covariance, or raise an `InputError` that says why there is none."""
         if self.covariance:
@@ -85,32 +94,55 @@ class Model:
         """Return `predictor` with its standard errors, and the function from its values to (mean, lower, upper)."""
         if self.family.outputs > 1:
             raise InputError("A multinomial model predicts a probability for each class, and has no interval.")
+        if predictor.effects:
+            raise InputError("A model with absorbed or shrunk effects has no interval: their variances are not kept.")
         covariance, places = self.require_covariance(), np.eye(len(predictor.means) + 1)[list(self.listed)]
         over_blocks = Covariance(*(predictor.for_blocks(each @ places) for each in vars(covariance).values()))
         errors = StandardErrors.of(over_blocks, len(predictor.design.dense) + 1)
         df = None if self.fit["robust"] or self.family.fixed_dispersion else self.fit["df_residual"]
+        df = self.fit.get("df_tests", df)
         return replace(predictor, errors=errors), partial(_interval, self.family, reach(df))
 
+    @cached_property
+    def effect_files(self) -> dict[str, bytes]:
+        """The Parquet file of each factor's effects, by name, which must lie beside the model file."""
+        return {_effects_file(k): each.to_parquet() for k, each in enumerate(self.predictor.effects)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "effect_files"}
+
+    def files(self) -> dict[str, str | bytes]:
+        """Return all the files that make up the model, by name."""
+        return {**self.effect_files, FILE: self.to_json()}
+
     def to_json(self) -> str:
-        """Return the text of the model file, whose keys docs/models.md lists. A reader of version 1 may do for it."""
-        header = {"format": FORMAT, "version": VERSION if self.predictor.design.products or self.response else 1}
+        """Return the text of the model file, whose keys docs/models.md lists. Its version is the least that will do."""
+        formula = self.predictor.design.products or self.response
+        header = {"format": FORMAT, "version": 3 if self.predictor.effects else 2 if formula else 1}
         family = {"family": self.family.name, "link": self.family.link, "shape": self.family.shape}
         target: dict[str, Any] = {"target": self.target, "classes": self.classes, "label_type": self.label_type}
         target |= {"response": self.response} if self.response else {}
         covariance = {"covariance": _covariance_to_json(self.covariance, self.listed)} if self.covariance else {}
         predictor = _predictor_to_json(self.predictor)
+        for each, (file, content) in zip(self.predictor.effects, self.effect_files.items(), strict=True):
+            entry = {"name": each.name, "columns": each.columns, "file": file, "crc32": zlib.crc32(content)}
+            predictor.setdefault("effects", []).append(entry)
         return to_json({**header, **family, **target, **predictor, "fit": self.fit, **covariance})
 
     @classmethod
-    def from_json(cls, text: str | bytes, where: str) -> "Model":
-        """Read a model file of this or an earlier release. `where` names it in the error, if it is not one."""
+    def from_json(cls, text: str | bytes, where: str, beside: Callable[[str], bytes] | None = None) -> "Model":
+        """Read a model file of this or an earlier release. `where` names it in the error, if it is not one.
+
+        `beside` reads another file of its folder.
+        """
         try:
             stored = json.loads(text)
             if stored["format"] != FORMAT:
                 raise ValueError(f"its format is {stored['format']!r}")
             if stored["version"] > VERSION:
                 raise ValueError(f"its version is {stored['version']}, and this samplegd reads {VERSION}; upgrade it")
-            predictor = _predictor_from_json(stored)
+            effects = tuple(_effects_from_json(k, entry, beside) for k, entry in enumerate(stored.get("effects", ())))
+            predictor = replace(_predictor_from_json(stored), effects=effects)
             if stored["link"] not in DISTRIBUTIONS[stored["family"]].links:
                 raise ValueError("its link is unknown")
             _arrow_type(stored["label_type"])
@@ -137,6 +169,17 @@ def _interval(family: Family, errors: float, values: np.ndarray) -> np.ndarray:
         crossed = (eta[1] < 0) != (eta[2] < 0)
         low, high = np.where(crossed & (mean < 0), -np.inf, high), np.where(crossed & (mean > 0), np.inf, low)
     return np.array([mean, *np.where(np.isnan(values[1]), np.nan, [low, high])])
+
+
+def _effects_file(place: int) -> str:
+    return f"effects-{place + 1}.parquet"
+
+
+def _effects_from_json(place: int, entry: Mapping[str, Any], beside: Callable[[str], bytes] | None) -> Effects:
+    file = _effects_file(place)
+    if beside is None or zlib.crc32(content := beside(file)) != entry["crc32"]:
+        raise ValueError(f"{file} is not the file that was written with it")
+    return Effects.from_parquet(entry["name"], entry["columns"], content)
 
 
 def _covariance_to_json(covariance: Covariance, listed: tuple[int, ...]) -> dict[str, Any]:
@@ -231,4 +274,5 @@ def by_row(values: np.ndarray) -> np.ndarray:
 def load_model(folder: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Model:
     """Read the model in a result folder, at a local path or an fsspec URL."""
     location = os.fspath(folder).removesuffix("/" + FILE)
-    return Model.from_json(read_file(location, FILE, storage_options), f"{redact(location)}/{FILE}")
+    read = partial(read_file, location, storage_options=storage_options)
+    return Model.from_json(read(FILE), f"{redact(location)}/{FILE}", read)

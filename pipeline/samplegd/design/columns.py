@@ -1,5 +1,7 @@
 """Read one column of a chunk, and refuse its bad values with a message that names the file."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 
@@ -13,6 +15,17 @@ def is_missing(array: pa.Array) -> np.ndarray:
     if not array.null_count:
         return np.isnan(array.to_numpy()) if pa.types.is_floating(array.type) else np.zeros(len(array), bool)
     return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def incomplete(chunk: Chunk, names: Iterable[str], error: bool) -> np.ndarray:
+    """Return which rows miss a value in any of these columns. With `error`, such a row is refused."""
+    rows = np.zeros(len(chunk), bool)
+    for name in names:
+        missing = is_missing(chunk.batch.column(name))
+        if error:
+            refuse(chunk, name, missing, "cannot have missing values under --missing error")
+        rows |= missing
+    return rows
 
 
 def floats(chunk: Chunk, name: str) -> np.ndarray:

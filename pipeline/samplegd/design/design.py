@@ -11,7 +11,7 @@ import numpy as np
 from samplegd.data.schema import Column
 from samplegd.data.source import Chunk
 from samplegd.design.cells import ANY, cell_of, cell_text
-from samplegd.design.columns import is_missing, refuse
+from samplegd.design.columns import incomplete
 from samplegd.design.factors import FACTORS, Factor, Grouping
 from samplegd.design.levels import MISSING, Key, in_order
 from samplegd.design.product import Product, factor_names
@@ -220,13 +220,7 @@ class Design:
 
     def incomplete(self, chunk: Chunk, error: bool) -> np.ndarray:
         """Return which rows miss some input. With `error`, such a row is refused."""
-        rows = np.zeros(len(chunk), bool)
-        for name in sorted(self.inputs, key=lambda name: name not in self.numeric_inputs):
-            missing = is_missing(chunk.batch.column(name))
-            if error:
-                refuse(chunk, name, missing, "cannot have missing values under --missing error")
-            rows |= missing
-        return rows
+        return incomplete(chunk, sorted(self.inputs, key=lambda name: name not in self.numeric_inputs), error)
 
     def to_json(self) -> list[dict[str, Any]]:
         """Return each term, and each factor in it, as an object of its `kind` and those fields that have a value."""

@@ -13,8 +13,9 @@ from scipy import sparse
 from samplegd.data.schema import Column
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.design.coder import Coder
-from samplegd.design.columns import offsets
+from samplegd.design.columns import incomplete, offsets
 from samplegd.design.design import Design
+from samplegd.design.effects import Effects
 from samplegd.design.expressions import Inputs
 from samplegd.design.levels import Key, Levels, has_typed_levels
 from samplegd.errors import InputError, nearest
@@ -31,7 +32,7 @@ ACCEPTED = {
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictor:
-    """η = intercept + Xβ + offset + log(exposure), with all that it takes to build X from raw columns.
+    """η = intercept + Xβ + effects + offset + log(exposure), with all that it takes to build X from raw columns.
 
     A missing number gets its training mean, and an unseen level the training average of its column's effect.
     """
@@ -47,6 +48,7 @@ class LinearPredictor:
     exposure: str | None = None
     input_means: Mapping[str, float] = field(default_factory=dict)  # of the products' inputs that were never missing
     errors: StandardErrors | None = None  # of the linear predictor, where intervals are wanted
+    effects: tuple[Effects, ...] = ()  # of the absorbed and the shrunk factors
 
     @classmethod
     def fitted(
@@ -61,6 +63,11 @@ class LinearPredictor:
         typed = frozenset(name for name, (column, own) in behind.items() if column and has_typed_levels(column, own))
         intercept, slopes = coefficients[:, 0].copy(), coefficients[:, 1:].copy()
         return cls(design, keys, means[1:], intercept, slopes, missing, typed, input_means=input_means)
+
+    @property
+    def effect_inputs(self) -> tuple[str, ...]:
+        """The input columns of the absorbed and the shrunk factors."""
+        return tuple(dict.fromkeys(name for each in self.effects for name in each.columns))
 
     @property
     def height(self) -> int:
@@ -134,6 +141,7 @@ class LinearPredictor:
         """
         offsets = [name for name in (self.offset, self.exposure) if name]
         needs = [need for term in self.design.terms for need in term.inputs().items()]
+        needs += [(name, "category") for name in self.effect_inputs]
         for name, type_ in sorted(needs, key=lambda need: need[1] == "category"):
             column, accepted = _needed(source, name), ACCEPTED[type_]
             if column.kind not in (*accepted, "null") and not column.hive:
@@ -141,7 +149,8 @@ class LinearPredictor:
         for name in offsets:
             _needed(source, name)
         inputs = self.design.inputs
-        return source.schema([*inputs, *offsets, *extra], {*inputs, *as_levels} - self.design.numeric_inputs)
+        names = [*inputs, *self.effect_inputs, *offsets, *extra]
+        return source.schema(names, {*inputs, *as_levels} - self.design.numeric_inputs)
 
 
 def _needed(source: Source, name: str) -> Column:
@@ -166,12 +175,23 @@ class Evaluator:
     def blocks(self, chunk: Chunk) -> Iterator[tuple[slice, Block]]:
         """Yield runs of rows, each with a block whose `eta(predictor.theta)` is their linear predictor."""
         predictor, design = self.predictor, self.predictor.design
-        offset, inputs = offsets(chunk, predictor.offset, predictor.exposure), Inputs(chunk, predictor.input_means)
+        offset, inputs = self._offsets(chunk), Inputs(chunk, predictor.input_means)
         for rows, block in self.coder.encode(inputs, predictor.means[: len(design.dense)]):
             for c, (name, codes) in enumerate(zip(design.coded, block.codes, strict=False)):
                 if name not in design.crossed and codes.min(initial=0) < 0:
                     codes[codes < 0] = len(self.levels.index) + c
             yield rows, replace(block, width=predictor.theta.shape[1], offset=None if offset is None else offset[rows])
+
+    def _offsets(self, chunk: Chunk) -> np.ndarray | None:
+        """Return all that each row adds to its block's product: the offsets, and the effects of its levels."""
+        total = offsets(chunk, self.predictor.offset, self.predictor.exposure)
+        for each in self.predictor.effects:
+            places = each.index.places(chunk.batch)
+            if unseen := int(np.count_nonzero(places < 0)):
+                self.novelties["unseen", each.name] += unseen
+            own = np.where(places < 0, 0.0, each.values[places])
+            total = own if total is None else total + own
+        return total
 
     def eta(self, chunk: Chunk) -> np.ndarray:
         """Return the linear predictor as (outputs, n). It is NaN for a row that --missing drop would have dropped.
@@ -185,7 +205,9 @@ class Evaluator:
             if predictor.errors:
                 eta[outputs, rows] = predictor.errors(block)
         if predictor.missing != "fill":
-            eta[:, predictor.design.incomplete(chunk, predictor.missing == "error")] = np.nan
+            error = predictor.missing == "error"
+            lacking = predictor.design.incomplete(chunk, error) | incomplete(chunk, predictor.effect_inputs, error)
+            eta[:, lacking] = np.nan
         return eta
 
     def eta_of(self, partitions: Iterable[Partition], schema: pa.Schema) -> np.ndarray:

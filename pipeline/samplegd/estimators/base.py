@@ -50,7 +50,7 @@ class Estimator(BaseEstimator):
                 stage.write(name, content)
             stage.commit(made | self.record_ | {"out": redact(os.fspath(folder))})
 
-    def _files(self) -> dict[str, str]:
+    def _files(self) -> dict[str, str | bytes]:
         """Return the files that `save` writes beside the record, by name."""
         return {}
 

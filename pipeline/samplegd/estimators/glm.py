@@ -30,10 +30,10 @@ from samplegd.estimators.applying import Finish, apply, collect
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task
 from samplegd.estimators.parameters import all_but, python_wording, reworded, with_options
-from samplegd.estimators.tables import coefficient_table, covariance_matrix, interval_frame
+from samplegd.estimators.tables import coefficient_table, covariance_matrix, effects_frame, interval_frame
 from samplegd.formula.syntax import columns_in
 from samplegd.glm.families import CURVES, Family
-from samplegd.model import FILE, Model, by_row
+from samplegd.model import Model, by_row
 from samplegd.options import spelled
 from samplegd.report.text import Summary, summary_of
 from samplegd.workflows.results import FitFailed
@@ -79,6 +79,11 @@ class _GLM(Estimator):
         check_is_fitted(self)
         return coefficient_table(self._model, getattr(self, "classes_", None), getattr(self, "_order", None))
 
+    def effects(self, column: str) -> pd.DataFrame:
+        """Each `level` of an absorbed or shrunk factor, and the `effect` that it adds to the linear predictor."""
+        check_is_fitted(self)
+        return effects_frame(self._model.effects(column))
+
     @property
     def cov_(self) -> np.ndarray:
         """The covariance of the rows of `table`, the intercept first. It is NaN where there is no standard error."""
@@ -103,6 +108,8 @@ class _GLM(Estimator):
         from samplegd.estimators.export import to_sklearn
 
         check_is_fitted(self)
+        if self._model.predictor.effects:
+            raise InputError("to_sklearn cannot export absorbed or shrunk effects. Read them with `effects`.")
         return to_sklearn(self._model, self._inputs, getattr(self, "classes_", None), getattr(self, "_order", None))
 
     @property
@@ -126,8 +133,8 @@ class _GLM(Estimator):
         self.n_iter_ = record.get("epochs")
         return self
 
-    def _files(self) -> dict[str, str]:
-        return {FILE: self._model.to_json()}
+    def _files(self) -> dict[str, str | bytes]:
+        return self._model.files()
 
     def _new_rows(self, X: Any, given: Mapping[str, Any]) -> tuple[Any, LinearPredictor, dict[str, str]]:
         """Return `X` as a path or a `Frame`, the predictor to apply, and the column of each other role in `given`."""

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from samplegd.data.frames import is_dask
+from samplegd.design.effects import Effects
 from samplegd.model import Model
 from samplegd.report.findings import by_class
 
@@ -43,6 +45,12 @@ def covariance_matrix(model: Model, order: np.ndarray | None) -> np.ndarray:
         root = root.reshape(len(root), len(labels), -1)[:, order].reshape(len(root), -1)
     root = np.where(coefficient_table(model, labels, order)["std_error"].isna(), np.nan, root)
     return root.T @ root
+
+
+def effects_frame(effects: Effects) -> pd.DataFrame:
+    """Return the columns `level` and `effect`. Integer levels stay exact, even beside the missing level."""
+    table = effects.table()
+    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if table["level"].null_count else None)
 
 
 def interval_frame(values: Any, X: Any) -> Any:

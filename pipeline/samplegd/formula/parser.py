@@ -1,6 +1,8 @@
 """Read a formula's text by recursive descent.
 
-formula  := [variable] "~" sum          sum := ["-"] product (("+" | "-") product)*
+formula  := [variable] "~" sum ["|" factor ("+" factor)*]
+sum      := ["-"] term (("+" | "-") term)*
+term     := product | "shrink(" factor ["," "sd=" number] ")"      factor := column (":" column)*
 product  := crossed ("*" crossed)*      crossed := atom (":" atom)*
 atom     := "(" sum ")" | "." | variable
 variable := column | function "(" value, ... ")" | basis "(" value ("," [name "="] literal)* ")"
@@ -25,6 +27,7 @@ from samplegd.formula.syntax import (
     PRECEDENCE,
     Expression,
     Formula,
+    Grouped,
     Terms,
     Variable,
     columns_in,
@@ -39,13 +42,13 @@ TOKEN = re.compile(
 )
 TOO_DEEP = f"this is nested more than {DEEPEST} deep."
 ARITHMETIC = "Arithmetic and comparisons go inside I(...), as in I(a / b) or I(x ** 2)."
+SHRINK = "shrink is a term of its own, added with +, as in y ~ x + shrink(zip) + shrink(store:week, sd=0.3)."
 ADVICE = {
     **dict.fromkeys(["/", "**", "&", *COMPARISONS], ARITHMETIC),
-    "|": "Absorbed effects are not supported. Write + for a category of up to a few thousand levels.",
+    "|": "One | comes after all the terms, as in y ~ x | worker + firm.",
     "=": "To compare, write ==.",
 }
 OTHER_FUNCTIONS = {
-    "shrink": "Shrunk effects are not supported. Use the category as it is, with --alpha for a penalty.",
     "offset": "Use --offset or --exposure.",
     "factor": "Write C(x) for a category.",
     "s": "Write bs(x, df=6) or ns(x, df=6) for a spline.",
@@ -96,6 +99,7 @@ class _Parser:
         self.text, self.tokens, self.at, self.depth = text, list(_tokens(text)), 0, 0
         self.places: dict[str, int] = {}
         self.intercept: bool | None = None
+        self.factors: list[Grouped] = []
 
     @property
     def token(self) -> Token:
@@ -143,8 +147,34 @@ class _Parser:
             response = left.expression
         self.need("~")
         terms = self.sum()
-        self.need("end", "'+' or another operator")
-        return Formula(self.text, response, terms, self.intercept, self.places)
+        separator = "|"
+        while self.take(separator):
+            self.factors.append(Grouped(self.factor()))
+            separator = "+"
+        self.need("end", "'+' or another operator" if separator == "|" else "'+' or ':'")
+        return Formula(self.text, response, terms, self.intercept, self.places, tuple(self.factors))
+
+    def factor(self) -> tuple[str, ...]:
+        columns: list[str] = []
+        while not columns or self.take(":"):
+            if self.calling or self.token.kind not in ("name", "quoted"):
+                raise self.error(self.token, "an absorbed or shrunk factor is a column, or several joined by a colon.")
+            columns.append(self.operand()[1])
+        return tuple(columns)
+
+    def shrink(self) -> Grouped:
+        self.at += 2
+        columns, sd = self.factor(), None
+        if self.take(","):
+            if (self.token.value, self.tokens[self.at + 1].kind) == ("sd", "="):
+                self.at += 2
+            token, sd = self.token, self.number("sd=, and a number")
+            if not 1e-100 < sd < 1e100:
+                raise self.error(token, "sd must be above 0, and between 1e-100 and 1e100.")
+        self.need(")", "',' or ')'")
+        if self.token.kind in (":", "*"):
+            raise self.error(self.token, SHRINK)
+        return Grouped(columns, True, sd)
 
     def sum(self) -> Terms:
         """Only the outermost sum may add or remove the intercept, which R writes as 1, or its absence as 0."""
@@ -152,6 +182,8 @@ class _Parser:
         while True:
             if self.token.kind == "number" and self.token.value in (0, 1) and not self.depth:
                 self.intercept = bool(self.need("number").value) == (sign.kind == "+")
+            elif self.calling == "shrink" and sign.kind == "+" and not self.depth:
+                self.factors.append(self.shrink())
             else:
                 steps.append((sign.kind, self.chain("*", lambda: self.chain(":", self.atom))))
             if not (following := self.take("+", "-")):
@@ -247,6 +279,8 @@ class _Parser:
         token = self.need("name")
         if (name := token.value) in bases.SETTINGS:
             raise self.error(token, f"{name} makes a term of its own, so it cannot be inside another function.")
+        if name == "shrink":
+            raise self.error(token, SHRINK)
         if name not in FUNCTIONS:
             known = [*FUNCTIONS, *bases.SETTINGS]
             advice = OTHER_FUNCTIONS.get(name) or nearest(name.rpartition(".")[2][:40], known)

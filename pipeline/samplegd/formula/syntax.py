@@ -56,6 +56,19 @@ Terms = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
+class Grouped:
+    """The rows grouped by the values of some columns: a factor whose effects are absorbed or shrunk, or clusters."""
+
+    columns: tuple[str, ...]
+    shrunk: bool = False
+    sd: float | None = None  # of a shrunk factor's prior, if it is given
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.columns)
+
+
+@dataclass(frozen=True)
 class Formula:
     """A parsed formula. `intercept` is None unless the formula itself says whether there is one."""
 
@@ -64,6 +77,7 @@ class Formula:
     terms: Terms
     intercept: bool | None
     places: Mapping[str, int]  # where each column is first named
+    factors: tuple[Grouped, ...] = ()  # the shrunk and the absorbed ones
 
     @property
     def target(self) -> str | None:
