@@ -15,7 +15,7 @@ from numbers import Real
 from typing import Any, TypeVar, cast
 
 from samplegd.errors import InputError, nearest
-from samplegd.formula.settling import settled_by
+from samplegd.formula.settling import factors_in, settled_by
 
 Part = TypeVar("Part")
 
@@ -84,6 +84,21 @@ class ColumnOptions:
     weight: str | None = declare(None, "column", ROWS, "A column of relative row weights.")
     offset: str | None = declare(None, "column", MODEL, "A column that is added on the link scale.")
     exposure: str | None = declare(None, "column", MODEL, "A column whose log is an offset.")
+    absorb: tuple[str, ...] = declare(
+        (), "columns", MODEL, "Columns with a fixed effect for each level, however many. a:b has one for each pair."
+    )
+    shrink: tuple[str, ...] = declare(
+        (), "columns", MODEL, "Columns whose levels' effects have a normal prior, with its spread estimated."
+    )
+    cluster_by: tuple[str, ...] = declare((), "columns", MODEL, "Cluster the standard errors by one or two columns.")
+
+    @property
+    def absorbs(self) -> bool:
+        return bool(self.absorb) or any(not each.shrunk for each in factors_in(self.formula))
+
+    @property
+    def shrinks(self) -> bool:
+        return bool(self.shrink) or any(each.shrunk for each in factors_in(self.formula))
 
     @property
     def has_offsets(self) -> bool:
@@ -332,4 +347,35 @@ def _clashes(o: Options) -> list[tuple[Any, str]]:
         (o.batch_size and o.solver not in BATCHED, f"--batch-size needs --solver {', '.join(BATCHED)}."),
         (o.holdout_filter and random_holdout, "--holdout-filter cannot go with --holdout or --holdout-by."),
         (o.holdout_by and o.holdout == 0, "--holdout-by needs a --holdout above 0."),
+        *_grouping_clashes(o),
+    ]
+
+
+def _grouping_clashes(o: Options) -> list[tuple[Any, str]]:
+    """What cannot go with clustered errors, or with absorbed and shrunk effects."""
+    unsure = {
+        "--alpha": o.penalised,
+        "--no-correct": not o.correct,
+        "--project": o.project,
+        "shrunk effects": o.shrinks,
+    }
+    names = ("learning_rate", "epochs", "sample_size", "variance", "scale", "project", "l1_ratio")
+    unused = {flag(name): getattr(o, name) != getattr(Options, name) for name in names}
+    unused |= {"--no-correct": not o.correct, "--alpha cv": o.alpha == "cv"}
+    unused[f"--solver {o.solver}"] = o.solver not in (Options.solver, "newton")
+    factors, effects = o.absorbs or o.shrinks, "absorbed or shrunk effects"
+    return [
+        (len(o.cluster_by) > 2, "--cluster-by takes one column or two."),
+        (o.cluster_by and o.robust, "--cluster-by gives sandwich errors already, so it cannot go with --robust."),
+        *(
+            (o.cluster_by and given, f"--cluster-by needs an exact, unpenalised fit, so it cannot go with {name}.")
+            for name, given in unsure.items()
+        ),
+        (o.robust and o.shrinks, "--robust needs an unpenalised fit, so it cannot go with shrunk effects."),
+        (o.absorbs and not o.intercept, "Absorbed effects span the intercept, so it cannot be left out."),
+        (factors and o.family == "multinomial", f"The multinomial family cannot have {effects}."),
+        *(
+            (factors and given, f"{name} cannot go with {effects}: Newton's method fits those on all the rows.")
+            for name, given in unused.items()
+        ),
     ]

@@ -20,7 +20,9 @@ class Effects:
     """
 
     name: str  # such as `worker` or `firm:year`
-    levels: pa.Table  # a column for each input, under its name: int64, or text as `as_levels` spells it; null is a level
+    levels: (
+        pa.Table
+    )  # a column for each input, under its name: int64, or text as `as_levels` spells it; null is a level
     values: np.ndarray  # (levels,)
 
     def __getstate__(self) -> dict[str, Any]:

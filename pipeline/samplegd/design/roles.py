@@ -13,6 +13,7 @@ from samplegd.data.source import Source
 from samplegd.data.values import as_levels, is_uuid
 from samplegd.design.binding import Binder, response_of
 from samplegd.design.design import Design
+from samplegd.design.groupings import Groupings
 from samplegd.design.product import factor_names
 from samplegd.design.terms import Category, Term, column_term, parse_term
 from samplegd.errors import InputError
@@ -43,16 +44,14 @@ class Roles:
     design: Design
     optional: frozenset[str]  # features that nobody asked for, and that the data may yet rule out
     left_out: Mapping[str, str]
-    constant: bool = False  # the formula asks for no terms
+    constant: bool = False  # it may have no terms: the formula asks for none, or there are factors
 
     def without(self, reasons: Mapping[str, str]) -> "Roles":
         """Return these roles with more features left out. If none remains, that is an error."""
-        if self.constant:
-            return self
         kept = (t for t in self.design.terms if reasons.keys().isdisjoint(frozenset([t.name]).union(*factor_names(t))))
         design = Design(tuple(kept))
         roles = replace(self, design=design, left_out={**self.left_out, **reasons})
-        if not design.terms:
+        if not (design.terms or self.constant):
             why = "; ".join(f"{name!r} is {reason}" for name, reason in list(roles.left_out.items())[:8])
             raise InputError(f"No column is usable as a feature{why and ': '}{why}. Name some with --features.")
         return roles
@@ -70,12 +69,13 @@ def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Ro
     """Choose the terms from the schema alone: those that the options name, or else one for each usable column."""
     columns = source.columns
     binder = Binder(parse(options.formula), columns, options.categorical) if options.formula else None
-    taken = _check_roles(columns, options, holdout_by)
+    taken = {*_check_roles(columns, options, holdout_by), *Groupings.of(options, columns).inputs}
     if binder:
         return _of_formula(binder, source, options, taken)
     derived = {name: term for name in options.features if name not in columns and (term := parse_term(name))}
     _check_names(columns, options, derived)
-    named = {*options.features, *options.categorical}
+    grouped = set(Groupings.of(options, columns).inputs)
+    named = {*options.features, *set(options.categorical) - grouped}
     chosen: dict[str, Term] = {}
     left_out = {}
     for name in options.features or [name for name in columns if name not in options.exclude]:
@@ -91,10 +91,10 @@ def choose(source: Source, options: ColumnOptions, holdout_by: str | None) -> Ro
         else:
             chosen[name] = column_term(columns[name], name in options.categorical)
     for name in options.categorical:
-        if name not in chosen and name != options.target:
+        if name not in chosen and name not in (options.target, *grouped):
             raise InputError(f"Column {name!r} is in --categorical, but is not among the features.")
     optional = frozenset(() if source.curated else set(chosen) - named)
-    return Roles(Design(tuple(chosen.values())), optional, left_out).without({})
+    return Roles(Design(tuple(chosen.values())), optional, left_out, options.absorbs or options.shrinks).without({})
 
 
 def _of_formula(binder: Binder, source: Source, options: ColumnOptions, taken: set[str]) -> Roles:
@@ -114,14 +114,14 @@ def _of_formula(binder: Binder, source: Source, options: ColumnOptions, taken: s
         if name in design.inputs:
             raise InputError(f"Column {name!r} is in --formula, but is also in --exclude.")
     for name in options.categorical:
-        if name not in design.groupings and name != options.target:
+        if name not in (*design.groupings, options.target, *Groupings.of(options, columns).inputs):
             raise InputError(f"Column {name!r} is in --categorical, but is not a term of --formula.")
     if options.target in design.inputs:
         raise InputError(f"Column {options.target!r} is the target, so it cannot be on the right of --formula.")
     asked = {*options.categorical, *(each.column for each in binder.written if not each.function)}
     optional = frozenset(() if source.curated else set(dot).intersection(design.names) - asked)
     left_out = {name: reason for name, reason in left_out.items() if name not in design.inputs}
-    constant = bool(options.target) and not (design.terms or left_out)
+    constant = options.absorbs or options.shrinks or (bool(options.target) and not (design.terms or left_out))
     return Roles(design, optional, left_out, constant).without({})
 
 

@@ -9,7 +9,7 @@ from samplegd.data.filters import Filter
 from samplegd.data.hashing import uniform, value_ids
 from samplegd.data.schema import as_numbers, kind_of
 from samplegd.data.source import Chunk
-from samplegd.design.columns import floats, is_missing, refuse
+from samplegd.design.columns import floats, incomplete, is_missing, refuse
 from samplegd.design.design import Design
 from samplegd.design.expressions import with_column
 from samplegd.formula.syntax import Expression, columns_in
@@ -28,6 +28,7 @@ class Rows:
     filter: Filter | None = None
     holdout_filter: Filter | None = None
     response: Expression | None = None  # what the target is computed from, if it is no column of the data
+    required: tuple[str, ...] = ()  # the factors' and clusters' columns, where a missing value is not a level
 
     @property
     def inputs(self) -> list[str]:
@@ -35,7 +36,8 @@ class Rows:
         o = self.columns
         tested = [test.column for f in (self.filter, self.holdout_filter) if f is not None for test in f.tests()]
         target = columns_in(self.response) if self.response else [o.target]
-        return [name for name in (*target, o.weight, o.offset, o.exposure, self.split.holdout_by) if name] + tested
+        roles = (*target, o.weight, o.offset, o.exposure, self.split.holdout_by, *self.required)
+        return [name for name in roles if name] + tested
 
     @property
     def numeric_inputs(self) -> set[str]:
@@ -74,7 +76,8 @@ class Rows:
                 counted = self._has_event(chunk) & ~np.logical_or.reduce(list(reasons.values())[:-1])
                 refuse(chunk, o.exposure, idle & counted, f"must be above 0 wherever {o.target!r} is")
         if o.missing != "fill":
-            reasons["missing feature"] = design.incomplete(chunk, o.missing == "error")
+            error = o.missing == "error"
+            reasons["missing feature"] = design.incomplete(chunk, error) | incomplete(chunk, self.required, error)
         if self.holds_out:
             reasons[HELD_OUT] = self._held(chunk) ^ holdout
         return _without(chunk, reasons, dropped)

@@ -1,6 +1,7 @@
 """Fit one model to a study: the user's solver descends, the loop finishes, and the result is put in users' terms."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -56,6 +57,24 @@ class Fit:
     separated_rows: int
     on_edge: bool
     null_deviance: float | None
+    clusters: Mapping[str, int] = field(default_factory=dict)  # their numbers, if the covariance is clustered
+
+    @property
+    def rows(self) -> int:
+        return self.parametrisation.problem.rows
+
+    @property
+    def deviance(self) -> float:
+        return 2 * self.point.sums.loss
+
+    @property
+    def dispersion(self) -> float:
+        return inference.dispersion(self.study.family, self.point, self.df_residual)
+
+    @property
+    def log_likelihood(self) -> float | None:
+        problem, constant = self.parametrisation.problem, self.study.layout.moments.likelihood_constant
+        return problem.family.log_likelihood(self.deviance, constant, problem.rows, problem.weight)
 
     @property
     def coefficients(self) -> np.ndarray:

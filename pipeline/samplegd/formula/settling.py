@@ -5,6 +5,12 @@ from typing import Any
 from samplegd.errors import InputError
 from samplegd.formula.algebra import expand
 from samplegd.formula.parser import parse
+from samplegd.formula.syntax import Grouped
+
+
+def factors_in(text: str | None) -> tuple[Grouped, ...]:
+    """Return the absorbed and the shrunk factors of a formula, if there is one."""
+    return () if text is None else parse(text).factors
 
 
 def settled_by(text: str, target: str | None, intercept: bool) -> dict[str, Any]:

@@ -33,8 +33,8 @@ NEW_COLUMN = "newer than the feature list in --state"
 def choice_key(listing: Listing, needs: Needs) -> str:
     """Return the key of what chooses the features: the data's location, and the options that name columns."""
     first, named = listing.files[0], [getattr(needs.columns, name) for name in CHOOSING]
-    formula = needs.columns.formula
-    return digest(first.path.removesuffix(first.name), [*named, needs.split.holdout_by, *filter(None, [formula])])
+    newer = needs.columns.formula, needs.columns.cluster_by
+    return digest(first.path.removesuffix(first.name), [*named, needs.split.holdout_by, *filter(None, newer)])
 
 
 def feature_list(choice: str, roles: Roles) -> Document:
@@ -55,6 +55,7 @@ def same_features(stored: Document, source: Source, needs: Needs) -> Roles:
             )
     kept = choose(source, replace(columns, features=features), needs.split.holdout_by)
     known = {*kept.design.inputs, *columns.exclude, needs.split.holdout_by, *(getattr(columns, n) for n in CHOOSING)}
+    known.update(columns.cluster_by)
     others = [] if columns.features else [name for name in source.columns if name not in known]
     return replace(kept, left_out={name: stored.facts["left_out"].get(name, NEW_COLUMN) for name in others})
 

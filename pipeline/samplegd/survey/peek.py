@@ -13,6 +13,7 @@ from samplegd.data.values import as_levels
 from samplegd.design.basis import Basis
 from samplegd.design.binding import response_of
 from samplegd.design.encoding import Encoding
+from samplegd.design.groupings import Groupings
 from samplegd.design.levels import ordered_classes
 from samplegd.design.roles import Roles, ruled_out
 from samplegd.design.rows import Rows
@@ -43,7 +44,9 @@ class Request:
     def rows(self) -> Rows:
         needs, source = self.needs, self.source
         response = response_of(needs.columns, source.columns)
-        return Rows(needs.columns, needs.split, needs.family.positive, source.filter, source.holdout_filter, response)
+        required = () if needs.columns.missing == "fill" else Groupings.of(needs.columns, source.columns).inputs
+        filters = source.filter, source.holdout_filter
+        return Rows(needs.columns, needs.split, needs.family.positive, *filters, response, required)
 
     @property
     def labelled(self) -> bool | None:

@@ -22,7 +22,7 @@ from samplegd.survey.study import Study
 from samplegd.workflows import holdout
 from samplegd.workflows.results import Trained, raise_unless_done, shared_facts
 from samplegd.workflows.search import with_values
-from samplegd.workflows.studying import MATCH_BEFORE_CORRECTION, study_to_fit
+from samplegd.workflows.studying import MATCH_BEFORE_CORRECTION, refuse_groupings, study_to_fit
 from samplegd.workflows.train import run
 from samplegd.workflows.views.comparison import compare_views
 
@@ -57,6 +57,7 @@ def compare(data: Any, options: Options, runner: Runner, solvers: Sequence[str] 
     The full-data runs start from the sample arm's pilot fit, and are not charged for it. The uniform run differs from
     the default fit only in which rows it keeps.
     """
+    refuse_groupings("compare", options)
     options = holdout.with_holdout(replace(options, method="sample", correct=True, project=False), wanted=True)
     racers = {solver: with_values(options, {"solver": solver}) for solver in solvers}
     source = open_source(data, options, runner)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samplegd.effects.fitting import EffectsFit
 from samplegd.fit.fitting import Fit
 from samplegd.glm.inference import wald_p
 from samplegd.model import MOST_COVARIANCE, Model
@@ -18,7 +19,7 @@ class TermTest:
     p: float | None
 
 
-def term_tests(fit: Fit, df: int | None) -> dict[str, TermTest]:
+def term_tests(fit: Fit | EffectsFit, df: int | None) -> dict[str, TermTest]:
     """Return each term's test, of its coefficients that have standard errors, in all the classes together.
 
     The indicator of a missing number is not part of it. `df` is the residuals', where the dispersion is estimated.
@@ -37,7 +38,7 @@ def term_tests(fit: Fit, df: int | None) -> dict[str, TermTest]:
     return tests
 
 
-def with_covariance(model: Model, fit: Fit) -> Model:
+def with_covariance(model: Model, fit: Fit | EffectsFit) -> Model:
     """Return the model with the covariance of the coefficients that it lists, if it has one that is not too wide."""
     layout, outputs = fit.study.layout, model.family.outputs
     listed = [0, *(j for j in layout.names if j not in fit.parametrisation.references)]

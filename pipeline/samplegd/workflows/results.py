@@ -1,12 +1,13 @@
 """A fit in users' terms: the typed result of `train`, and the model that it holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from samplegd.design.predictor import LinearPredictor
+from samplegd.effects.fitting import EffectsFit, FactorSummary
 from samplegd.errors import RunError
 from samplegd.fit.crossval import CrossValidation
 from samplegd.fit.fitting import Fit
@@ -69,6 +70,9 @@ class Estimates:
     separated_rows: int
     on_edge: bool
     trained_on: Mapping[str, Any]  # the options that settle the holdout
+    factors: Mapping[str, FactorSummary] = field(default_factory=dict)
+    clusters: Mapping[str, int] = field(default_factory=dict)  # the number in each clustering of the errors
+    df_tests: int | None = None  # of Student's t, or None where the tests are by the normal
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class FitFailed(RunError):
 
 def trained(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidation | None, seconds: float) -> Trained:
     """Return the result of a fit that took these `seconds` after its survey."""
-    study, estimates = fit.study, plain(_estimates(fit, options))
+    study, estimates = fit.study, plain(estimates_of(fit, options))
     cost = study.cost.plus(fit.passes, study.source.files if fit.passes else 0, seconds)
     model = with_covariance(model_of(study, fit.coefficients, options, estimates), fit)
     return Trained(model, study.summary, estimates, _method(fit, options, pca, cv), cost)
@@ -166,7 +170,7 @@ def predictor_of(study: Study, coefficients: np.ndarray) -> LinearPredictor:
     )
 
 
-def _named(fit: Fit, array: np.ndarray, most: int | None = None) -> Coefficients:
+def _named(fit: Fit | EffectsFit, array: np.ndarray, most: int | None = None) -> Coefficients:
     """Name an array of shape (outputs, width), or its first `most` features. What is not finite becomes None."""
     names = [(j, name) for j, name in fit.study.layout.names.items() if j not in fit.parametrisation.references][:most]
     rows = np.ma.masked_invalid(array).tolist()
@@ -176,12 +180,18 @@ def _named(fit: Fit, array: np.ndarray, most: int | None = None) -> Coefficients
     return Coefficients(*(dict(zip(fit.study.encoding.classes, each, strict=True)) for each in (intercepts, features)))
 
 
-def _estimates(fit: Fit, options: Options) -> Estimates:
+def _tests_freedom(fit: Fit | EffectsFit, robust: bool) -> int | None:
+    """Return the degrees of freedom of Student's t, or None for the normal. With clusters or effects, as in fixest."""
+    if fit.study.family.fixed_dispersion or (robust and isinstance(fit, Fit)):
+        return None
+    return min(fit.clusters.values()) - 1 if fit.clusters else fit.df_residual
+
+
+def estimates_of(fit: Fit | EffectsFit, options: Options) -> Estimates:
+    """Return a fit's coefficient table and statistics."""
     model, layout, classes = fit.parametrisation, fit.study.layout, fit.study.encoding.classes
-    problem, family, deviance = model.problem, model.problem.family, 2 * fit.point.sums.loss
-    likelihood = family.log_likelihood(deviance, layout.moments.likelihood_constant, problem.rows, problem.weight)
-    errors, tests, aic, sample = Coefficients(None, None), {}, None, fit.start.sample
-    df = None if options.robust or family.fixed_dispersion else fit.df_residual
+    family, likelihood, df = model.problem.family, fit.log_likelihood, _tests_freedom(fit, options.robust)
+    errors, tests, aic, sample = Coefficients(None, None), {}, None, fit.start.sample if isinstance(fit, Fit) else None
     if fit.variances is not None:
         deviations = np.sqrt(fit.variances)
         errors, tests = _named(fit, deviations), inference.tests(fit.coefficients, deviations, df)
@@ -194,7 +204,7 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         link=family.link,
         classes=classes,
         positive=classes[-1] if classes and family.outputs == 1 else None,
-        rows=problem.rows,
+        rows=fit.rows,
         features=fit.study.summary.features,
         alpha=options.alpha,
         l1_ratio=options.l1_ratio,
@@ -207,9 +217,9 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         converged=fit.status == "converged" and (options.correct or sample is None or sample.matched == "all"),
         distance=fit.distance,
         distance_kind="estimated" if fit.estimated else "measured",
-        deviance=deviance,
+        deviance=fit.deviance,
         null_deviance=fit.null_deviance,
-        dispersion=inference.dispersion(family, fit.point, fit.df_residual),
+        dispersion=fit.dispersion,
         df_residual=fit.df_residual,
         log_likelihood=likelihood,
         aic=aic,
@@ -220,6 +230,8 @@ def _estimates(fit: Fit, options: Options) -> Estimates:
         separated_rows=fit.separated_rows,
         on_edge=fit.on_edge,
         trained_on={name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
+        clusters=fit.clusters,
+        df_tests=df,
     )
 
 
@@ -244,16 +256,20 @@ def _method(fit: Fit, options: Options, pca: PcaSummary | None, cv: CrossValidat
     )
 
 
-def raise_unless_done(fit: Fit, result: Trained, options: Options) -> Trained:
-    """Return the `result` if the fit has converged, or has run for the epochs that were asked for."""
-    if fit.status == "separated":
-        names = result.estimates["separated"][:5]
+def raise_if_separated(status: str, result: Trained) -> None:
+    if status == "separated":
+        names, target = result.estimates["separated"][:5], result.model.target
         culprits = f", mainly by {', '.join(map(repr, names))}" if names else ""
         raise FitFailed(
-            f"Complete separation: the classes of {options.target!r} are perfectly separated{culprits}, so no finite "
+            f"Complete separation: the classes of {target!r} are perfectly separated{culprits}, so no finite "
             "coefficients are best. Remove a feature that leaks the target, or add a penalty with --alpha.",
             result,
         )
+
+
+def raise_unless_done(fit: Fit, result: Trained, options: Options) -> Trained:
+    """Return the `result` if the fit has converged, or has run for the epochs that were asked for."""
+    raise_if_separated(fit.status, result)
     limited = options.epochs is not None and (options.method == "full" or not options.correct)
     if fit.status in ("stalled", "epochs") and not limited:
         family, advice = result.model.family, "Try --solver newton, --alpha, or a larger --tol."

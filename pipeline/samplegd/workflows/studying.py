@@ -32,8 +32,18 @@ def study_to_fit(data: Any, options: Options, runner: Runner, uniform: bool = Fa
     return study(data, options, runner, candidates=True, uniform=uniform, anchors=anchors, tol=tol)
 
 
+def refuse_groupings(job: str, options: Options) -> None:
+    """Refuse what only `train` serves."""
+    if options.absorbs or options.shrinks:
+        raise InputError(f"{job} is about samples, and absorbed or shrunk effects need all the rows. Use train.")
+    if options.cluster_by:
+        raise InputError(f"{job} does not cluster standard errors. Use train with --cluster-by.")
+
+
 def study(data: Any, options: Options, runner: Runner, **wanted: Any) -> Study:
     """Survey `data`. `wanted` holds the fields of `Needs` that the options do not settle."""
+    if (options.absorbs or options.shrinks) and (wanted or options.target is None or options.method != "full"):
+        refuse_groupings("This job", options)
     needs = Needs(
         options.part(ColumnOptions),
         options.part(SplitOptions),

@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from samplegd.design.groupings import Groupings
+from samplegd.effects.clustered import clustered
 from samplegd.engine.runner import Handle, Runner
 from samplegd.fit.crossval import cross_validate
 from samplegd.fit.fitting import Fit, fit
@@ -15,6 +17,7 @@ from samplegd.result import plain
 from samplegd.state.fits import StoredFits
 from samplegd.survey.study import Study
 from samplegd.workflows import holdout, views
+from samplegd.workflows.factors import train_with_factors
 from samplegd.workflows.results import Trained, raise_unless_done, trained
 from samplegd.workflows.studying import MATCH_ALONE, MATCH_BEFORE_CORRECTION, study_to_fit
 
@@ -25,6 +28,8 @@ def train(data: Any, options: Options, runner: Runner) -> Trained:
     With --state, the same rows and options are not fitted twice, and other fits start from the last one.
     """
     options = holdout.with_holdout(options, wanted=False)
+    if options.absorbs or options.shrinks:
+        return _scored(*train_with_factors(data, options, runner))
     _warn_of_unused_options(options)
     study = study_to_fit(data, options, runner)
     stored = StoredFits.of(study, options.record())
@@ -32,12 +37,17 @@ def train(data: Any, options: Options, runner: Runner) -> Trained:
         model, method, scores = earlier
         return Trained(model, study.summary, model.fit, method, study.cost, scores, views.overview(study))
     fitted, result = run(study, options, warm=stored.warm_start() if stored else None)
-    raise_unless_done(fitted, result, options)
+    result = _scored(study, raise_unless_done(fitted, result, options))
+    if stored:
+        stored.keep(fitted, result.model, plain(result.method), result.holdout)
+    return result
+
+
+def _scored(study: Study, result: Trained) -> Trained:
+    """Return the result with its holdout's metrics and its views."""
     began = time.perf_counter()
     (scores,) = holdout.score(study, [result.model])
     cost = result.cost.plus(holdout.held_share(study), study.source.files if scores else 0, time.perf_counter() - began)
-    if stored:
-        stored.keep(fitted, result.model, plain(result.method), scores)
     return replace(result, cost=cost, holdout=scores, views=views.overview(study))
 
 
@@ -58,6 +68,10 @@ def run(
     model = parametrise(study.layout, family, options.part(ModelOptions), pca)
     sample = sample if options.method == "sample" else None
     fitted = fit(study, model, options.part(SolverOptions), options.seed, options.robust, sample, warm)
+    if options.cluster_by:
+        if options.state is not None:
+            logging.getLogger("samplegd").warning("--cluster-by reads all the data again, whatever --state holds")
+        fitted = clustered(fitted, Groupings.of(study.plan.needs.columns, study.source.columns).clusters)
     return fitted, trained(fitted, options, pca.summary if pca else None, cv, time.perf_counter() - began)
 
 

@@ -30,7 +30,7 @@ from samplegd.survey.study import Cost, Study
 from samplegd.workflows import holdout, views
 from samplegd.workflows.results import Method, Trained, model_of, raise_unless_done, shared_facts
 from samplegd.workflows.search import TUNED, Search
-from samplegd.workflows.studying import MATCH_ALONE, study_to_fit
+from samplegd.workflows.studying import MATCH_ALONE, refuse_groupings, study_to_fit
 from samplegd.workflows.train import run
 
 WARM_UP_ROWS = 64
@@ -71,6 +71,7 @@ def tune(data: Any, options: Options, runner: Runner, search: Search) -> Tuned:
     is then corrected against the full data, unless `options` say otherwise.
     """
     began = time.perf_counter()
+    refuse_groupings("tune", options)
     options = holdout.with_holdout(replace(options, method="sample"), wanted=True)
     if options.holdout == 0:
         raise InputError("tune scores its candidates on held-out rows, so --holdout must be above 0.")
