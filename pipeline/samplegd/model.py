@@ -25,6 +25,7 @@ from samplegd.design.levels import levels_of
 from samplegd.design.predictor import Evaluator, LinearPredictor
 from samplegd.design.terms import Category, Date, Number
 from samplegd.errors import InputError, nearest
+from samplegd.formula.settling import factors_in
 from samplegd.formula.syntax import Expression, columns_in
 from samplegd.glm.covariance import Covariance, StandardErrors
 from samplegd.glm.families import DISTRIBUTIONS, Family
@@ -77,6 +78,14 @@ class Model:
         if column not in known:
             raise InputError(f"The model neither absorbs nor shrinks {column!r}. {nearest(str(column), known)}".strip())
         return known[column]
+
+    @property
+    def grouping_options(self) -> dict[str, list[str]]:
+        """The options `absorb`, `shrink` and `cluster_by` that it was fitted with, beside any formula."""
+        written = {each.name for each in factors_in(self.fit.get("formula"))}
+        kinds = {name: own["kind"] for name, own in self.fit.get("factors", {}).items() if name not in written}
+        named = {o: [n for n in kinds if kinds[n] == kind] for o, kind in (("absorb", "absorbed"), ("shrink", "shrunk"))}
+        return named | {"cluster_by": list(self.fit.get("clusters", ()))}
 
     def require_covariance(self) -> Covariance:
         """Return the covariance, or raise an `InputError` that says why there is none."""

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samplegd.errors import InputError
 from samplegd.fit.parametrisation import Parametrisation
-from samplegd.glm.families import Family
 from samplegd.glm.linalg import skipping_cholesky
 
 ALIASED = 1e-9  # the share of a feature that the effects and the earlier features leave, below which it adds nothing
@@ -43,7 +41,3 @@ class Directions:
         users, change = self.model.to_user[features] @ self.matrix, np.eye(len(sizes))[:, ~dropped]
         change[dropped] = -np.linalg.solve(users[:, dropped], users[:, ~dropped])
         return replace(self, matrix=self.matrix @ change, unchecked=False, aliased=tuple(features.tolist())), change
-
-    @staticmethod
-    def no_start(family: Family) -> InputError:
-        return InputError(f"The offsets take some rows out of the range of the {family.link} link. Use --link log.")

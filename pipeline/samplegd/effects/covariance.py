@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from samplegd.effects.newton import Newton, Position, Step
+from samplegd.effects.newton import Newton, Step
 from samplegd.effects.panel import Coding, Panel
+from samplegd.effects.position import Position
 from samplegd.effects.sandwich import as_scores, meat, root_of
 from samplegd.effects.shards import Rows, Shard
 from samplegd.effects.system import Expanded, Expansion, Request
@@ -24,14 +25,14 @@ def covariance_root(newton: Newton, here: Position, step: Step, robust: bool) ->
     panel, coding, rows = newton.panel, newton.coding, newton.panel.rows
     users = (newton.model.to_user @ newton.directions.matrix).T
     users[:, 0] *= not coding.absorbed  # the intercept is then the mean of the effects
-    bread, parameters = step.hessian.whiten(users), len(users) + step.freedoms.sum()
+    bread, parameters = step.reduced.hessian.whiten(users), len(users) + step.freedoms.sum()
     if not (robust or coding.clusters):
         fixed = newton.family.fixed_dispersion and coding.absorbed
         return bread * np.sqrt((rows - 1) / max(rows - parameters, 1) if fixed else step.dispersion), {}
     clusters = sorted(coding.clusters, key=lambda k: (k != 0, -coding.sizes[k]))
     keyed, names = 0 in clusters, [coding.groupings[k].name for k in clusters]
-    whitened = step.hessian.whiten(newton.directions.working), -step.hessian.whiten(step.projections.T)
-    scores = _Scores(here.request, *whitened, tuple(clusters))
+    features, rest = map(step.reduced.hessian.whiten, (newton.directions.working, -step.reduced.projections.T))
+    scores = _Scores(here.request, features, rest, tuple(clusters))
     middle = meat(panel.runner, here.expansions, scores, [coding.sizes[k] for k in clusters], keyed, (rows, len(users)))
     panel.passes += 1
     parameters -= sum(panel.count(k) - 1 for k in _nested(panel))

@@ -11,8 +11,9 @@ import numpy as np
 from samplegd.design.effects import Effects
 from samplegd.effects import pruning, system
 from samplegd.effects.covariance import covariance_root
-from samplegd.effects.newton import Newton, Position, Step
+from samplegd.effects.newton import Newton, Step
 from samplegd.effects.panel import Coding, Panel
+from samplegd.effects.position import Position
 from samplegd.effects.shards import Shard
 from samplegd.errors import InputError
 from samplegd.fit.parametrisation import Parametrisation
@@ -140,9 +141,9 @@ def _minimised(panel: Panel, model: Parametrisation, tol: float) -> tuple[Newton
         here, step, status = newton.run()
         if not (status == "converged" and step.separating and panel.coding.absorbed):
             return newton, here, step, status
-        moves = newton.coefficients(step.v, step.effects)
+        moves = system.Coefficients.of(panel.coding, model.problem.space.theta(step.v), step.effects)
         panel.shards = panel.runner.hold(
-            partial(system.without_moved, panel.coding, moves, MOVED * step.toward), panel.shards
+            partial(system.without_moved, panel.coding, moves, MOVED * step.moves.toward), panel.shards
         )
         del here
         pruning.prune(panel, model.problem.family, pruning.SEPARATED)

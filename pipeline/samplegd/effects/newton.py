@@ -4,40 +4,38 @@ The first factor is eliminated on the workers. Conjugate gradients then take the
 the gradient, which leaves a dense system of the features alone (Frisch, Waugh and Lovell).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add, attrgetter
+from functools import partial
 
 import numpy as np
 
-from samplegd.effects import conjugate, system
+from samplegd.effects import conjugate, spreads, system
 from samplegd.effects.aliasing import Directions
 from samplegd.effects.panel import Panel
-from samplegd.effects.spreads import estimated_ridge, plain_freedom
-from samplegd.effects.system import Coefficients, Completed, Request, Sums
-from samplegd.engine.runner import Handle
+from samplegd.effects.position import Position
+from samplegd.effects.system import Coefficients, Completed
+from samplegd.errors import InputError
 from samplegd.fit.parametrisation import Parametrisation
 from samplegd.glm.linalg import Factor
 from samplegd.solvers.driver import Status
 
-MOST_STEPS, MOST_HALVINGS, MOST_UPDATES = 150, 30, 60
+MOST_STEPS, MOST_HALVINGS = 200, 30
 SETTLED = 1e-3  # a step that moves no linear predictor further than this leaves the standard errors as they are
 SEPARATING, CERTAIN = 0.3, 1e-4  # how far separated rows move in a step, and the share of that that others may move
-STEERING, REPORTED, ALIASING, ROUNDING = 1e-4, 1e-8, 1e-11, 1e-15  # the energy that a feature's error may keep
-ESTIMATED_CHANGE, GIVEN_CHANGE = 2e-3, 1e-5  # a ridge that would change by less is left as it is
+STEERING, REPORTED, ALIASING, ROUNDING = 1e-4, 1e-8, 1e-11, 1e-15  # the share of energy that a feature's error may have
 FIRST_RIDGE = 5  # rows' worth
 
 
 @dataclass(frozen=True)
-class Position:
-    """The loss to second order at some parameters and effects."""
+class Reduced:
+    """Newton's equations in the free directions, with all the effects eliminated."""
 
-    v: np.ndarray
-    effects: np.ndarray
-    ridges: np.ndarray  # for each factor; 0 if it is absorbed
-    request: Request
-    expansions: list[Handle]
-    sums: Sums
+    hessian: Factor
+    gradient: np.ndarray
+    projections: np.ndarray  # (rest, directions): the effects that stand in for each direction
+    rest_step: np.ndarray  # if the directions stay
+    decrement: float  # twice the fall in the loss, if the effects alone step
 
 
 @dataclass(frozen=True)
@@ -47,16 +45,19 @@ class Step:
     v: np.ndarray
     effects: np.ndarray
     distance: float
-    toward: float
-    otherwise: float
-    hessian: Factor  # of the free directions, with all the effects eliminated
-    projections: np.ndarray  # (rest, directions): the effects that stand in for each direction
+    moves: Completed
+    reduced: Reduced
     freedoms: np.ndarray  # that each factor takes
     dispersion: float
 
     @property
     def separating(self) -> bool:
-        return self.toward > SEPARATING and self.otherwise < CERTAIN * self.toward
+        """Whether it takes some rows toward a perfect fit, and leaves all others where they are."""
+        return self.moves.toward > SEPARATING and self.moves.otherwise < CERTAIN * self.moves.toward
+
+    @property
+    def settled(self) -> bool:
+        return max(self.moves.toward, self.moves.otherwise) < SETTLED or self.separating
 
 
 class Newton:
@@ -65,198 +66,101 @@ class Newton:
     def __init__(self, panel: Panel, model: Parametrisation, tol: float) -> None:
         self.panel, self.coding, self.model, self.problem, self.tol = panel, panel.coding, model, model.problem, tol
         self.family, self.directions = model.problem.family, Directions.of(model, bool(panel.coding.absorbed))
-        self.factors = self.coding.groupings[: self.coding.factors]
-        self.projections: np.ndarray | None = None
-        self.steps = self.updates = 0
+        self.steps, self._at = 0, partial(Position.at, panel, model.problem)
 
     def run(self) -> tuple[Position, Step, Status]:
         """Step until the distance is within the tolerance, and the ridges and the curvatures have settled."""
-        family = self.family
-        from_targets = not family.least_squares and family.name != "binomial"
-        here = self._at(self.problem.start, np.zeros(self.coding.spans[-1].stop), self._first_ridges(), from_targets)
-        status: Status = "epochs"
+        here, step = self._start(), None
         while True:
-            step = self._step(here, ALIASING if self.directions.unchecked else STEERING)
-            ridges, near = self._ridges(here, step), step.distance <= self.tol and not here.request.from_targets
-            settled = family.least_squares or max(step.toward, step.otherwise) < SETTLED or step.separating
-            if near and ((settled and ridges is here.ridges) or self.steps >= MOST_STEPS):
-                status = "converged"
-                break
-            if self.steps >= MOST_STEPS:
-                break
-            if (there := self._searched(here, step, ridges)) is None:
-                status = "converged" if near else "stalled"
-                break
+            step = self._step(here, step)
+            near, ridges = step.distance <= self.tol and not here.request.from_targets, None
+            if here.ridges.any():
+                ridges = spreads.next_ridges(here, here.effects + step.effects, step.freedoms, step.dispersion)
+            done = near and ridges is None
+            if (done and step.settled) or self.steps >= MOST_STEPS:
+                return here, step, "converged" if done else "epochs"
+            if (there := self._searched(here, step, here.ridges if ridges is None else ridges)) is None:
+                return here, step, "converged" if done else "stalled"
             here, self.steps = there, self.steps + 1
-        return here, step, status
 
     def finished(self, here: Position, step: Step) -> tuple[Position, Step]:
         """Return the same with the expected curvatures, and with a Hessian that is exact enough to report."""
         if not self.family.canonical:
             here = self._at(here.v, here.effects, here.ridges, expected=True)
-        elif not self.coding.rest:
-            return here, step
-        hessian, projections, _, _ = self._reduced(here, REPORTED, step.hessian, with_gradient=False)
-        return here, replace(step, hessian=hessian, projections=projections)
+        return here, replace(step, reduced=self._reduced(here, step.reduced, REPORTED, lambda _: np.inf))
 
-    def coefficients(self, v: np.ndarray, effects: np.ndarray) -> Coefficients:
-        return Coefficients(self.problem.space.theta(v), *np.split(effects, [self.coding.sizes[0]]))
-
-    def _first_ridges(self) -> np.ndarray:
-        usual = FIRST_RIDGE * self.problem.row_curvature / self.problem.scale
-        given = self.family.fixed_dispersion
-        return np.array([each.sd**-2 if each.sd and given else usual * each.shrunk for each in self.factors])
-
-    def _at(
-        self, v: np.ndarray, effects: np.ndarray, ridges: np.ndarray, from_targets: bool = False, expected: bool = False
-    ) -> Position:
-        panel, at = self.panel, self.coefficients(v, effects)
-        request = Request(self.coding, self.family, at, ridges[0], panel.sharding.allowance, expected, from_targets)
-        expansions = panel.runner.hold(partial(system.expand, request), panel.shards)
-        return Position(
-            v, effects, ridges, request, expansions, panel.fold(attrgetter("sums"), Sums.merge, "effects", expansions)
-        )
-
-    def _objective(self, at: Position, ridges: np.ndarray) -> float:
-        priors = sum(
-            ridge * at.effects[own] @ at.effects[own]
-            for ridge, own in zip(ridges, self.coding.spans, strict=True)
-            if ridge
-        )
-        return at.sums.loss + priors / 2 + self.problem.penalty.smooth(at.v)[0] / self.problem.scale
+    def _start(self) -> Position:
+        problem, family, factors = self.problem, self.family, self.coding.groupings[: self.coding.factors]
+        usual = FIRST_RIDGE * problem.row_curvature / problem.scale
+        ridges = [each.sd**-2 if each.sd and family.fixed_dispersion else usual * each.shrunk for each in factors]
+        from_targets = not family.least_squares and family.name != "binomial"
+        here = self._at(problem.start, np.zeros(self.coding.spans[-1].stop), np.array(ridges), from_targets=from_targets)
+        if not np.isfinite(here.sums.loss):
+            raise InputError(f"The offsets take some rows' means out of range under the {family.link} link.")
+        return here
 
     def _searched(self, here: Position, step: Step, ridges: np.ndarray) -> Position | None:
         """Return the position after as much of `step` as lowers the objective, expanded under the new `ridges`."""
-        before, length = np.inf if here.request.from_targets else self._objective(here, here.ridges), 1.0
+        before, length = np.inf if here.request.from_targets else here.objective(here.ridges), 1.0
         for _ in range(MOST_HALVINGS if np.isfinite(step.distance) else 0):
             there = self._at(here.v + length * step.v, here.effects + length * step.effects, ridges)
-            after = self._objective(there, here.ridges)
+            after = there.objective(here.ridges)
             if np.isfinite(after) and (after <= before + 1e-12 * abs(before) or self.family.least_squares):
                 return there
             length /= 2 if np.isfinite(after) else 4
         return None
 
-    def _dispersion(self, here: Position, freedom: float) -> float:
-        """Return Pearson's estimate, after the effects and the features have taken this much `freedom`."""
-        return 1.0 if self.family.fixed_dispersion else here.sums.pearson / max(self.panel.rows - freedom, 1)
+    def _step(self, here: Position, last: Step | None) -> Step:
+        """A `last` step that was short and yet moved rows far may be separating them, which takes accuracy to tell."""
+        doubtful = last is not None and last.distance <= self.tol and not last.settled
+        target = partial(self._step_target, here, doubtful)
+        reduced = self._reduced(here, last.reduced if last else None, REPORTED if doubtful else STEERING, target)
+        along = -reduced.hessian.solve(reduced.gradient) if len(reduced.gradient) else reduced.gradient
+        v, rest = self.directions.matrix @ along, reduced.rest_step - reduced.projections @ along
+        clip = self.family.link not in ("identity", "inverse") and not here.request.from_targets
+        given = Coefficients(self.problem.space.theta(v), np.zeros(0), rest)
+        task = partial(system.complete, self.coding, self.family, given, clip)
+        moves = self.panel.fold(task, Completed.merge, "step", here.expansions)
+        effects = np.r_[system.joined(moves.first, self.coding.sizes[0]), rest]
+        distance = np.sqrt(max(reduced.decrement - reduced.gradient @ along, 0) / here.unit)
+        freedoms = spreads.freedoms(here, reduced.hessian, reduced.projections, self.model.intercept)
+        left = max(self.panel.rows - freedoms.sum() - len(along), 1)
+        dispersion = 1.0 if self.family.fixed_dispersion else here.sums.pearson / left
+        return Step(v, effects, distance, replace(moves, first=[]), reduced, freedoms, dispersion)
 
-    def _unit(self, here: Position) -> float:
-        """Return the dispersion that the distance is measured in: as elsewhere, the smaller of its two estimates."""
-        problem, sums = self.problem, here.sums
-        if self.family.fixed_dispersion:
-            return float(np.clip(1 / problem.scale, 0, 1))
-        return max(min(sums.pearson, 2 * abs(sums.loss)) / self.panel.rows, problem.least_dispersion / problem.scale)
+    def _step_target(self, here: Position, doubtful: bool, decrement: float) -> float:
+        """Return the energy that a step's error may have. It tightens as the loss settles."""
+        unit, rows, enough = here.unit, self.panel.rows, (self.tol / 10) ** 2
+        if self.family.least_squares and not here.ridges.any():  # one step is all that it takes
+            return enough * max(unit - decrement / rows, 1e-6 * unit)
+        if doubtful:
+            return 1e-12 * decrement
+        return max((1e-3 if decrement > 1e-3 * unit * rows else 1e-5) * decrement, 1e-2 * enough * unit)
 
     def _reduced(
-        self, here: Position, accuracy: float, known: Factor | None = None, with_gradient: bool = True
-    ) -> tuple[Factor, np.ndarray, np.ndarray, conjugate.Solution]:
-        """Eliminate the rest. Return the directions' Hessian, projections and gradient, and the iteration's result."""
-        sums, problem, free = here.sums, self.problem, self.directions.matrix
-        working, ridge = self.directions.working, np.repeat(here.ridges[1:], self.coding.sizes[1 : self.coding.factors])
-        _, pull, stiffness = (part / problem.scale for part in problem.penalty.smooth(here.v))
+        self, here: Position, last: Reduced | None, accuracy: float, step_target: Callable[[float], float]
+    ) -> Reduced:
+        """Eliminate the rest, starting from the `last` projections. The first time, find the aliased features."""
+        sums, problem, free, working = here.sums, self.problem, self.directions.matrix, self.directions.working
+        pull, stiffness = (part / problem.scale for part in problem.penalty.smooth(here.v)[1:])
         sizes = np.einsum("ij,ij->i", working @ sums.sizes, working)
         square = working @ (sums.sizes - sums.explained) @ working.T + free.T * stiffness @ free
-        b = np.c_[sums.cross[:, :-1] @ working.T, (sums.cross[:, -1] + ridge * here.request.at.rest) * with_gradient]
-        diagonal, left = (
-            sums.diagonal[:, 0] + ridge,
-            None if known is None else 1 / np.diagonal(known.solve(np.eye(len(square)))),
-        )
-        inverse = np.divide(1, diagonal, out=np.zeros(len(b)), where=diagonal > 1e-13 * sums.diagonal[:, 1] + 1e-290)
+        b = np.c_[sums.cross[:, :-1] @ working.T, sums.cross[:, -1] + here.rest_ridges * here.request.at.rest]
+        unexplained = 1 / np.diagonal(last.hessian.solve(np.eye(len(sizes)))) if last else np.inf
 
         def targets(energies: np.ndarray) -> np.ndarray:
-            kept = sizes if accuracy == ALIASING else np.diagonal(square) - energies[:-1] if left is None else left
-            own = self._step_accuracy(here, sums.decrement + energies[-1])
-            return np.r_[np.maximum(accuracy * kept, ROUNDING * sizes), own]
+            allowed = accuracy * np.minimum(np.diagonal(square) - energies[:-1], unexplained)
+            allowed = ALIASING * sizes if self.directions.unchecked else np.maximum(allowed, ROUNDING * sizes)
+            return np.r_[allowed, step_target(sums.decrement + energies[-1])]
 
-        start = None if self.projections is None else np.c_[self.projections, np.zeros(len(b))]
-        solved = conjugate.solve(partial(self._product, here, ridge), inverse, b, start, targets)
-        self.projections = projections = solved.x[:, :-1]
-        square -= b[:, :-1].T @ projections + projections.T @ solved.residual[:, :-1]  # its error is of second order
-        gradient = working @ sums.gradient + free.T @ pull - projections.T @ b[:, -1]
-        gradient -= solved.residual[:, :-1].T @ solved.x[:, -1]
-        square = (square + square.T) / 2
+        start = np.c_[last.projections, np.zeros(len(b))] if last else None
+        solved = conjugate.solve(here.product, here.inverse_diagonal, b, start, targets)
+        # With the residuals' terms, the errors of the Hessian and the gradient are of second order.
+        projections, residuals, rest_step = solved.x[:, :-1], solved.residual[:, :-1], -solved.x[:, -1]
+        square = square - b[:, :-1].T @ projections - projections.T @ residuals
+        gradient = working @ sums.gradient + free.T @ pull - projections.T @ b[:, -1] + residuals.T @ rest_step
         if self.directions.unchecked:
             self.directions, change = self.directions.without_aliased(square, sizes)
-            square, gradient, self.projections = change.T @ square @ change, change.T @ gradient, projections @ change
-        return Factor.of(square), self.projections, gradient, solved
-
-    def _step_accuracy(self, here: Position, decrement: float) -> float:
-        """Return the energy that a step's error may have. It tightens as the loss settles, and near separation."""
-        unit, enough = self._unit(here), (self.tol / 10) ** 2
-        if self.family.least_squares and not here.ridges.any():
-            return max(
-                enough * max(unit - decrement / self.panel.rows, 1e-6 * unit), 0 if self.steps == 0 else enough * unit
-            )
-        share = 1e-3 if decrement > 1e-3 * unit * self.panel.rows else 1e-5
-        if self.family.separable and self.steps > 8 and decrement < unit * self.tol**2:
-            return 1e-12 * decrement
-        return max(share * decrement, enough * unit * 1e-2)
-
-    def _product(self, here: Position, ridge: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        each = partial(system.schur_product, self.coding.factors, vectors)
-        return (
-            self.panel.fold(each, partial(reduce, add), "conjugate gradients", here.expansions)
-            + ridge[:, None] * vectors
-        )
-
-    def _step(self, here: Position, accuracy: float) -> Step:
-        if not np.isfinite(here.sums.loss):
-            raise self.directions.no_start(self.family)
-        hessian, projections, gradient, solved = self._reduced(here, accuracy)
-        along = -hessian.solve(gradient) if len(gradient) else gradient
-        v, rest = self.directions.matrix @ along, -solved.x[:, -1] - projections @ along
-        clip = self.family.link not in ("identity", "inverse") and not here.request.from_targets
-        partial_step = Coefficients(self.problem.space.theta(v), np.zeros(0), rest)
-        task = partial(system.complete, self.coding, self.family, partial_step, clip)
-        done = self.panel.fold(task, Completed.merge, "step", here.expansions)
-        decrement = here.sums.decrement + solved.energies[-1] + solved.errors[-1] - gradient @ along
-        effects, freedoms = np.r_[system.joined(done.first, self.coding.sizes[0]), rest], self._freedoms(here, hessian)
-        distance, dispersion = (
-            np.sqrt(max(decrement, 0) / self._unit(here)),
-            self._dispersion(here, freedoms.sum() + len(along)),
-        )
-        return Step(v, effects, distance, done.toward, done.otherwise, hessian, projections, freedoms, dispersion)
-
-    def _information(self, here: Position, factor: int) -> np.ndarray:
-        """Return the curvature in each level of a shrunk factor; for the rest, what the first factor leaves of it."""
-        first, span = self.coding.sizes[0], self.coding.spans[factor]
-        if factor == 0:
-            return system.joined(here.sums.information, first)
-        left, whole, _ = here.sums.diagonal[span.start - first : span.stop - first].T
-        return np.where(left > 1e-12 * whole, left, 0)
-
-    def _freedoms(self, here: Position, hessian: Factor) -> np.ndarray:
-        """Return each factor's degrees of freedom: as fixest counts them if it is absorbed, and else effective ones."""
-        coding, first, found = self.coding, self.coding.sizes[0], []
-        for k, (ridge, span) in enumerate(zip(here.ridges, coding.spans, strict=True)):
-            if not ridge:
-                found.append(self.panel.count(k) - (k != coding.absorbed[0]))
-                continue
-            freedom = plain_freedom(self._information(here, k), ridge)
-            if k == 0:
-                diagonal = here.sums.diagonal[:, 0] + np.repeat(here.ridges[1:], coding.sizes[1 : coding.factors])
-                freedom -= ridge * (here.sums.diagonal[:, 2] / np.where(diagonal > 0, diagonal, np.inf)).sum()
-                freedom *= 1 - (self.model.intercept and not coding.absorbed) / self.panel.count(0)
-            elif self.projections is not None and self.projections.size:
-                freedom -= (
-                    ridge * (hessian.whiten(self.projections[span.start - first : span.stop - first].T) ** 2).sum()
-                )
-            found.append(max(freedom, 0))
-        return np.array(found, float)
-
-    def _ridges(self, here: Position, step: Step) -> np.ndarray:
-        """Return the ridges for the next step: the very same array, if none would change by enough to matter."""
-        ridges, changed = here.ridges.copy(), False
-        dispersion = max(step.dispersion, self.problem.least_dispersion / self.problem.scale)
-        for k, (each, span) in enumerate(zip(self.factors, self.coding.spans, strict=True)):
-            if each.sd:
-                ridges[k] = dispersion / each.sd**2
-            elif each.shrunk and (self.steps or self.family.least_squares):
-                effects = here.effects[span] + step.effects[span]
-                ridges[k] = estimated_ridge(
-                    effects, self._information(here, k), ridges[k], step.freedoms[k], dispersion
-                )
-            if each.shrunk:
-                changed |= abs(np.log(ridges[k] / here.ridges[k])) > (GIVEN_CHANGE if each.sd else ESTIMATED_CHANGE)
-        self.updates += changed
-        return ridges if changed and self.updates <= MOST_UPDATES else here.ridges
+            square, gradient, projections = change.T @ square @ change, change.T @ gradient, projections @ change
+        decrement = sums.decrement + solved.energies[-1] + solved.errors[-1]
+        return Reduced(Factor.of(square), gradient, projections, rest_step, decrement)

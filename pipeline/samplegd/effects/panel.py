@@ -45,10 +45,14 @@ class Coding:
         stops = accumulate(self.sizes[: self.factors])
         return [slice(stop - size, stop) for stop, size in zip(stops, self.sizes, strict=False)]
 
+    def in_rest(self, factor: int) -> slice:
+        """Return a factor's part of a vector over the rest's levels."""
+        return slice(self.spans[factor].start - self.sizes[0], self.spans[factor].stop - self.sizes[0])
+
     @property
     def starts(self) -> np.ndarray:
         """What is added to each grouping's codes in `groups`."""
-        rest = [span.start - self.sizes[0] for span in self.spans[1:]]
+        rest = [self.in_rest(k).start for k in range(1, self.factors)]
         return np.array([0, *rest] + [0] * (len(self.sizes) - self.factors), np.int32)
 
     @property

@@ -36,6 +36,10 @@ class Coefficients:
     first: np.ndarray
     rest: np.ndarray
 
+    @classmethod
+    def of(cls, coding: Coding, theta: np.ndarray, effects: np.ndarray) -> "Coefficients":
+        return cls(theta, effects[: coding.sizes[0]], effects[coding.sizes[0] :])
+
     def dot(self, block: Block, groups: np.ndarray, coding: Coding, own: np.ndarray | None) -> np.ndarray:
         """Return the rows' (1, n) linear predictors without offsets. `own` has the segment's part of `first`."""
         eta = block.dot(self.theta)
