@@ -64,7 +64,9 @@ def _clicks(rows: int, files: int = 20) -> Any:
         x, ids = random.standard_normal((len(NUMBERS), rows // files)), {}
         for name, own in effects.items():
             shares = 1 / (10 + np.arange(len(own)))
-            ids[name] = random.permutation(np.repeat(np.arange(len(own)), random.multinomial(x.shape[1], shares / shares.sum())))
+            ids[name] = random.permutation(
+                np.repeat(np.arange(len(own)), random.multinomial(x.shape[1], shares / shares.sum()))
+            )
         eta = np.linspace(-0.3, 0.3, len(x)) @ x - 1.5 + sum(own[ids[name]] for name, own in effects.items())
         clicked = random.random(len(eta)) < 1 / (1 + np.exp(-eta))
         yield {"y": clicked.astype(np.int8)} | ids | dict(zip(NUMBERS, x, strict=True))
@@ -171,7 +173,9 @@ def _reference(data: Data, formula: str, fit: Callable[[], Answer]) -> Answer:
 def panel_error(answer: Answer, data: Data) -> float:
     """Return the worst gap from fixest, or without R from pyfixest. A 0.1% gap in an error counts as 0.01."""
     peer = _fixest if shutil.which("Rscript") else _pyfixest
-    known = _reference(data, answer["formula"], lambda: peer(data, answer["formula"], answer["family"], Path(data.path).parent))
+    known = _reference(
+        data, answer["formula"], lambda: peer(data, answer["formula"], answer["family"], Path(data.path).parent)
+    )
     gaps = (np.array(answer["estimates"]) - known["estimates"]) / known["errors"]
     return max(np.abs(gaps).max(), 10 * np.abs(np.array(answer["errors"]) / known["errors"] - 1).max())
 
@@ -204,13 +208,20 @@ def _sklearn_shrunk(data: Data, scratch: Path) -> Call:
         starts, n = np.cumsum([len(NUMBERS), *(levels for levels, _ in IDS.values())]), len(rows)
         values, places = np.empty((n, len(NUMBERS) + len(IDS))), np.empty((n, len(NUMBERS) + len(IDS)), np.int32)
         values[:, : len(NUMBERS)], values[:, len(NUMBERS) :] = rows[NUMBERS].to_numpy(), [sd for _, sd in IDS.values()]
-        places[:, : len(NUMBERS)], places[:, len(NUMBERS) :] = range(len(NUMBERS)), rows[list(IDS)].to_numpy() + starts[:-1]
+        places[:, : len(NUMBERS)], places[:, len(NUMBERS) :] = (
+            range(len(NUMBERS)),
+            rows[list(IDS)].to_numpy() + starts[:-1],
+        )
         ends = np.arange(n + 1, dtype=np.int32) * values.shape[1]
         x = sparse.csr_matrix((values.ravel(), places.ravel(), ends), (n, starts[-1]))
         fit = LogisticRegression(solver="newton-cg", tol=1e-8).fit(x, rows["y"].to_numpy())
         slopes, *own, _ = np.split(fit.coef_[0], starts)
         effects = {name: (each * sd).tolist() for (name, (_, sd)), each in zip(IDS.items(), own, strict=True)}
-        return {"slopes": [*fit.intercept_, *slopes], "effects": effects, "sds": {name: sd for name, (_, sd) in IDS.items()}}
+        return {
+            "slopes": [*fit.intercept_, *slopes],
+            "effects": effects,
+            "sds": {name: sd for name, (_, sd) in IDS.items()},
+        }
 
     return call
 

@@ -84,7 +84,9 @@ class Model:
         """The options `absorb`, `shrink` and `cluster_by` that it was fitted with, beside any formula."""
         written = {each.name for each in factors_in(self.fit.get("formula"))}
         kinds = {name: own["kind"] for name, own in self.fit.get("factors", {}).items() if name not in written}
-        named = {o: [n for n in kinds if kinds[n] == kind] for o, kind in (("absorb", "absorbed"), ("shrink", "shrunk"))}
+        named = {
+            o: [n for n in kinds if kinds[n] == kind] for o, kind in (("absorb", "absorbed"), ("shrink", "shrunk"))
+        }
         return named | {"cluster_by": list(self.fit.get("clusters", ()))}
 
     def require_covariance(self) -> Covariance:

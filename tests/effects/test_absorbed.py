@@ -17,7 +17,11 @@ from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 
 NAMES = {"x1": "x1", "x2": "x2", "kind=b": "kind[T.b]", "kind=c": "kind[T.c]"}
-ERRORS = {"iid": {}, "hetero": {"robust": True}, **{by: {"cluster_by": by.split("+")} for by in ("worker", "town", "firm", "worker+year", "town+firm")}}
+ERRORS = {
+    "iid": {},
+    "hetero": {"robust": True},
+    **{by: {"cluster_by": by.split("+")} for by in ("worker", "town", "firm", "worker+year", "town+firm")},
+}
 
 
 def ours(frame, formula, family="gaussian", **options):
@@ -41,12 +45,16 @@ def assert_agree(record, reference, errors):
     reference.vcov(errors if errors in ("iid", "hetero") else {"CRV1": errors})
     assert record["converged"] and record["rows"] == reference._N
     for name, theirs in NAMES.items():
-        error = reference.se()[theirs]
+        if np.isnan(error := reference.se()[theirs]):  # two-way clustering has given it a negative variance
+            assert "+" in errors and record["std_errors"][name] > 0
+            continue
         assert record["coefficients"][name] == pytest.approx(reference.coef()[theirs], abs=0.01 * error)
         assert record["std_errors"][name] == pytest.approx(error, rel=1e-3), errors
 
 
-@pytest.mark.parametrize(("family", "weight"), [(f, w) for f in TARGETS for w in (None, "w") if (f, w) != ("binomial", "w")])
+@pytest.mark.parametrize(
+    ("family", "weight"), [(f, w) for f in TARGETS for w in (None, "w") if (f, w) != ("binomial", "w")]
+)
 @pytest.mark.parametrize("factors", ["", "| worker", "| worker + firm + year", "| firm:year + town"])
 def test_pyfixest_agrees(family, weight, factors):
     frame, formula = panel(1, years=14), f"{TARGETS[family]} ~ x1 + x2 + kind {factors}"
@@ -59,8 +67,10 @@ def test_pyfixest_agrees(family, weight, factors):
         assert_agree(ours(frame, formula, family, weight=weight, **options).record, reference, errors)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-@pytest.mark.parametrize("shape", [{"islands": 4}, {"moving": 0.03, "firms": 40}])
+@pytest.mark.parametrize(  # pyfixest's own iteration fails on the last panel's Poisson
+    ("family", "shape"),
+    [("gaussian", {"islands": 4}), ("poisson", {"islands": 4}), ("gaussian", {"moving": 0.03, "firms": 40})],
+)
 def test_disconnected_and_poorly_connected_panels(family, shape):
     frame, formula = panel(2, workers=400, **shape), f"{TARGETS[family]} ~ x1 + x2 + kind | worker + firm + year"
     reference = pyfixest(frame, formula, family)
@@ -95,8 +105,10 @@ def test_the_cigar_figures(by, error):
 @pytest.mark.filterwarnings("ignore:The InversePower link")
 def test_other_families_equal_a_fit_on_indicators(target, options, family):
     frame = panel(3).assign(shift=lambda rows: 0.01 * rows["w"])
-    result = ours(frame, f"{target} ~ x1 * kind | firm + year", weight="w", offset="shift", **options)
-    glm = smf.glm(f"{target} ~ x1 * kind + firm + C(year)", frame, family=family, var_weights=frame["w"], offset=frame["shift"])
+    result = ours(frame, f"{target} ~ x1 * kind | firm + year", weight="w", offset="shift", tol=1e-3, **options)
+    glm = smf.glm(
+        f"{target} ~ x1 * kind + firm + C(year)", frame, family=family, var_weights=frame["w"], offset=frame["shift"]
+    )
     start = np.linalg.lstsq(glm.exog, result.model.decision_function(frame) - frame["shift"])[0]
     reference, record = glm.fit(start, tol=1e-13), result.record
     correction = np.sqrt((len(frame) - 1) / reference.df_resid) if result.model.family.fixed_dispersion else 1
@@ -108,6 +120,7 @@ def test_other_families_equal_a_fit_on_indicators(target, options, family):
     np.testing.assert_allclose(result.model.predict(frame), reference.fittedvalues, rtol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore:::statsmodels")
 @pytest.mark.parametrize("number", range(1, 13))
 def test_separation(reference, number):
     """Correia, Guimarães and Zylkin's cases. Where they have no factor, one of a single level is absorbed."""
@@ -132,14 +145,20 @@ def test_separation(reference, number):
 
 
 def test_dropped_rows_are_counted_by_reason():
-    frame = pd.DataFrame({"a": [*"pqqrrssss"], "b": [*"uuvvvvvvv"], "y": [1, 0, 1, 1, 1, 0, 1, 1, 0], "x": [0, 1, 2, 3, 4, 5, 7, 4, 6.0]})
+    frame = pd.DataFrame(
+        {"a": [*"pqqrrssss"], "b": [*"uuvvvvvvv"], "y": [1, 0, 1, 1, 1, 0, 1, 1, 0], "x": [0, 1, 2, 3, 4, 5, 7, 4, 6.0]}
+    )
     record = ours(frame, "y ~ x | a + b", "binomial").record
     assert (record["rows"], record["dropped"]) == (4, {"singleton": 3, "constant outcome": 2})
     assert [factor["levels"] for factor in record["factors"].values()] == [1, 1]
 
 
 def test_features_that_the_effects_determine_are_aliased():
-    frame = panel(4).assign(age=lambda f: f["year"] - f["worker"] % 37, twin=lambda f: 2 * f["x1"] + f["town"], near=lambda f: f["town"] + 1e-3 * f["w"])
+    frame = panel(4).assign(
+        age=lambda f: f["year"] - f["worker"] % 37,
+        twin=lambda f: 2 * f["x1"] + f["town"],
+        near=lambda f: f["town"] + 1e-3 * f["w"],
+    )
     record = ours(frame, "y ~ age + x1 + twin + C(town) + near | worker + firm + year").record
     plain = ours(frame, "y ~ x1 + w | worker + firm + year").record
     assert set(record["coefficients"]) - set(record["aliased"]) == {"x1", "near"}
@@ -153,26 +172,48 @@ def test_features_that_the_effects_determine_are_aliased():
 def test_a_multinomial_is_clustered():
     frame = panel(5)
     record = fit(frame, "kind", features=["x1", "x2"], cluster_by="firm").record
-    y, x, groups = pd.factorize(frame["kind"], sort=True)[0], sm.add_constant(frame[["x1", "x2"]]), pd.factorize(frame["firm"])[0]
+    y, x, groups = (
+        pd.factorize(frame["kind"], sort=True)[0],
+        sm.add_constant(frame[["x1", "x2"]]),
+        pd.factorize(frame["firm"])[0],
+    )
     reference = sm.MNLogit(y, x).fit(disp=0, cov_type="cluster", cov_kwds={"groups": groups})
-    assert [record["std_errors"][label]["x1"] for label in "bc"] == pytest.approx(list(reference.bse.loc["x1"]), rel=1e-3)
+    assert [record["std_errors"][label]["x1"] for label in "bc"] == pytest.approx(
+        list(reference.bse.loc["x1"]), rel=1e-3
+    )
 
 
 def test_separated_rows_add_nothing_to_clustered_errors():
     frame = panel(6)
     frame.loc[frame["kind"] == "c", "count"] = 0
-    both = [ours(rows, "count ~ x1 + kind", "poisson", cluster_by="town").record for rows in (frame, frame[frame["kind"] != "c"])]
-    assert both[0]["std_errors"] == pytest.approx(both[1]["std_errors"] | {"kind=c": None}, rel=1e-4)
+    both = [
+        ours(rows, "count ~ x1 + kind", "poisson", cluster_by="town").record
+        for rows in (frame, frame[frame["kind"] != "c"])
+    ]
+    assert both[0]["std_errors"].pop("kind=c") is None
+    assert both[0]["std_errors"] == pytest.approx(both[1]["std_errors"], rel=1e-4)
 
 
 @settings(max_examples=12)
-@given(st.integers(0, 1000), st.sampled_from(list(TARGETS)), st.sampled_from(list(ERRORS)), st.integers(1, 3), st.booleans())
+@given(
+    st.integers(0, 1000),
+    st.sampled_from(list(TARGETS)),
+    st.sampled_from(list(ERRORS)),
+    st.integers(1, 3),
+    st.booleans(),
+)
 def test_results_ignore_how_the_rows_are_split_and_stored(seed, family, errors, workers, on_disk):
     frame = panel(seed, workers=60, firms=5)
     frame.loc[frame.index[::9], "x2"] = np.nan
     options = {"formula": f"{TARGETS[family]} ~ x1:kind + x2 | year + worker + firm", "family": family, "weight": "w"}
     whole = fit(frame, None, **options, **ERRORS[errors]).record
-    small = {"LEAST_SHARD": 50, "SEGMENT_ROWS": 100, "MOST_RUN": 33, "SORT_BYTES": 4000, "ALLOWANCE": 0 if on_disk else 10**6}
+    small = {
+        "LEAST_SHARD": 50,
+        "SEGMENT_ROWS": 100,
+        "MOST_RUN": 33,
+        "SORT_BYTES": 4000,
+        "ALLOWANCE": 0 if on_disk else 10**6,
+    }
     with pytest.MonkeyPatch.context() as patch:
         for name, value in small.items():
             patch.setattr(shards, name, value)

@@ -45,7 +45,10 @@ def test_effects_are_published_and_served(frame, data, tmp_path):
     new = frame.assign(firm=frame["firm"].where(frame.index > 4, "new"), worker=frame["worker"].astype(float))
     scored = samplegd("predict", "model", write(new, "new", files=1), "--out", "scored", "--json")
     assert json.loads(scored.stdout)["unseen_levels"]["firm"] == 5
-    model, keys = load_model("model"), {"firm": new["firm"], "worker": new["worker"], "kind:year": new["kind"] + ":" + new["year"].astype(str)}
+    model, keys = (
+        load_model("model"),
+        {"firm": new["firm"], "worker": new["worker"], "kind:year": new["kind"] + ":" + new["year"].astype(str)},
+    )
     effects = sum(own.map(model.effects(name).set_index("level")["effect"]).fillna(0) for name, own in keys.items())
     expected = np.exp(model.intercept_ + model.coef_[0] * new["x1"] + effects)
     np.testing.assert_allclose(pd.read_parquet("scored")["prediction"], expected)
@@ -83,7 +86,9 @@ def test_missing_levels(frame):
 
 
 def test_the_summary_suggests_shrinking_text_with_many_levels():
-    frame = pd.DataFrame({"zip": [f"z{k % 1500}" for k in range(6000)], "x": np.arange(6000) % 7, "y": np.arange(6000) % 11})
+    frame = pd.DataFrame(
+        {"zip": [f"z{k % 1500}" for k in range(6000)], "x": np.arange(6000) % 7, "y": np.arange(6000) % 11}
+    )
     assert "--shrink zip" in SampleGDRegressor().fit(frame, "y").summary()
 
 
@@ -125,7 +130,11 @@ def test_what_is_refused(data, arguments, message):
 
 def test_too_many_levels_are_refused(monkeypatch):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(40_000, 41))).add_prefix("x").assign(a=np.arange(40_000) // 2, b=np.arange(40_000) % 19_999)
+    frame = (
+        pd.DataFrame(rng.normal(size=(40_000, 41)))
+        .add_prefix("x")
+        .assign(a=np.arange(40_000) // 2, b=np.arange(40_000) % 19_999)
+    )
     with pytest.raises(InputError, match=r"20,000 of 'a' and 19,999 of 'b'.* for one task"):
         fit(frame, "x0", LocalRunner(1, 250 * 10**6), absorb=["a", "b"])
     monkeypatch.setattr(levels, "MOST_LEVELS", 19_999)

@@ -12,7 +12,11 @@ from hypothesis import strategies as st
 from samplegd.design.level_index import LevelIndex, distinct, in_order, spelled_levels
 from samplegd.effects import spill
 
-KINDS = [(pa.int8(), st.integers(-3, 9)), (pa.int64(), st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3)), (pa.string(), st.text("a:\0é", max_size=3))]
+KINDS = [
+    (pa.int8(), st.integers(-3, 9)),
+    (pa.int64(), st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3)),
+    (pa.string(), st.text("a:\0é", max_size=3)),
+]
 
 
 @settings(max_examples=100)
@@ -27,12 +31,17 @@ def test_the_index_is_a_dictionary(kinds, data):
     levels = in_order(distinct([pa.table({n: spelled_levels(batch(known)[n], n) for n in batch(known).schema.names})]))
     places = {tuple(row.values()): k for k, row in enumerate(levels.to_pylist())}
     assert len(places) == len(levels) and places.keys() == set(known)
-    assert LevelIndex(levels).places(batch(others + known)[1:]).tolist() == [places.get(row, -1) for row in (others + known)[1:]]
+    assert LevelIndex(levels).places(batch(others + known)[1:]).tolist() == [
+        places.get(row, -1) for row in (others + known)[1:]
+    ]
 
 
 def test_new_rows_may_have_another_type():
     index = LevelIndex(pa.table({"id": [1, 2**62 + 1, None]}))
-    for values, places in [([1.0, 1.5, np.nan], [0, -1, 2]), (["01", str(2**62 + 1), "9" * 19, "x", None], [0, 1, -1, -1, 2])]:
+    for values, places in [
+        ([1.0, 1.5, np.nan], [0, -1, 2]),
+        (["01", str(2**62 + 1), "9" * 19, "x", None], [0, 1, -1, -1, 2]),
+    ]:
         assert index.places(pa.record_batch({"id": values})).tolist() == places
     text = LevelIndex(pa.table({"id": pa.array(["01", "2"], pa.large_string())}))
     assert text.places(pa.record_batch({"id": [1, 2, None]})).tolist() == [-1, 1, -1]

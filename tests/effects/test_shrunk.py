@@ -32,14 +32,18 @@ def test_given_spreads_are_a_ridge(family):
     frame, target, sds = panel(0), TARGETS[family], {"worker": 0.5, "firm": 0.2}
     formula = f"{target} ~ x1 + shrink(worker, sd=0.5) + shrink(firm, sd=0.2)"
     result = fit(frame, None, formula=formula, family=family, weight="w", tol=1e-4)
-    x = sparse.hstack([FREE * frame[["x1"]].to_numpy(), *(sd * OneHotEncoder().fit_transform(frame[[n]]) for n, sd in sds.items())])
+    x = sparse.hstack(
+        [FREE * frame[["x1"]].to_numpy(), *(sd * OneHotEncoder().fit_transform(frame[[n]]) for n, sd in sds.items())]
+    )
     ridge = {
         "gaussian": Ridge(result.record["dispersion"], solver="cholesky"),
         "poisson": PoissonRegressor(alpha=1 / frame["w"].sum(), solver="newton-cholesky", tol=1e-10),
         "binomial": LogisticRegression(solver="newton-cholesky", tol=1e-10),
     }[family].fit(x.toarray(), frame[target], frame["w"])
     effects = [result.model.effects(name).values / sd for name, sd in sds.items()]
-    np.testing.assert_allclose(np.r_[result.record["coefficients"]["x1"] / FREE, *effects], ridge.coef_.ravel(), atol=5e-5)
+    np.testing.assert_allclose(
+        np.r_[result.record["coefficients"]["x1"] / FREE, *effects], ridge.coef_.ravel(), atol=5e-5
+    )
     assert result.record["intercept"] == pytest.approx(np.ravel(ridge.intercept_)[0], abs=5e-5)
     assert {name: factor["sd"] for name, factor in result.record["factors"].items()} == sds
 
@@ -54,7 +58,10 @@ def test_alpha_penalises_the_features_too():
 
 def test_least_squares_is_close_to_reml():
     frame = panel(2)
-    record, reference = fit(frame, features=["x2"], shrink="worker").record, smf.mixedlm("y ~ x2", frame, groups="worker").fit()
+    record, reference = (
+        fit(frame, features=["x2"], shrink="worker").record,
+        smf.mixedlm("y ~ x2", frame, groups="worker").fit(),
+    )
     assert record["factors"]["worker"]["sd"] == pytest.approx(np.sqrt(reference.cov_re.iloc[0, 0]), rel=5e-3)
     assert record["dispersion"] == pytest.approx(reference.scale, rel=5e-3)
     assert record["coefficients"]["x2"] == pytest.approx(reference.params["x2"], abs=0.01 * reference.bse["x2"])
@@ -72,7 +79,9 @@ def test_the_holdout_loss_is_that_of_the_best_ridge():
     frame = simulated("binomial", 2)
     train, held = frame[:40_000], frame[40_000:]
     coder = OneHotEncoder(handle_unknown="ignore").fit(train[["user", "ad"]])
-    x, new = (sparse.hstack([rows[["x"]].to_numpy(), coder.transform(rows[["user", "ad"]])]).tocsr() for rows in (train, held))
+    x, new = (
+        sparse.hstack([rows[["x"]].to_numpy(), coder.transform(rows[["user", "ad"]])]).tocsr() for rows in (train, held)
+    )
     ridges = (LogisticRegression(C=c, solver="newton-cg").fit(x, train["y"]) for c in np.geomspace(0.1, 0.6, 6))
     best = min(log_loss(held["y"], special.expit(ridge.decision_function(new))) for ridge in ridges)
     with pytest.warns(UserWarning, match="Unseen levels: 'user'"):

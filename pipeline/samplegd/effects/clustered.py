@@ -8,7 +8,7 @@ import numpy as np
 from samplegd.data.source import Partition
 from samplegd.effects.levels import CodedReader, find_levels
 from samplegd.effects.memory import check_room
-from samplegd.effects.sandwich import as_scores, meat, root_of
+from samplegd.effects.sandwich import as_scores, meat, sandwich_root
 from samplegd.effects.shards import RUN_VALUES, Rows
 from samplegd.errors import InputError
 from samplegd.fit.fitting import Fit
@@ -38,20 +38,10 @@ def clustered(fit: Fit, clusters: Sequence[Grouped]) -> Fit:
     middle = meat(study.runner, study.source.partitions, scores, sizes, False, (rows, len(root)))
     scale = middle.correction([each.name for each in clusters]) * (rows - 1) / max(fit.df_residual, 1)
     bread = root / fit.dispersion if fit.dispersion > 0 else root
-    if len(clusters) == 1:
-        root = root_of(middle.square * scale) @ bread
-    else:
-        root = _two_way(middle.square * scale, bread)
-    covariance = Covariance(root, free)
+    covariance = Covariance(sandwich_root(middle.square * scale, bread), free)
     variances = np.where(np.isnan(fit.variances), np.nan, covariance.variances.reshape(fit.variances.shape))
     counts = {each.name: count for each, count in zip(clusters, middle.counts, strict=True)}
     return replace(fit, covariance=covariance, variances=variances, clusters=counts, passes=fit.passes + 2)
-
-
-def _two_way(square: np.ndarray, bread: np.ndarray) -> np.ndarray:
-    """Where the meat is not positive, fixest mends the covariance in the users' coefficients."""
-    values = np.linalg.eigvalsh(square)
-    return root_of(square) @ bread if values[0] >= -1e-9 * values[-1] else root_of(bread.T @ square @ bread)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from samplegd.effects.newton import Newton, Step
 from samplegd.effects.panel import Coding, Panel
 from samplegd.effects.position import Position
-from samplegd.effects.sandwich import as_scores, meat, root_of
+from samplegd.effects.sandwich import as_scores, meat, sandwich_root
 from samplegd.effects.shards import Rows, Shard
 from samplegd.effects.system import Expanded, Expansion, Request
 from samplegd.glm.block import Block
@@ -37,8 +37,7 @@ def covariance_root(newton: Newton, here: Position, step: Step, robust: bool) ->
     panel.passes += 1
     parameters -= sum(panel.count(k) - 1 for k in _nested(panel))
     square = middle.square * middle.correction(names) * (rows - bool(clusters)) / max(rows - parameters, 1)
-    root = root_of(bread.T @ square @ bread) if len(clusters) == 2 else root_of(square) @ bread
-    return root, dict(zip(names, middle.counts, strict=True))
+    return sandwich_root(square, bread), dict(zip(names, middle.counts, strict=True))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,12 @@
 levels are (levels, columns), so that a row touches one line of the cache. Indices are unsigned to spare their checks.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy import uint32 as index
 
 from samplegd.common.jit import compiled
@@ -107,40 +112,62 @@ def add_diagonal(
         start = stop
 
 
+@intrinsic
+def _combine(typing: Any, out: Any, i: Any, a: Any, j: Any, scale: Any, b: Any, k: Any, columns: Any) -> Any:
+    """`out[i] = a[j] + scale * b[k]` in vector instructions, for contiguous matrices with `len(columns)` columns.
+
+    Numba vectorises only long loops. Rows of a few columns would take several times the instructions.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), len(columns))
+
+        def row(at: int) -> Any:
+            data = context.make_array(signature.args[at])(context, builder, values[at]).data
+            place = context.cast(builder, values[at + 1], signature.args[at + 1], types.intp)
+            return builder.bitcast(
+                builder.gep(data, [builder.mul(place, place.type(len(columns)))]), vector.as_pointer()
+            )
+
+        scales = vector(ir.Undefined)
+        for lane in range(len(columns)):
+            scales = builder.insert_element(scales, values[4], ir.IntType(32)(lane))
+        first, second = (builder.load(row(at), align=8, typ=vector) for at in (2, 5))
+        builder.store(builder.fadd(first, builder.fmul(scales, second)), row(0), align=8)
+
+    return types.void(out, i, a, j, types.float64, b, k, columns), generate
+
+
 @compiled
 def gather_rest(
     own: np.ndarray, rest: np.ndarray, weight: np.ndarray, effects: np.ndarray, sums: np.ndarray,
-    factors: tuple[int, ...], columns: tuple[int, ...],
+    columns: tuple[int, ...],
 ) -> None:  # fmt: skip
     """Add the weighted `effects` of each row's `rest` to the `sums` of its own level.
 
-    The two tuples count only by their lengths, which the compiler knows, so that it unrolls the inner loops.
+    `columns` counts only by its length, which is that of a row of `effects`, and which the compiler then knows.
     """
-    flat, out, k = effects.ravel(), sums.ravel(), len(columns)
+    total = np.zeros((2, len(columns)))
     for i in range(len(own)):
-        w, level = weight[i], np.int64(index(own[i])) * k
-        for c in range(k):
-            total = 0.0
-            for f in range(len(factors)):
-                total += flat[np.int64(index(rest[f, i])) * k + c]
-            out[level + c] += w * total
+        _combine(total, 0, total, 1, 1.0, effects, rest[0, i], columns)
+        for f in range(1, len(rest)):
+            _combine(total, 0, total, 0, 1.0, effects, rest[f, i], columns)
+        _combine(sums, own[i], sums, own[i], weight[i], total, 0, columns)
 
 
 @compiled
 def scatter_rest(
     own: np.ndarray, rest: np.ndarray, weight: np.ndarray, effects: np.ndarray, means: np.ndarray, sums: np.ndarray,
-    factors: tuple[int, ...], columns: tuple[int, ...],
+    columns: tuple[int, ...],
 ) -> None:  # fmt: skip
     """Add the weighted `effects` of each row's `rest`, less its own level's `means`, to the `sums` of its `rest`."""
-    flat, centre, out, k = effects.ravel(), means.ravel(), sums.ravel(), len(columns)
+    total = np.zeros((1, len(columns)))
     for i in range(len(own)):
-        w, level = weight[i], np.int64(index(own[i])) * k
-        for c in range(k):
-            total = -centre[level + c]
-            for f in range(len(factors)):
-                total += flat[np.int64(index(rest[f, i])) * k + c]
-            for f in range(len(factors)):
-                out[np.int64(index(rest[f, i])) * k + c] += w * total
+        _combine(total, 0, effects, rest[0, i], -1.0, means, own[i], columns)
+        for f in range(1, len(rest)):
+            _combine(total, 0, total, 0, 1.0, effects, rest[f, i], columns)
+        for f in range(len(rest)):
+            _combine(sums, rest[f, i], sums, rest[f, i], weight[i], total, 0, columns)
 
 
 @compiled

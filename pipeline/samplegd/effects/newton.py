@@ -94,7 +94,9 @@ class Newton:
         usual = FIRST_RIDGE * problem.row_curvature / problem.scale
         ridges = [each.sd**-2 if each.sd and family.fixed_dispersion else usual * each.shrunk for each in factors]
         from_targets = not family.least_squares and family.name != "binomial"
-        here = self._at(problem.start, np.zeros(self.coding.spans[-1].stop), np.array(ridges), from_targets=from_targets)
+        here = self._at(
+            problem.start, np.zeros(self.coding.spans[-1].stop), np.array(ridges), from_targets=from_targets
+        )
         if not np.isfinite(here.sums.loss):
             raise InputError(f"The offsets take some rows' means out of range under the {family.link} link.")
         return here

@@ -42,7 +42,9 @@ class Position:
 
     def objective(self, ridges: np.ndarray) -> float:
         """Return the loss and the penalties, with the weights as they were given."""
-        shrunk = ((ridge, self.effects[own]) for ridge, own in zip(ridges, self.panel.coding.spans, strict=True) if ridge)
+        shrunk = (
+            (ridge, self.effects[own]) for ridge, own in zip(ridges, self.panel.coding.spans, strict=True) if ridge
+        )
         priors = sum(ridge * (effects @ effects) for ridge, effects in shrunk) / 2
         return self.sums.loss + priors + self.problem.penalty.smooth(self.v)[0] / self.problem.scale
 

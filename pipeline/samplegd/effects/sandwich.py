@@ -109,11 +109,21 @@ def _finished(whole: _Partial, ways: int, keyed: bool) -> Meat:
     return Meat((whole.square + whole.sums @ whole.sums.T)[1:, 1:], tuple(counts))
 
 
-def root_of(covariance: np.ndarray) -> np.ndarray:
-    """Return `R` with `RᵀR` the covariance. Two-way clustering can give negative eigenvalues: as in fixest, they are 0."""
-    scale = np.sqrt(np.abs(np.diagonal(covariance)))
-    live, scale = scale > 0, np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    if values.min(initial=0) < -1e-9:
-        (values, vectors), scale = np.linalg.eigh(covariance), np.ones(len(scale))
-    return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * scale * live
+def sandwich_root(square: np.ndarray, bread: np.ndarray) -> np.ndarray:
+    """Return `R` with `RᵀR = breadᵀ square bread`, if that has no negative eigenvalues.
+
+    Two-way clustering can give it some. They become 0, as in fixest, and each variance that was positive is restored.
+    """
+    values, root = _clipped_root(square)
+    if values[0] >= -1e-9 * values[-1]:
+        return root @ bread
+    covariance = bread.T @ square @ bread
+    root, variances = _clipped_root(covariance)[1], np.diagonal(covariance)
+    mended = np.einsum("ij,ij->j", root, root)
+    return root * np.sqrt(np.divide(variances, mended, out=1.0 * (variances < 0), where=(variances > 0) & (mended > 0)))
+
+
+def _clipped_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the eigenvalues, and the root of the matrix that has 0 for the negative ones."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values, np.sqrt(np.maximum(values, 0))[:, None] * vectors.T

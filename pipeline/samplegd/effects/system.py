@@ -21,7 +21,7 @@ from samplegd.glm.families import CURVES, Family, Terms
 from samplegd.glm.linalg import mirrored
 from samplegd.glm.products import add_level_effects, add_level_sums
 
-LANES = 8  # the most columns that one product with the Schur complement takes through the rows
+LANES = 12  # the most columns that one product with the Schur complement takes through the rows
 LONGEST_STEP = 4.0  # of one level's own Newton step, where the link's scale is logarithmic
 
 BySegment = list[tuple[slice, np.ndarray]]
@@ -188,15 +188,15 @@ def schur_product(factors: int, vectors: np.ndarray, expansion: Expansion) -> np
     for part in np.array_split(vectors, -(-vectors.shape[1] // LANES), axis=1):
         padded = np.zeros((len(part), part.shape[1] + part.shape[1] % 2))  # fewer widths to compile
         padded[:, : part.shape[1]] = part
-        out, counts = np.zeros_like(padded), ((0,) * (factors - 1), (0,) * padded.shape[1])
+        out, columns = np.zeros_like(padded), (0,) * padded.shape[1]
         for each in expansion.segments:
             means = np.zeros((each.segment.size, padded.shape[1]))
             only = list(each.rows()) if len(each.curvatures) == 1 else None
             for _, groups, curvature in only or each.rows():
-                kernels.gather_rest(groups[0], groups[1:factors], curvature, padded, means, *counts)
+                kernels.gather_rest(groups[0], groups[1:factors], curvature, padded, means, columns)
             means *= each.levels.load()["inverse"][:, None]
             for _, groups, curvature in only or each.rows():
-                kernels.scatter_rest(groups[0], groups[1:factors], curvature, padded, means, out, *counts)
+                kernels.scatter_rest(groups[0], groups[1:factors], curvature, padded, means, out, columns)
         products.append(out[:, : part.shape[1]])
     return np.hstack(products)
 

@@ -11,14 +11,20 @@ def factor_facts(fit: Record) -> Iterator[Fact]:
     for name, factor in fit.get("factors", {}).items():
         levels = f"{name}: {counted(factor['levels'], 'level')}"
         if factor["kind"] == "shrunk":
-            yield "Shrunk", f"{levels}, sd {shown(factor['sd'], 3)} ({'estimated' if factor['sd_estimated'] else 'given'})"
+            yield (
+                "Shrunk",
+                f"{levels}, sd {shown(factor['sd'], 3)} ({'estimated' if factor['sd_estimated'] else 'given'})",
+            )
         else:
             yield "Absorbed", levels
         if factor["few_rows"]:
             rows = fit["rows"] / factor["levels"]
             yield "Biased", f"{name} has only {rows:.1f} rows for each level, which inflates a binomial's coefficients"
     if clusters := fit.get("clusters"):
-        yield "Errors", "clustered by " + " and ".join(f"{name} ({counted(n, 'cluster')})" for name, n in clusters.items())
+        yield (
+            "Errors",
+            "clustered by " + " and ".join(f"{name} ({counted(n, 'cluster')})" for name, n in clusters.items()),
+        )
     many = [name for name, reason in fit.get("left_out", {}).items() if reason.startswith("text with over")]
     if many and not (len(fit["classes"]) > 2 or fit.get("robust") or clusters):
         yield "Hint", f"--shrink {','.join(many[:3])} would use text that has too many levels for a category"
