@@ -234,7 +234,7 @@ SHRUNK = [
 
 
 def shrunk_error(answer: Answer, data: Data) -> float:
-    """Return the furthest that any one coefficient or effect is from its best value, given the others, in its errors."""
+    """Return the worst gap of a coefficient or an effect from its best value given the others, in its errors."""
     import pandas as pd
 
     effects, slopes = {name: np.array(own) for name, own in answer["effects"].items()}, np.array(answer["slopes"])

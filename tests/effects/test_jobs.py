@@ -114,6 +114,8 @@ def test_state_says_that_it_reads_everything(data, caplog):
         ("train --target y --cluster-by firm,town,year", "one column or two"),
         ("train --target y --cluster-by year --filter year==2001", "only one value of 'year'"),
         ("train --target y --absorb worker:year", "fit every row perfectly"),
+        ("train --target y --absorb worker --shrink town", "'worker' already span its levels"),
+        ("train --target y --shrink worker:year", "cannot be told from noise"),
         ("train --formula y~x1|log(w)", "a column, or several"),
         ("train --formula y~x1:shrink(firm)", "a term of its own"),
         ("train --formula y~shrink(firm,sd=0)", "sd must be above 0"),

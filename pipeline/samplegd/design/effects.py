@@ -16,13 +16,11 @@ from samplegd.design.levels import MISSING
 class Effects:
     """What each level of one factor adds to the linear predictor. An unseen level adds 0.
 
-    Absorbed effects have the mean 0 over the training rows, so 0 is the average effect. For shrunk ones it is the prior.
+    That is the mean of absorbed effects over the training rows, and the mean of shrunk ones' prior.
     """
 
     name: str  # such as `worker` or `firm:year`
-    levels: (
-        pa.Table
-    )  # a column for each input, under its name: int64, or text as `as_levels` spells it; null is a level
+    levels: pa.Table  # a column for each input, under its name, as `level_index` describes them
     values: np.ndarray  # (levels,)
 
     def __getstate__(self) -> dict[str, Any]:

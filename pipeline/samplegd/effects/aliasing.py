@@ -15,18 +15,26 @@ class Directions:
     """Absorbed effects take the intercept's place, and that of any feature that they determine."""
 
     model: Parametrisation
+    absorbs: bool
     matrix: np.ndarray  # (parameters, directions)
     unchecked: bool  # some of them may yet prove aliased
     aliased: tuple[int, ...] = ()  # features
 
     @classmethod
     def of(cls, model: Parametrisation, absorbs: bool) -> "Directions":
-        return cls(model, np.eye(len(model.problem.start))[:, int(absorbs) :], absorbs and model.classical)
+        return cls(model, absorbs, np.eye(len(model.problem.start))[:, int(absorbs) :], absorbs and model.classical)
 
     @property
     def working(self) -> np.ndarray:
         """The directions as rows of working coefficients."""
         return (self.model.problem.space.matrix.T @ self.matrix).T
+
+    @property
+    def estimated(self) -> np.ndarray:
+        """Which of the users' coefficients they estimate. Beside absorbed effects, the intercept is only their mean."""
+        estimated = (self.model.to_user @ self.matrix).any(axis=1)
+        estimated[[*self.aliased, *[0] * self.absorbs]] = False
+        return estimated
 
     def without_aliased(self, hessian: np.ndarray, sizes: np.ndarray) -> tuple["Directions", np.ndarray]:
         """Return the directions that add something, and the matrix that makes them from these.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MOST_ITERATIONS = 10_000
+MOST_PER_UNKNOWN = 10  # without rounding, one would do
 ROUNDING = 1e-26  # the share of a solution's energy that is lost in the products' rounding
 
 Targets = Callable[[np.ndarray], np.ndarray]
@@ -41,6 +42,7 @@ def solve(
     errors, gains = squares.copy(), list[np.ndarray]()
     live = np.flatnonzero(errors > np.maximum(targets(energies) / 10, ROUNDING * energies))
     p, r, found = direction[:, live], residual[:, live], x[:, live]
+    most = min(MOST_PER_UNKNOWN * len(b), MOST_ITERATIONS)
     while len(live):
         moved = product(p)
         bends = _dots(p, moved)
@@ -55,7 +57,7 @@ def solve(
         errors[live] = np.maximum(squares, np.sum(gains[-(len(gains) // 4 + 1) :], axis=0))[live]
         exact = squares[live] <= np.maximum(ROUNDING * energies[live], 1e-16 * before)
         errors[live[exact]] = squares[live[exact]]
-        going = (errors > targets(energies))[live] & ~exact & (bends > 0) & (len(gains) < MOST_ITERATIONS)
+        going = (errors > targets(energies))[live] & ~exact & (bends > 0) & (len(gains) < most)
         if not going.all():
             x[:, live], residual[:, live] = found, r
             live, p, r, found = live[going], p[:, going], r[:, going], found[:, going]

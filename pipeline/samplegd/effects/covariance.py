@@ -23,8 +23,7 @@ def covariance_root(newton: Newton, here: Position, step: Step, robust: bool) ->
     There K leaves out the effects that are nested in the clusters.
     """
     panel, coding, rows = newton.panel, newton.coding, newton.panel.rows
-    users = (newton.model.to_user @ newton.directions.matrix).T
-    users[:, 0] *= not coding.absorbed  # the intercept is then the mean of the effects
+    users = (newton.model.to_user @ newton.directions.matrix).T * newton.directions.estimated
     bread, parameters = step.reduced.hessian.whiten(users), len(users) + step.freedoms.sum()
     if not (robust or coding.clusters):
         fixed = newton.family.fixed_dispersion and coding.absorbed

@@ -1,6 +1,6 @@
 """Fit a model that has absorbed or shrunk factors, and put the result in users' terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from samplegd.design.effects import Effects
+from samplegd.design.groupings import Groupings
 from samplegd.effects import pruning, system
 from samplegd.effects.covariance import covariance_root
 from samplegd.effects.newton import Newton, Step
@@ -17,13 +18,13 @@ from samplegd.effects.position import Position
 from samplegd.effects.shards import Shard
 from samplegd.errors import InputError
 from samplegd.fit.parametrisation import Parametrisation
-from samplegd.formula.syntax import Grouped
 from samplegd.glm.covariance import Covariance
 from samplegd.glm.families import Family
 from samplegd.solvers.driver import Status
 from samplegd.survey.study import Study
 
 FEW_ROWS = 50  # for each level; a binomial's coefficients are biased by about one part in that many
+NO_LOSS = 0.1  # less than one row on the wrong side would cost
 MOVED = 1e-2  # the share of the longest move that marks a row, or a feature, as separated
 
 
@@ -75,35 +76,22 @@ class EffectsFit:
         return self.dropped.get(pruning.SEPARATED, 0)
 
 
-def fit_effects(
-    study: Study,
-    model: Parametrisation,
-    factors: Sequence[Grouped],
-    clusters: Sequence[Grouped],
-    robust: bool,
-    tol: float,
-) -> EffectsFit:
+def fit_effects(study: Study, model: Parametrisation, named: Groupings, robust: bool, tol: float) -> EffectsFit:
     """Read the rows onto the workers, drop those that the effects would fit perfectly, and run Newton's method."""
-    family = study.family
+    family, factors, clusters = study.family, named.factors, named.clusters
     if family.outputs > 1:
         raise InputError("Absorbed and shrunk effects do not go with the multinomial family.")
     panel = Panel.read(study, factors, clusters)
     newton, here, step, status = _minimised(panel, model, tol)
-    separated = _separated_features(study, model, step)
-    if family.classifies and step.separating and here.sums.loss * model.problem.scale < 0.1:
-        status = "separated"
+    separated, deviance = _separated_features(study, model, step), 2 * here.sums.loss
     covariance, variances, counts = None, None, dict[str, int]()
     if model.classical and status == "converged" and newton.directions.matrix.size:
-        here, step = newton.finished(here, step)
-        root, counts = covariance_root(newton, here, step, robust)
+        root, counts = covariance_root(newton, *newton.finished(here, step), robust)
         covariance = Covariance(root, np.zeros((0, root.shape[1])))
-        known = (model.to_user @ newton.directions.matrix).any(axis=1) & ~separated[0]
-        known[[*newton.directions.aliased, *[0] * bool(panel.coding.absorbed)]] = False
-        variances = np.where(known, covariance.variances, np.nan)[None]
-    weight, constant, *totals = panel.fold(
-        partial(_totals, panel.coding, family, here.effects), partial(reduce, add), "totals"
-    )
-    means, coefficients = np.array(totals) / weight, model.coefficients(here.v)
+        variances = np.where(newton.directions.estimated & ~separated, covariance.variances, np.nan)
+    totals = partial(_totals, panel.coding, family, here.effects)
+    weight, constant, *sums = panel.fold(totals, partial(reduce, add), "totals")
+    means, coefficients = np.array(sums) / weight, model.coefficients(here.v)
     coefficients[0, list(newton.directions.aliased)] = 0
     coefficients[0, 0] += means.sum()
     order = [[each.name for each in panel.coding.groupings].index(factor.name) for factor in factors]
@@ -124,12 +112,10 @@ def fit_effects(
         passes=panel.passes,
         rows=panel.rows,
         dropped={reason: count for reason, count in panel.dropped.items() if count},
-        deviance=2 * here.sums.loss,
+        deviance=deviance,
         dispersion=step.dispersion,
         parameters=newton.directions.matrix.shape[1] + step.freedoms.sum(),
-        log_likelihood=None
-        if here.ridges.any()
-        else family.log_likelihood(2 * here.sums.loss, constant, panel.rows, weight),
+        log_likelihood=None if here.ridges.any() else family.log_likelihood(deviance, constant, panel.rows, weight),
     )
 
 
@@ -140,7 +126,8 @@ def _minimised(panel: Panel, model: Parametrisation, tol: float) -> tuple[Newton
         newton = Newton(panel, model, tol)
         here, step, status = newton.run()
         if not (status == "converged" and step.separating and panel.coding.absorbed):
-            return newton, here, step, status
+            complete = model.problem.family.classifies and here.sums.loss * model.problem.scale < NO_LOSS
+            return newton, here, step, "separated" if complete and step.separating else status
         moves = system.Coefficients.of(panel.coding, model.problem.space.theta(step.v), step.effects)
         panel.shards = panel.runner.hold(
             partial(system.without_moved, panel.coding, moves, MOVED * step.moves.toward), panel.shards

@@ -112,8 +112,7 @@ def add_diagonal(
         start = stop
 
 
-@intrinsic
-def _combine(typing: Any, out: Any, i: Any, a: Any, j: Any, scale: Any, b: Any, k: Any, columns: Any) -> Any:
+def _combining(typing: Any, out: Any, i: Any, a: Any, j: Any, scale: Any, b: Any, k: Any, columns: Any) -> Any:
     """`out[i] = a[j] + scale * b[k]` in vector instructions, for contiguous matrices with `len(columns)` columns.
 
     Numba vectorises only long loops. Rows of a few columns would take several times the instructions.
@@ -136,6 +135,9 @@ def _combine(typing: Any, out: Any, i: Any, a: Any, j: Any, scale: Any, b: Any, 
         builder.store(builder.fadd(first, builder.fmul(scales, second)), row(0), align=8)
 
     return types.void(out, i, a, j, types.float64, b, k, columns), generate
+
+
+_combine: Any = intrinsic(_combining)
 
 
 @compiled

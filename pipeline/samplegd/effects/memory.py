@@ -32,5 +32,5 @@ def check_room(
         counts = " and ".join(f"{len(own):,} of {each.name!r}" for each, own in zip(groupings, levels, strict=True))
         raise InputError(
             f"The levels ({counts}) and {width - 1:,} encoded columns need about {needed / 1e9:.2f} GB for one task, "
-            f"but a worker thread has {runner.task_memory / 1e9:.2f} GB. Use fewer of them, or workers with more memory."
+            f"but a worker thread has {runner.task_memory / 1e9:.2f} GB. Use fewer, or workers with more memory."
         )

@@ -127,7 +127,7 @@ class Newton:
         distance = np.sqrt(max(reduced.decrement - reduced.gradient @ along, 0) / here.unit)
         freedoms = spreads.freedoms(here, reduced.hessian, reduced.projections, self.model.intercept)
         left = max(self.panel.rows - freedoms.sum() - len(along), 1)
-        dispersion = 1.0 if self.family.fixed_dispersion else here.sums.pearson / left
+        dispersion = 1.0 if self.family.fixed_dispersion else max(here.sums.pearson / left, here.least_dispersion)
         return Step(v, effects, distance, replace(moves, first=[]), reduced, freedoms, dispersion)
 
     def _step_target(self, here: Position, doubtful: bool, decrement: float) -> float:

@@ -29,7 +29,7 @@ class Kept:
         self.allowance, self.bytes = allowance, sum(array.nbytes for array in arrays.values())
         self._arrays: dict[str, np.ndarray] | None = None
         if _reserve(self.bytes, allowance):
-            self._arrays = {name: np.require(array, requirements="CW") for name, array in arrays.items()}
+            self._arrays = {name: np.require(array, requirements=["C", "W"]) for name, array in arrays.items()}
             weakref.finalize(self, _reserve, -self.bytes, sys.maxsize)
             return
         self._places, self._size = {}, 0

@@ -4,6 +4,7 @@ import numpy as np
 
 from samplegd.effects.position import Position
 from samplegd.effects.system import joined
+from samplegd.errors import InputError
 from samplegd.glm.linalg import Factor
 
 WIDEST_CHANGE = 100.0  # of a ridge, in one update
@@ -36,14 +37,25 @@ def freedoms(here: Position, hessian: Factor, projections: np.ndarray, intercept
 def next_ridges(here: Position, effects: np.ndarray, freedom: np.ndarray, dispersion: float) -> np.ndarray | None:
     """Return the ridges that suit these `effects`, or None if none would change by enough to matter."""
     coding, ridges, changed = here.panel.coding, here.ridges.copy(), False
-    dispersion = max(dispersion, here.least_dispersion)
     for k in np.flatnonzero(ridges).tolist():
         if sd := coding.groupings[k].sd:
             ridges[k] = dispersion / sd**2
         else:
+            _check_estimable(here, k)
             ridges[k] = _estimated(effects[coding.spans[k]], _information(here, k), ridges[k], freedom[k] * dispersion)
         changed |= abs(np.log(ridges[k] / here.ridges[k])) > (GIVEN_CHANGE if sd else ESTIMATED_CHANGE)
     return ridges if changed else None
+
+
+def _check_estimable(here: Position, factor: int) -> None:
+    panel, name = here.panel, here.panel.coding.groupings[factor].name
+    if panel.count(factor) == panel.rows and not here.problem.family.fixed_dispersion:
+        why = "each of its levels has one row, so its effects cannot be told from noise"
+    elif factor and not _information(here, factor).any():
+        why = f"the effects of {panel.coding.groupings[0].name!r} already span its levels"
+    else:
+        return
+    raise InputError(f"The spread of {name!r} cannot be estimated: {why}. Leave it out.")
 
 
 def _information(here: Position, factor: int) -> np.ndarray:

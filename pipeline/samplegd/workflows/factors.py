@@ -27,7 +27,7 @@ def train_with_factors(data: Any, options: Options, runner: Runner) -> tuple[Stu
     study, began = study_to_fit(data, options, runner), time.perf_counter()
     named = Groupings.of(study.plan.needs.columns, study.source.columns)
     parametrisation = parametrise(study.layout, study.family, options.part(ModelOptions))
-    fit = fit_effects(study, parametrisation, named.factors, named.clusters, options.robust, options.tol)
+    fit = fit_effects(study, parametrisation, named, options.robust, options.tol)
     for name in (name for name, factor in fit.factors.items() if factor.few_rows):
         log.warning("the levels of %r average under %d rows, which biases a binomial's coefficients", name, FEW_ROWS)
     inputs = [*study.summary.features, *(name for each in named.factors for name in each.columns)]
