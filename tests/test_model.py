@@ -57,7 +57,7 @@ def test_version_1_of_the_model_file_opens():
     rows = pd.DataFrame({"x": [2, None], "g": ["b", "new"], "years": [1, 3]})
     with pytest.warns(match="'g'"):
         assert Model.from_json(json.dumps(stored), "m").predict(rows) == pytest.approx([np.exp(3), 3 * np.exp(0.75)])
-    for damaged, words in [({**stored, "version": 3}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
+    for damaged, words in [({**stored, "version": 4}, "upgrade"), ({**stored, "intercept": [None]}, "not a number")]:
         with pytest.raises(InputError, match=words):
             Model.from_json(json.dumps(damaged), "m")
 

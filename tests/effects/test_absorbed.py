@@ -221,3 +221,12 @@ def test_results_ignore_how_the_rows_are_split_and_stored(seed, family, errors, 
     assert (split["dropped"], split["clusters"]) == (whole["dropped"], whole["clusters"])
     for key in ("coefficients", "std_errors"):
         assert split[key] == pytest.approx(whole[key], rel=1e-3, abs=1e-4)
+
+
+def test_a_fit_from_a_sample_is_clustered_as_exactly():
+    frame = panel(7, workers=10_000, firms=200)
+    record = ours(frame, "won ~ x1 + x2 + kind", "binomial", cluster_by="firm").record
+    assert record["sample_rows"] < record["rows"] / 2
+    groups = {"groups": pd.factorize(frame["firm"])[0]}
+    reference = smf.logit("won ~ x1 + x2 + kind", frame).fit(disp=0, cov_type="cluster", cov_kwds=groups)
+    assert record["std_errors"] == pytest.approx({name: reference.bse[own] for name, own in NAMES.items()}, rel=1e-3)

@@ -139,7 +139,7 @@ def _records(arrays: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.nd
         parts = [np.atleast_2d(array) for name, array in arrays.items() if _kind(name) == kind]
         records[kind], first = np.empty((len(rows), sum(map(len, parts))), kind), 0
         for part in parts:
-            pack(np.require(part, kind, "CW"), rows, records[kind], first)
+            pack(np.require(part, kind, ["C", "W"]), rows, records[kind], first)
             first += len(part)
     return records
 

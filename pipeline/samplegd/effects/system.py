@@ -131,8 +131,8 @@ class Expansion:
 def expand(request: Request, shard: Shard) -> Expansion:
     """Return the shard's expansion. Its loss is not finite if some row's mean is out of range."""
     width, rest = request.at.theta.shape[1], request.coding.rest
-    squares, by_level = np.zeros((2, width, width)), (np.zeros((rest, width + 1)), np.zeros((rest, 3)))
-    sums, shared, segments = Sums(0.0, 0.0, 0.0, *squares, np.zeros(width), *by_level, []), np.zeros(rest), []
+    (sizes, explained), shared, segments = np.zeros((2, width, width)), np.zeros(rest), []
+    sums = Sums(0.0, 0.0, 0.0, sizes, explained, np.zeros(width), np.zeros((rest, width + 1)), np.zeros((rest, 3)), [])
     with np.errstate(all="ignore"):
         for segment in shard.segments:
             expanded, sums = _expanded(request, segment, sums, shared)
