@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks import formula
+from benchmarks import effects, formula
 from benchmarks.answers import Answer, flat
 from benchmarks.datasets import Data
 from benchmarks.reference import Reference, reference
@@ -85,6 +85,8 @@ def _moments(answer: Answer, data: Data) -> float:
 CHECKS = {
     "coefficients": Check("the worst coefficient's gap, in standard errors", 0.01, _coefficients),
     "formula": Check("the worst prediction's gap, in its standard errors", 0.01, formula.error),
+    "fixest": Check("the worst gap from fixest, in standard errors", 0.01, effects.panel_error),
+    "shrunk": Check("the worst gap of one effect, given the others, in standard errors", 0.01, effects.shrunk_error),
     "lasso": Check("the worst gap from the exact lasso, in least-squares standard errors", 0.01, _lasso),
     "loss": Check("the relative excess over the best loss", 0.01, _loss),
     "variance": Check("the worst relative error of a component's share of variance", 1e-9, _variance),

@@ -37,6 +37,8 @@ RECIPES = {
     "narrow-100m": replace(NARROW, rows=100 * M, files=400),
     "ten-thousand": Recipe(rows=10_000, columns=10, files=1),
     "policies": Recipe(rows=10 * M, files=40, family="poisson"),  # only its rows and files count
+    **dict.fromkeys(("panel", "panel-few-movers", "clicks"), Recipe(rows=10 * M)),  # only their rows count
+    "panel-100m": Recipe(rows=100 * M),
     "thousand": Recipe(rows=1000, columns=10, files=1),
 }
 FLIGHTS_NUMBERS = ["dep_delay", "air_time", "distance", "hour"]
@@ -69,13 +71,19 @@ class Data:
 
 def prepare(name: str, root: Path, scale: float) -> Data:
     """Write the data unless it is there. Its home, the parent of `path`, also keeps its reference."""
+    from benchmarks import effects
+
     recipe = _scaled(RECIPES[name], scale) if name != "flights" else None
+    has_factors = name in (*effects.PANELS, "clicks")
     home = root / (f"{name}-{recipe.rows}" if recipe else name)
     stamp, wanted = home / "recipe.json", asdict(recipe) if recipe else {}
     if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
         shutil.rmtree(home, ignore_errors=True)
         home.mkdir(parents=True)
-        _flights(home) if recipe is None else (_policies if name == "policies" else _generate)(recipe, home)
+        if recipe and has_factors:
+            effects.write(name, home / "rows", recipe.rows)
+        else:
+            _flights(home) if recipe is None else (_policies if name == "policies" else _generate)(recipe, home)
         if name == "sorted":
             _sort(home / "rows")
         stamp.write_text(json.dumps(wanted))
@@ -84,6 +92,8 @@ def prepare(name: str, root: Path, scale: float) -> Data:
         from pyarrow.dataset import dataset
 
         return Data(path, dataset(path).count_rows(), "gaussian", "arr_delay", FLIGHTS_NUMBERS, FLIGHTS_CATEGORIES)
+    if has_factors:
+        return effects.described(name, path, recipe.rows)
     if name == "policies":
         numbers, categories = ["age", "car", "density", "exposure"], ["sex", "region", "brand", "fuel"]
         return Data(path, recipe.rows, "poisson", "claims", numbers, categories)

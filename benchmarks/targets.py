@@ -58,7 +58,13 @@ def targets(results: list[Result]) -> Iterator[Target]:
     def growth(workload: str, key: str, words: str, most: float) -> Target:
         return Target(workload, words, get(workload, key=key) / get("narrow", key=key), most=most)
 
-    yield from (lead(name, "in-memory", {"lasso-cv": 5, "logistic": 4.5}.get(name, 2)) for name in RACED)
+    leads = {"lasso-cv": 5, "logistic": 4.5, "absorb-one": 3, "shrink": 10}
+    yield from (lead(name, "in-memory", leads.get(name, 2)) for name in RACED)
+    for name in ("absorb-one", "absorb-three", "absorb-poisson", "absorb-few-movers", "shrink"):
+        yield Target(name, "peak memory, GB", get(name, key="peak_gb"), most=2)
+    for key, words, most in (("seconds", "time", 10), ("peak_gb", "peak memory", 1.2)):
+        ratio = get("absorb-scaling", key=key) / get("absorb-three", key=key)
+        yield Target("absorb-scaling", f"{words} over that of a tenth of the rows", ratio, most=most)
     yield lead("formula", "in-memory", 8)
     yield Target("formula", "peak memory, GB", get("formula", key="peak_gb"), most=1.5)
     yield lead("sgd", "in-memory", 1)
