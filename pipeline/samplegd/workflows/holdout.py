@@ -1,28 +1,24 @@
 """Score models on the held-out rows. Any number of them share one pass."""
 
-from collections import Counter, defaultdict
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
-import numpy as np
-import pyarrow as pa
-
-from samplegd.data.source import Partition, Source
-from samplegd.design.columns import floats
-from samplegd.design.encoding import class_codes, targets
-from samplegd.design.predictor import Evaluator
-from samplegd.design.rows import HELD_OUT, Rows
-from samplegd.engine.runner import Runner
+from samplegd.design.factors import Factor
+from samplegd.design.rows import HELD_OUT
 from samplegd.errors import InputError
 from samplegd.model import Model
 from samplegd.options import Options
-from samplegd.scan.metrics import Score
+from samplegd.result import Record, plain
 from samplegd.survey.study import Study
+from samplegd.workflows import scoring, views
+from samplegd.workflows.results import Trained
+from samplegd.workflows.scoring import Metrics, Scores
+from samplegd.workflows.views import scores as tables
+from samplegd.workflows.views.terms import TermEffects, axis_of, shown_terms, to_group_by
 
 DEFAULT_SHARE = 0.2
-
-Metrics = dict[str, float]
+MOST_GROUPS = 60  # levels of one term that the record keeps, those with the most exposure
 
 
 def with_holdout(options: Options, wanted: bool) -> Options:
@@ -40,50 +36,53 @@ def held_share(study: Study) -> float:
 
 def score(study: Study, models: Sequence[Model]) -> Sequence[Metrics | None]:
     """Return each model's metrics, or None for each if the job holds nothing out."""
+    return _scores(study, models).metrics if study.encoding.rows.holds_out else [None] * len(models)
+
+
+def scored(study: Study, result: Trained) -> Trained:
+    """Return the result with its metrics on the holdout, the cost of those, and the views that a report draws."""
+    began = time.perf_counter()
+    judged = _judge(study, result.model)
+    cost = result.cost.plus(held_share(study), study.source.files if judged else 0, time.perf_counter() - began)
+    return with_judgement(replace(result, cost=cost), study, judged)
+
+
+def judgement_in(result: Trained) -> Record | None:
+    """Return all that a result says of its holdout, for --state to keep."""
+    return {"metrics": result.holdout, "view": result.views["holdout"]} if result.holdout and result.views else None
+
+
+def _judge(study: Study, model: Model) -> Record | None:
+    """Return one model's `metrics` on the holdout and the `view` of it that a report draws, or None without one."""
+    if not study.encoding.rows.holds_out:
+        return None
+    shown = shown_terms(TermEffects(model, strict=False), views.spreads(study.layout))
+    factors = list({axis.name: axis for axis in map(to_group_by, map(axis_of, shown))}.values())
+    scores, columns = _scores(study, [model], factors), study.source.columns
+    if not scores.rows:
+        return {"metrics": scores.metrics[0], "view": {"all_alike": False}}
+    by, bars = ({f.name: _largest(tables.groups(scores, f, columns, even)) for f in factors} for even in (False, True))
+    bars = {name: own for name, own in bars.items() if own != by[name]}
+    view = plain(tables.curves(scores)) | {"by": plain(by), "bars": plain(bars), "all_alike": scores.all_alike}
+    return {"metrics": scores.metrics[0], "view": view}
+
+
+def with_judgement(result: Trained, study: Study, judged: Record | None) -> Trained:
+    """Return the result with a `judgement_in` it, and with the views of its data."""
+    seen = views.overview(study) | ({"holdout": judged["view"]} if judged else {})
+    return replace(result, holdout=judged["metrics"] if judged else None, views=seen)
+
+
+def _largest(groups: list[tables.Group]) -> list[tables.Group]:
+    kept = {id(group) for group in sorted(groups, key=lambda group: -group.totals.exposure)[:MOST_GROUPS]}
+    return [group for group in groups if id(group) in kept]
+
+
+def _scores(study: Study, models: Sequence[Model], groups: Sequence[Factor] = ()) -> Scores:
     rows = study.encoding.rows
-    if not rows.holds_out:
-        return [None] * len(models)
     if not study.layout.moments.dropped[HELD_OUT]:
         option = "--holdout-filter" if rows.holdout_filter else "--holdout-by" if rows.split.holdout_by else "--holdout"
-        raise InputError(f"{option} holds out no rows of {study.source.location}.")
-    return metrics_on(study.source, [rows], study.runner, models)
-
-
-def metrics_on(source: Source, holdouts: Sequence[Rows], runner: Runner, models: Sequence[Model]) -> list[Metrics]:
-    """Return each model's metrics on the rows that all of `holdouts` hold out. The first also names the weights."""
-    extra = [name for rows in holdouts for name in rows.inputs]
-    numeric = {name for rows in holdouts for name in rows.numeric_inputs}
-    numeric |= {model.target for model in models if not model.family.classifies}
-    fields = {f.name: f for model in models for f in model.predictor.schema(source, extra, set(extra) - numeric)}
-    task = partial(_score, pa.schema(fields.values()), holdouts, [replace(model, covariance=None) for model in models])
-    return [score.metrics() for score in runner.fetch(runner.fold(task, source.partitions, _merge, "holdout"))]
-
-
-def _score(schema: pa.Schema, holdouts: Sequence[Rows], models: list[Model], partition: Partition) -> list[Score]:
-    weight = holdouts[0].columns.weight
-    scores = [Score.empty(model.family, model.predictor.centre, len(models)) for model in models]
-    groups = [(group, Evaluator(models[group[0]].predictor)) for group in _same_encoding(models)]
-    for chunk in partition.chunks(schema):
-        for rows in holdouts:
-            chunk = rows.select(chunk, models[0].predictor.design, Counter(), holdout=True)
-        for group, evaluator in groups if len(chunk) else ():
-            first = models[group[0]]
-            y = targets(chunk, first.target, first.family, class_codes(first.target, first.classes))
-            weights = floats(chunk, weight) if weight else np.ones(len(chunk))
-            for run, block in evaluator.blocks(chunk):
-                for i in group:
-                    scores[i].add(y[run], block.eta(models[i].predictor.theta), weights[run])
-    return scores
-
-
-def _same_encoding(models: Sequence[Model]) -> list[list[int]]:
-    """Group the models' positions by how they encode rows, so that each group encodes a chunk once."""
-    groups = defaultdict(list)
-    for i, model in enumerate(models):
-        p = model.predictor
-        groups[p.design, p.keys, p.means.tobytes(), p.offset, p.exposure, model.classes, model.family].append(i)
-    return list(groups.values())
-
-
-def _merge(parts: list[list[Score]]) -> list[Score]:
-    return [reduce(Score.plus, scores) for scores in zip(*parts, strict=True)]
+        unlabelled = study.layout.moments.dropped["no target"]
+        why = f" {unlabelled:,} rows have no target, and so cannot be held out." if unlabelled else ""
+        raise InputError(f"{option} holds out no rows of {study.source.location}.{why}")
+    return scoring.score(study.source, [rows], study.runner, models, "holdout", groups)

@@ -44,9 +44,14 @@ def overview(study: Study) -> Record:
         matrix = np.block([[matrix, with_target[strongest, None]], [with_target[strongest], 1]])
     correlation = {"columns": names, "matrix": matrix.round(6).tolist()}
     return {
-        "spreads": {name: float(layout.spreads[j]) for j, name in layout.names.items()},
+        "spreads": spreads(layout),
         "correlation": correlation | {"of": len(varying) + targets, "chosen": chosen},
     }
+
+
+def spreads(layout: Layout) -> dict[str, float]:
+    """Return each feature's standard deviation."""
+    return {name: float(layout.spreads[j]) for j, name in layout.names.items()}
 
 
 def of_sample(study: Study, components: Components, sample: Handle) -> Record:
