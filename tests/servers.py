@@ -1,16 +1,22 @@
-"""Real servers on loopback for the tests: a Dask scheduler with workers, S3, and a web server."""
+"""Real servers on loopback for the tests: a Dask scheduler with workers, S3, a web server and PostgreSQL."""
 
 import json
+import os
 import re
+import shutil
+import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -191,3 +197,42 @@ def gateway(bucket):
     with http_server(made.answer) as url:
         made.options = bucket.options | {"endpoint_url": url, "config_kwargs": {"retries": {"total_max_attempts": 1}}}
         yield made
+
+
+def _postgres_programs():
+    """The folder of PostgreSQL's server: Debian's, or else the one on PATH, such as conda-forge's."""
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    return next((Path(each).resolve().parent for each in found if each), None)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A connection to a new PostgreSQL server on loopback. It refuses to run as root, so root runs it as `nobody`."""
+    import psycopg
+
+    if not (programs := _postgres_programs()):
+        pytest.skip("PostgreSQL's server is not installed")
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        who = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if os.geteuid() == 0:
+            shutil.chown(folder, "nobody")
+            who["user"] = "nobody"
+        Path(folder, "password").write_text(password := uuid.uuid4().hex)
+        first = "-D data -U test -E UTF8 --locale C --no-sync --auth scram-sha-256 --pwfile password"
+        subprocess.run([programs / "initdb", *first.split()], check=True, **who)
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        settings = f"-D data -h 127.0.0.1 -p {port} -F -c unix_socket_directories= -c jit=off -c timezone=Asia/Tokyo"
+        server = subprocess.Popen([programs / "postgres", *settings.split()], **who)
+
+        def connection():
+            with suppress(psycopg.OperationalError):
+                return psycopg.connect(host="127.0.0.1", port=port, user="test", password=password, dbname="postgres")
+
+        try:
+            with wait_until(connection) as database:
+                yield database
+        finally:
+            server.send_signal(signal.SIGINT)
+            server.wait()
