@@ -2,13 +2,14 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 from matplotlib import style
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -21,6 +22,7 @@ BLUES = LinearSegmentedColormap.from_list("blues", ["#f2f6fd", "#8fb4f0", BLUE, 
 SLATE = LinearSegmentedColormap.from_list("slate", ["#ffffff", "#aab7c9"])
 SIGNED = LinearSegmentedColormap.from_list("signed", [ORANGE, "#f8f9fb", BLUE])
 WIDE, HALF, DPI = 10.6, 5.1, 150
+COLUMNS, PANEL, BARS = 3, 2.55, 0.2  # of a grid; a panel's height, and the share of it that bars of exposure take
 STYLE = {
     "text.parse_math": False,  # a $ in a column's name is a dollar sign
     "font.size": 9,
@@ -59,6 +61,43 @@ def panels(count: int = 1, height: float = 3.7, wide: bool = False, **options: A
     """Return a figure and its row of `count` axes. Several fill the page's width."""
     figure = Figure((WIDE if wide or count > 1 else HALF, height), DPI, layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])
+
+
+def grid(count: int, legend: bool = False) -> tuple[Figure, list[Any]]:
+    """Return a figure as wide as the page, and its `count` axes. The margins are fixed, as fitting them is slow."""
+    columns = min(count, COLUMNS) if count != 4 else 2
+    rows, top = -(-count // columns), 0.35 * legend
+    figure = Figure((WIDE, height := rows * PANEL + top), DPI)
+    places = (divmod(k, columns) for k in range(count))
+    boxes = (((c * WIDE / columns + 0.62) / WIDE, ((rows - 1 - r) * PANEL + 0.58) / height) for r, c in places)
+    return figure, [figure.add_axes((x, y, 1 / columns - 0.74 / WIDE, (PANEL - 0.9) / height)) for x, y in boxes]
+
+
+def legend_over_grid(figure: Figure, axes: Any) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="upper left", ncols=8, borderaxespad=0.1)
+
+
+def exposure_bars(axes: Any, lows: np.ndarray, highs: np.ndarray, exposure: np.ndarray) -> None:
+    """Draw bars along the foot of the axes, on a scale of their own."""
+    if exposure.any():
+        tops = BARS * exposure / exposure.max()
+        boxes = [[(a, 0), (a, top), (b, top), (b, 0)] for a, b, top in zip(lows, highs, tops, strict=True)]
+        bars = PolyCollection(boxes, facecolors=PALE, linewidths=0, alpha=0.7, transform=axes.get_xaxis_transform())
+        axes.add_collection(bars, autolim=False)
+        axes.update_datalim([(lows.min(), 0), (highs.max(), 0)], updatey=False)
+        axes.autoscale_view()
+
+
+def name_levels(axes: Any, names: Sequence[str]) -> None:
+    """Name the places 0, 1, 2 and so on. Names that would not fit side by side are turned, and then thinned."""
+    room = axes.get_position().width * WIDE
+    flat = max(map(len, names)) * 0.095 * len(names) < room
+    upright, step = not flat and len(names) * 0.2 > room, int(len(names) * 0.105 / room) + 1
+    look: dict[str, Any] = {} if flat else {"rotation": 90} if upright else {"rotation": 30, "ha": "right"}
+    shown = [label(name, 40 if flat else 8 if upright else 14) for name in names[::step]]
+    axes.set_xticks(range(0, len(names), step), shown, fontsize=8.5 if flat else 7, **look)
+    axes.set_xlim(-0.6, len(names) - 0.4)
+    axes.grid(False, axis="x")
 
 
 def chart(figure: Figure, name: str, title: str, caption: str) -> Chart:

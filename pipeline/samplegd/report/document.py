@@ -9,13 +9,14 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from samplegd.errors import InputError
-from samplegd.report import REPORT, data_pages, fit_pages, reproduction_pages
+from samplegd.report import REPORT, data_pages, fit_pages, model_pages, reproduction_pages
 from samplegd.report.canvas import styled
 from samplegd.report.parts import Chart, Page, Record
 from samplegd.report.wording import typeset
 
 PAGES: dict[str, Callable[[Record], Page]] = {
-    "train": fit_pages.train,
+    "train": model_pages.train,
+    "evaluate": model_pages.evaluate,
     "compare": fit_pages.compare,
     "tune": fit_pages.tune,
     "pca": data_pages.pca,

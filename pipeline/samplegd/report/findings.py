@@ -26,7 +26,7 @@ def coefficient_columns(fit: Record, label: str | None) -> dict[str, list[Any]]:
     if fit.get("std_errors") is not None:
         columns["error"] = column(fit, "intercept_std_error", "std_errors")
     if tests := fit.get("tests"):
-        columns |= {"statistic": column(tests["z"]), "p": column(tests["p"])}
+        columns |= {"statistic": column(tests["z"])} | {key: column(tests[key]) for key in ("p", "lower", "upper")}
     if fit.get("correction") and fit["sample"]["matched"] != "all":
         columns["uncorrected"] = column(fit["sample"])
     return columns

@@ -1,4 +1,4 @@
-"""The pages of the jobs that fit a model. The function of a job's name returns its page."""
+"""The pages of the jobs that weigh ways to fit a model. The function of a job's name returns its page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from samplegd.report import data_charts, descent_charts, findings, model_charts
 from samplegd.report.findings import LEAST_P, by_class
 from samplegd.report.parts import Fact, Item, Page, Record, Section, Table
-from samplegd.report.wording import TYPESET_METRICS, closeness, counted, distance, seconds, typeset
+from samplegd.report.wording import TYPESET_METRICS, counted, distance, seconds, typeset
 
 RUNS = {
     "sample": "is the default fit: descent on the picked rows, corrected against the full data",
@@ -15,18 +15,6 @@ RUNS = {
     "uniform sample": "is the default fit, with as many rows drawn at random",
     "one-pass solve": "solves the normal equations from one pass, with no sample",
 }
-
-
-def train(fit: Record) -> Page:
-    on = f"a sample of {fit['sample_rows']:,}" if (fit["sample_rows"] or fit["rows"]) < fit["rows"] else "all of them"
-    passes = counted(typeset(fit["passes"], 3), "pass", "passes")
-    verdict = (
-        f"The fit to {counted(fit['rows'], 'row')} descended on {on}, took {passes} "
-        f"and {seconds(fit['seconds'])}, and ended {closeness(fit['distance'], 'fraction' in fit['inputs'])}."
-    )
-    tiles = [(typeset(fit["rows"]), "training rows"), _distance_tile(fit), (seconds(fit["seconds"]), "to fit")]
-    sections = _fit_sections(fit, fit.get("views", {}), descent_charts.history(fit))
-    return Page(_model_title(fit), verdict, [*tiles, *_score_tile(fit)], sections)
 
 
 def compare(record: Record) -> Page:
@@ -46,7 +34,7 @@ def compare(record: Record) -> Page:
     descent += descent_charts.landscape(views["landscape"], slices) if views.get("landscape") else []
     costs = Section("The runs", [_runs_table(runs), descent_charts.costs(runs)], findings.same_solver(record))
     sections = [costs, Section("The descent", descent), *_fit_sections(sample, views)]
-    return Page(_model_title(sample), findings.compare_verdict(record), tiles, sections)
+    return Page(model_title(sample), findings.compare_verdict(record), tiles, sections)
 
 
 def tune(record: Record) -> Page:
@@ -67,7 +55,7 @@ def tune(record: Record) -> Page:
         Table(["failed candidate", "why"], errors, left=2) if failed else None,
     ]
     sections = _fit_sections(winner, winner.get("views", {}), descent_charts.history(winner))
-    return Page(_model_title(winner), verdict, tiles, [Section("The search", search), *sections])
+    return Page(model_title(winner), verdict, tiles, [Section("The search", search), *sections])
 
 
 def _fit_sections(fit: Record, views: Record, history: Item = None) -> list[Section]:
@@ -77,20 +65,23 @@ def _fit_sections(fit: Record, views: Record, history: Item = None) -> list[Sect
         model_charts.fitted(views.get("fit"), fit["target"]),
         model_charts.cross_validation(fit.get("cv"), views.get("spreads")),
     ]
-    data = [
-        data_charts.variance(fit.get("pca")),
-        data_charts.correlations(views.get("correlation")),
-        data_charts.sample_over_data(views.get("sample")),
-    ]
     return [
         Section("The model", [*model, _coefficients_table(fit)]),
         Section("The descent", [history]),
-        Section("The data", data),
+        Section("The data", data_items(fit, views)),
         Section("Details", [Table((), [*data_facts(fit), *_fit_facts(fit)], left=2)]),
     ]
 
 
-def _model_title(fit: Record) -> str:
+def data_items(fit: Record, views: Record) -> list[Item]:
+    return [
+        data_charts.variance(fit.get("pca")),
+        data_charts.correlations(views.get("correlation")),
+        data_charts.sample_over_data(views.get("sample")),
+    ]
+
+
+def model_title(fit: Record) -> str:
     positive = "" if fit["positive"] is None else f", positive class {fit['positive']}"
     return f"{fit['target']}: {fit['family'].replace('_', ' ')} model with the {fit['link']} link{positive}"
 
@@ -108,7 +99,9 @@ def _distance_tile(fit: Record) -> tuple[str, str]:
 def _score_tile(fit: Record) -> list[tuple[str, str]]:
     """Return a tile with the most telling metric on the holdout, or none without a holdout."""
     scores = fit.get("holdout") or {}
-    keys = [key for key in ("auc", "r2", "accuracy", "deviance") if scores.get(key) is not None]
+    if scores.get("auc") is None and scores.get("explained") is not None:
+        return [(f"{scores['explained']:.2%}", "holdout deviance explained")]
+    keys = [key for key in ("auc", "accuracy", "deviance") if scores.get(key) is not None]
     return [(typeset(scores[key], 4), f"holdout {TYPESET_METRICS[key]}") for key in keys[:1]]
 
 
@@ -143,6 +136,7 @@ def _coefficients_table(fit: Record) -> Table:
     rows = []
     for label in by_class(fit, fit["coefficients"]):
         columns = findings.coefficient_columns(fit, label)
+        columns = {key: own for key, own in columns.items() if key not in ("lower", "upper")}
         if not fit.get("std_errors"):
             columns.pop("error", None)
         if "p" in columns:

@@ -50,19 +50,20 @@ def fitted(view: Record | None, target: str) -> Chart | None:
     if not view:
         return None
     figure, (axes,) = panels(height=4.2)
-    density = view.get("density")
+    (x, y), density = floats(view["means"]), view.get("density")
+    if density and "lines" not in view and np.ptp([x, y]) < np.ptp(density["y"]) / 3:
+        density = None  # rare counts lie far from their means, and the dots would shrink to a speck
     if density:
         shares = np.ma.masked_less_equal(floats(density["shares"]), 0)
         axes.pcolormesh(density["x"], density["y"], shares, cmap=canvas.BLUES, norm=LogNorm(), alpha=0.75)
-    x, y = floats(view["means"])
     axes.plot(x, y, "o", color=INK, markeredgecolor="white", markersize=5.5, zorder=5, label="observed mean")
     if "lines" in view:
         draw_lines(axes, view["x"], view["lines"])
         title, across = "The data and the fitted line", label(view["feature"], 44)
     else:
         axes.axline((x[0], x[0]), slope=1, color=ORANGE, label="predicted = actual")
-        title, across = "Predicted against actual", "predicted" if density else "predicted probability"
-    axes.set(xlabel=across, ylabel=label(target, 44) if density else "observed share")
+        title, across = "Predicted against actual", "predicted" if "density" in view else "predicted probability"
+    axes.set(xlabel=across, ylabel=label(target, 44) if "density" in view else "observed share")
     if density:
         axes.set(xlim=(density["x"][0], density["x"][-1]), ylim=(density["y"][0], density["y"][-1]))
     canvas.legend_above(figure, axes)

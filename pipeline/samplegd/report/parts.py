@@ -28,6 +28,7 @@ class Table:
     caption: str = ""
     marked: Sequence[int] = ()  # the rows that the verdict speaks of
     left: int = 1  # the leading columns that hold text
+    whole: bool = False  # a terminal shows every row, however many
 
 
 Item = Chart | Table | None  # None stands for what the record cannot show

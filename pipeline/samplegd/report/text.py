@@ -7,67 +7,85 @@ from itertools import accumulate
 
 from samplegd.errors import listed
 from samplegd.options import flag
-from samplegd.report import findings
-from samplegd.report.findings import LEAST_P
+from samplegd.report import evaluation, findings, summary
 from samplegd.report.formulas import model_of, prediction_facts, terms_table
+from samplegd.report.notebook import as_html
 from samplegd.report.parts import Fact, Record, Table
+from samplegd.report.summary import ENDINGS, MOST_NAMES
 from samplegd.report.wording import METRICS, counted, shown
 
-ENDINGS = {
-    "converged": "converged",
-    "levelled": "the loss levelled off",
-    "epochs": "stopped at the limit of epochs",
-    "stalled": "stalled",
-    "separated": "separated",
-}
 MATCHED = {
     "covariance": "the full means and covariance",
     "variances": "the full means and variances",
     "count": "the full count only",
 }
-STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 SPREAD = ("min", "q1", "median", "q3", "max", "mean", "std")
-MOST_NAMES, WIDEST_MATRIX = 12, 10
+WIDEST_MATRIX = 10
 
 Pieces = Iterator[str | Table]  # each is printed on lines of its own
 
 
 class Summary(str):
-    """Text that a prompt or a notebook shows without quotes."""
+    """Text that a prompt shows without quotes, and a notebook as tables."""
+
+    pieces: list[str | Table]
 
     def __repr__(self) -> str:
         return str(self)
 
-
-def summary_of(fit: Record) -> Summary:
-    """Return the text that `samplegd train` prints for a fit."""
-    return Summary("\n".join(_as_text(piece) if isinstance(piece, Table) else piece for piece in train(fit)))
+    def _repr_html_(self) -> str:
+        return as_html(self.pieces)
 
 
-def _as_text(table: Table) -> str:
-    cells = [[shown(value) for value in row] for row in [table.headers, *table.rows]]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells)
+def summary_of(record: Record, job: str = "train") -> Summary:
+    """Return the text that a job prints for its record."""
+    pieces = list(SUMMARIES[job](record))
+    text = Summary("\n".join(as_text(piece) if isinstance(piece, Table) else piece for piece in pieces))
+    text.pieces = pieces
+    return text
+
+
+def as_text(table: Table) -> str:
+    """Return all of a table's rows in aligned columns, and then its caption."""
+    cells = [[shown(value) for value in row] for row in [table.headers, *table.rows] if row]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = ([(str.ljust if k < table.left else str.rjust)(row[k], n) for k, n in enumerate(widths)] for row in cells)
+    return "\n".join([*("  ".join(row).rstrip() for row in aligned), *filter(None, [table.caption])])
 
 
 def train(record: Record) -> Pieces:
     """Yield a fit's summary. `record` may be the part that model.json holds, which does not say how the fit went."""
-    yield from (_heading(record), "")
-    yield _aligned([*_data_facts(record), *_method_facts(record), *_column_facts(record), *_quality_facts(record)])
+    facts = [*_data_facts(record), *summary.model_facts(record), *summary.quality_facts(record)]
+    yield from (_heading(record), "", _facts([*facts, *summary.holdout_facts(record), *summary.fit_facts(record)]))
+    if scores := summary.scores_table("holdout", record.get("holdout")):
+        yield from ("", scores)
     for label in findings.by_class(record, record["coefficients"]):
-        yield from ("" if label is None else f"\nClass {shown(label)}", _coefficients(record, label))
+        yield from ("" if label is None else f"\nClass {shown(label)}", summary.coefficients(record, label))
     if tests := terms_table(record):
         yield from ("", tests)
     if record["tests"]:
-        yield "\n*** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1" + (" (sandwich errors)" * record["robust"])
+        yield "\n*** p < 0.001, ** p < 0.01, * p < 0.05, . p < 0.1"
+
+
+def evaluate(record: Record) -> Pieces:
+    facts = [*_data_facts(record), *evaluation.facts(record), *_unseen_facts(record), *prediction_facts(record)]
+    facts.append(("Cost", f"{counted(record['files_read'], 'file')}, {record['seconds']:.2f} s"))
+    yield from (_heading(record), "", _facts(facts), "")
+    yield from filter(None, [summary.scores_table("", record, record.get("against"))])
+    for name, groups in record["by"].items():
+        yield from ("", evaluation.groups_table(name, groups, record["columns"]))
+
+
+def export(record: Record) -> Pieces:
+    yield f"The model as {record['format'].upper()}: {counted(record['bytes'], 'byte')}."
 
 
 def compare(record: Record) -> Pieces:
     runs, facts = record["runs"], [*_data_facts(record), *_pca_facts(record["pca"])]
     for label, run in zip(("Sample", "Full data"), runs, strict=False):
         rows = counted(run["sample_rows"] or run["rows"], "row")
-        facts.append((label, f"{counted(run['epochs'], 'epoch')} on {rows}; in all {_cost(run)}"))
-    yield from (_heading(record), "", _aligned(facts), "")
+        facts.append((label, f"{counted(run['epochs'], 'epoch')} on {rows}; in all {summary.cost(run)}"))
+    yield from (_heading(record), "", _facts(facts), "")
     yield from filter(None, [findings.compare_verdict(record), findings.same_solver(record)])
     yield from ("", findings.runs_table(runs, METRICS, lambda distance: shown(distance, 3)), "")
     held = "Metrics are on the holdout. " if findings.holdout_metrics(runs[0], METRICS) else ""
@@ -94,7 +112,7 @@ def tune(record: Record) -> Pieces:
         ]
         for each in ranked
     ]
-    yield from (_heading(record), "", _aligned([*_data_facts(record), *facts, ("Cost", _cost(record))]), "")
+    yield from (_heading(record), "", _facts([*_data_facts(record), *facts, ("Cost", summary.cost(record))]), "")
     yield Table(["solver", "rows", "variance", "rate", "batch", "columns", "epochs", "seconds", *metrics], rows)
     yield "\nMetrics are on the holdout, best first. Seconds are those of the descent."
     yield from (f"Failed: {_flags(each['options'])}: {shown(each['error'])}" for each in candidates if "error" in each)
@@ -108,12 +126,15 @@ def predict(record: Record) -> Pieces:
     facts = [("Rows", shown(record["rows"])), ("Columns", ", ".join(record["columns"]))]
     if record["positive"] is not None:
         facts.append(("Prediction", f"the probability of the class {record['positive']!r}"))
-    if unseen := [f"{name} in {counted(n, 'row')}" for name, n in record["unseen_levels"].items() if n]:
-        facts.append(("Unseen levels", f"{', '.join(unseen)}; they get the column's average effect"))
-    facts += prediction_facts(record)
+    facts += [*_unseen_facts(record), *prediction_facts(record)]
     if record["without_prediction"]:
         facts.append(("No prediction", f"{counted(record['without_prediction'], 'row')} with missing values"))
-    yield _aligned([*facts, ("Cost", f"{counted(record['files_read'], 'file')}, {record['seconds']:.2f} s")])
+    yield _facts([*facts, ("Cost", f"{counted(record['files_read'], 'file')}, {record['seconds']:.2f} s")])
+
+
+def _unseen_facts(record: Record) -> Iterator[Fact]:
+    if unseen := [f"{name} in {counted(n, 'row')}" for name, n in record["unseen_levels"].items() if n]:
+        yield "Unseen levels", f"{', '.join(unseen)}; they get the column's average effect"
 
 
 def pca(record: Record) -> Pieces:
@@ -122,13 +143,13 @@ def pca(record: Record) -> Pieces:
         largest = heapq.nlargest(3, zip(record["columns"], axis, strict=True), lambda pair: abs(pair[1]))
         loadings = ", ".join(f"{name} {loading:+.2f}" for name, loading in largest)
         rows.append([f"pc{k + 1}", loadings, record["explained_variance"][k], f"{shares[k]:.1%}", f"{total:.1%}"])
-    yield from (_aligned([*_data_facts(record), *_pca_facts(record), ("Cost", _cost(record))]), "")
+    yield from (_facts([*_data_facts(record), *_pca_facts(record), ("Cost", summary.cost(record))]), "")
     yield Table(["component", "largest loadings", "variance", "share", "cumulative"], rows, left=2)
 
 
 def sample(record: Record) -> Pieces:
     picked = _sample_fact(record["sample_rows"], record["matched"], record["moment_error"])
-    yield _aligned([*_data_facts(record), *_pca_facts(record["pca"]), picked, ("Cost", _cost(record))])
+    yield _facts([*_data_facts(record), *_pca_facts(record["pca"]), picked, ("Cost", summary.cost(record))])
 
 
 def describe(record: Record) -> Pieces:
@@ -186,9 +207,8 @@ def report(record: Record) -> Pieces:
     yield f"Report: {record['report']}"
 
 
-SUMMARIES: dict[str, Callable[[Record], Pieces]] = {
-    job.__name__: job for job in (train, compare, tune, predict, pca, sample, describe, generate, reproduce, report)
-}
+JOBS = train, compare, tune, predict, evaluate, export, pca, sample, describe, generate, reproduce, report
+SUMMARIES: dict[str, Callable[[Record], Pieces]] = {job.__name__: job for job in JOBS}
 
 
 def _heading(record: Record) -> str:
@@ -196,10 +216,8 @@ def _heading(record: Record) -> str:
     return f"{shown(model_of(record))}: {record['family']} with the {record['link']} link{positive}"
 
 
-def _aligned(facts: list[Fact]) -> str:
-    """Return the facts as lines, with their texts in one column."""
-    width = max(len(label) for label, _ in facts)
-    return "\n".join(f"{label:<{width}}  {shown(text)}" for label, text in facts)
+def _facts(facts: list[Fact]) -> Table:
+    return Table((), facts, left=2, whole=True)
 
 
 def _data_facts(record: Record) -> Iterator[Fact]:
@@ -207,6 +225,8 @@ def _data_facts(record: Record) -> Iterator[Fact]:
     yield "Rows", shown(record["rows"]) + (f" (not used: {dropped})" if dropped else "")
     if (share := record.get("inputs", {}).get("fraction")) is not None:
         yield "Fraction", f"only {share:.1%} of the data was read; every figure here is of those rows"
+    if filters := record.get("inputs", {}).get("filters"):
+        yield "Filters", "; ".join(filters.values())
     if reasons := [f"{name} ({reason})" for name, reason in record.get("left_out", {}).items()]:
         rest = f" and {len(reasons) - MOST_NAMES:,} more" if len(reasons) > MOST_NAMES else ""
         yield "Left out", ", ".join(reasons[:MOST_NAMES]) + rest
@@ -223,74 +243,3 @@ def _sample_fact(rows: int, matched: str, error: float) -> Fact:
     if matched == "all":
         return "Sample", f"all {counted(rows, 'row')}"
     return "Sample", f"{counted(rows, 'row')}, weighted to match {MATCHED[matched]} (error {shown(error, 2)})"
-
-
-def _cost(record: Record) -> str:
-    passes, files = counted(round(record["passes"], 2), "pass", "passes"), counted(record["files_read"], "file")
-    return f"{passes} over {files}, {record['seconds']:.2f} s"
-
-
-def _method_facts(record: Record) -> Iterator[Fact]:
-    ending = "converged" if record["converged"] else "not converged"
-    if "status" in record:
-        yield from _pca_facts(record.get("pca"))
-        descent = f"{record['solver']}, {counted(record['epochs'], 'epoch')}"
-        if sample := record.get("sample"):
-            yield _sample_fact(sample["rows"], sample["matched"], sample["moment_error"])
-            yield "Sample's fit", f"{descent}, {ENDINGS[sample['status']]}"
-        else:
-            yield "Full-data fit", descent
-        if correction := record.get("correction"):
-            stages = f", from {correction['stages']} stages" if correction.get("stages", 1) > 1 else ""
-            yield "Correction", f"moved the fit by {shown(correction['moved'], 3)} standard errors{stages}"
-        ending = ENDINGS[record["status"]] if correction or not sample else "not corrected"
-    kind = record.get("distance_kind", "measured")
-    gap = f"{'at most ' * (kind == 'estimated')}{shown(record['distance'], 2)} standard errors"
-    optimum = "the optimum of those rows" if "fraction" in record.get("inputs", {}) else "the full-data optimum"
-    yield "Distance", f"{gap} from {optimum} ({'estimated, 99% limit' if kind == 'estimated' else kind}; {ending})"
-    if record["alpha"]:
-        yield "Penalty", f"alpha {shown(record['alpha'])}, L1 ratio {shown(record['l1_ratio'])}"
-
-
-def _column_facts(record: Record) -> Iterator[Fact]:
-    """Yield what a reader of the coefficients must know: reference levels, aliasing, separation and the edge."""
-    if record["references"]:
-        yield "References", f"{listed(record['references'], MOST_NAMES)}: the levels that the others are measured from"
-    causes = record.get("aliased_with", {})
-    for name in record["aliased"][:MOST_NAMES]:
-        cause = f"determined by {listed(causes[name])}" if causes.get(name) else "constant"
-        yield "Aliased", f"{name!r}: {cause if name in causes else 'constant, or a combination of other columns'}"
-    if len(record["aliased"]) > MOST_NAMES:
-        yield "Aliased", f"and {len(record['aliased']) - MOST_NAMES:,} more"
-    if record["separated"]:
-        rows = record.get("separated_rows")
-        left = f", so {counted(rows, 'row')} left the fit and these are cautious stand-ins" if rows else ""
-        yield "Separated", f"{listed(record['separated'], MOST_NAMES)}: no finite coefficient is best{left}"
-    if record.get("on_edge"):
-        yield "On the edge", "the best fit takes some means to the end of their range, so it has no standard errors"
-
-
-def _quality_facts(record: Record) -> Iterator[Fact]:
-    names = {"null_deviance": "null", "df_residual": "degrees of freedom", "dispersion": "dispersion", "aic": "AIC"}
-    others = [f"{name} {shown(record[key], 7)}" for key, name in names.items() if record[key] is not None]
-    yield "Deviance", f"{shown(record['deviance'], 7)} ({', '.join(others)})"
-    if holdout := record.get("holdout"):
-        scores = [f"{name} {shown(value)}" for name, value in findings.holdout_metrics(record, METRICS).items()]
-        new = f" ({holdout['new_class_rows']:,} of a new class)" if "new_class_rows" in holdout else ""
-        yield "Holdout", f"{counted(holdout['rows'], 'row')}{new}: {', '.join(scores)}"
-    if "passes" in record:
-        yield "Cost", _cost(record)
-
-
-def _coefficients(record: Record, label: str | None) -> Table:
-    found = findings.coefficient_columns(record, label)
-    columns = {"": found["name"], "estimate": found["estimate"]}
-    if "p" in found:
-        columns["std. error"] = found["error"]
-        columns["statistic"] = [shown(value, 4) for value in found["statistic"]]
-        columns["p"] = [f"<{LEAST_P}" if p is not None and p < LEAST_P else shown(p, 3) for p in found["p"]]
-        columns[" "] = [next((mark for limit, mark in STARS if p is not None and p < limit), "") for p in found["p"]]
-    if "uncorrected" in found:
-        columns["sample alone"] = found["uncorrected"]
-    rows = list(zip(*columns.values(), strict=True))
-    return Table(list(columns), rows if record.get("options", {}).get("intercept", True) else rows[1:])
