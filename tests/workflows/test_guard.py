@@ -10,8 +10,12 @@ from commands import in_empty_folder, samplegd  # noqa: F401
 from fits import outcome, table, write
 
 
+def train(*flags):
+    return samplegd("train", "data", "--target", "y", "--out", "model", "--no-report", *flags)
+
+
 def guarded(*flags, limit=0.01):
-    return samplegd("train", "data", "--target", "y", "--out", "model", "--json", "--max-loss-increase", limit, *flags)
+    return train("--json", "--max-loss-increase", limit, *flags)
 
 
 def test_a_worse_model_is_not_published(tmp_path):
@@ -22,7 +26,8 @@ def test_a_worse_model_is_not_published(tmp_path):
     result = guarded("--holdout", 0.2, "--alpha", 1000)
     assert (result.exit_code, result.stdout, "the published model stays" in result.stderr) == (3, "", True)
     assert (tmp_path / "model/model.json").read_text() == published
-    assert json.loads(guarded("--holdout", 0.2, "--alpha", 1000, limit=5).stdout)["guard"]["increase"] > 0.01
+    assert "of the published one's gain" in guarded("--holdout", 0.2, "--alpha", 1000, limit=5).stderr
+    assert json.loads(guarded("--holdout", 0.2, "--alpha", 0.001, limit=5).stdout)["guard"]["std_error"] > 0
     assert (tmp_path / "model/model.json").read_text() != published
 
 
@@ -46,13 +51,13 @@ def test_the_guard_scores_rows_that_neither_model_trained_on():
         ([], ["--holdout", 0.2], "trained without a holdout"),
         (["--holdout", 0.2], ["--holdout", 0.2, "--family", "poisson"], "another deviance"),
         (["--holdout", 0.2], ["--holdout", 0.2, "--target", "x0"], "predicts 'y'"),
-        (["--holdout-filter", "y > 2"], ["--holdout-filter", "y < 1"], "no row is in the holdouts of both"),
+        (["--holdout-filter", "y > 2"], ["--holdout-filter", "y < 2"], "no row is in the holdouts of both"),
         (["--holdout", 0.2], ["--holdout", 0.2, "--max-loss-increase", -1], "0 or more"),
     ],
 )
 def test_the_guard_refuses_what_it_cannot_compare(before, now, message):
     frame = table(500)
     write(frame.assign(y=outcome(np.zeros(500), "poisson", np.random.default_rng(0))), "data")
-    assert samplegd("train", "data", "--target", "y", "--out", "model", *before).exit_code == 0
+    assert train(*before).exit_code == 0
     result = guarded(*now)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr

@@ -1,118 +1,184 @@
-"""Train, and refuse a model that is worse than the published one on rows that neither has seen."""
+"""Refuse a new model that is worse than the published one, or that its holdout cannot vouch for."""
 
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from samplegd.data.filters import parse_filters
 from samplegd.data.opening import open_source
 from samplegd.data.schema import find
+from samplegd.data.source import Source
 from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
-from samplegd.errors import InputError, NotPublished, listed
+from samplegd.errors import InputError, NotPublished
 from samplegd.model import Model
 from samplegd.options import ColumnOptions, Options, SplitOptions
-from samplegd.result import Inline, Result, Unrecorded
-from samplegd.workflows.holdout import Metrics, metrics_on, with_holdout
+from samplegd.workflows.evaluate import why_not_comparable
+from samplegd.workflows.holdout import with_holdout
 from samplegd.workflows.results import Trained
-from samplegd.workflows.train import train
+from samplegd.workflows.scoring import Scores, score
+from samplegd.workflows.settings import holds_out
 
 FLAG = "--max-loss-increase"
 REPLACE = f"Run once without {FLAG} to replace it."
 ROUNDING = 1e-12
+CLEARLY_WORSE, MOST_GAIN_LOST = 2.0, 0.1  # standard errors of the paired difference, and a share
+CLEAR_FALL, LEAST_KEPT = 3.0, 0.5  # standard errors, and a share, of the deviance explained on two holdouts
+
+
+@dataclass(frozen=True)
+class Published:
+    """The model to compare with, which has not seen its holdout, and its metrics there if they are known."""
+
+    model: Model
+    holdout: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The mean deviances of the new and the published model, on the `rows` that both held out."""
+    """The mean deviances of the new model, the published one and a constant, on the `rows` that both held out."""
 
     rows: int
     loss: float
     published_loss: float
     increase: float  # as a share
+    std_error: float  # of the difference of the two losses
+    constant_loss: float
+
+    @property
+    def gain_lost(self) -> float:
+        """The share of the published model's gain over the constant that the new one has lost."""
+        gain = self.constant_loss - self.published_loss
+        return (self.loss - self.published_loss) / gain if gain > 0 else math.inf
 
 
-@dataclass(frozen=True)
-class Guarded(Result):
-    """The result of `train` with the guard. A first model has nothing to be compared with."""
-
-    model: Unrecorded[Model]
-    trained: Inline[Trained]
-    guard: Comparison | None
-
-
-def train_unless_worse(data: Any, options: Options, runner: Runner, published: Model | None, limit: float) -> Guarded:
-    """Train, and raise `NotPublished` if the mean deviance on the holdout rises by more than the share `limit`."""
-    options = with_holdout(options, wanted=False)
-    if not (options.holdout or options.holdout_filter):
+def check_before(options: Options, published: Published | None) -> None:
+    """Refuse, before any work, a run that the guard could not judge."""
+    if not holds_out(options):
         raise InputError(f"{FLAG} needs rows to score on: give --holdout, --holdout-by or --holdout-filter.")
-    earlier = _holdout_of(published, options) if published else None
-    result = train(data, options, runner)
-    model, new, old = result.model, result.holdout, result.holdout
-    if published is None or earlier is None or new is None or old is None:
-        return Guarded(model, result, None)
-    _check_alike(published, model)
-    same_function = len({replace(each, fit={}, covariance=None).to_json() for each in (published, model)}) == 1
-    if not (same_function and published.fit["trained_on"] == model.fit["trained_on"]):
-        (new, old), files = _score_both(data, options, earlier, runner, [model, published])
-        share = new["rows"] / (result.data.rows + sum(result.data.dropped.values()))
+    if published and published.model.target != options.target:
+        raise InputError(f"{FLAG}: the published model predicts {published.model.target!r}. {REPLACE}")
+    if published and not holds_out(Options(**published.model.fit["trained_on"])):
+        raise InputError(f"{FLAG}: the published model was trained without a holdout. {REPLACE}")
+
+
+def guard(
+    data: Any, options: Options, runner: Runner, result: Trained, published: Published | None, limit: float
+) -> tuple[Comparison | None, Trained]:
+    """Raise `NotPublished`, or return what was compared, and the result with the cost of that added."""
+    model, held = result.model, result.holdout or {}
+    if (result.views or {})["holdout"]["all_alike"]:
+        raise _all_alike(model, int(held["rows"]))
+    if published is None:
+        return None, result
+    old = published.model
+    if reason := why_not_comparable(model, old):
+        raise InputError(f"{FLAG}: the published model {reason}. {REPLACE}")
+    if old.fit["trained_on"] == model.fit["trained_on"] and _same_function(old, model):
+        loss, constant = held["deviance"], held.get("constant_deviance", math.nan)
+        found = Comparison(int(held["rows"]), loss, loss, 0.0, 0.0, constant)
+    else:
+        scores, files = _score_both(data, with_holdout(options, wanted=False), runner, [model, old])
+        if scores.all_alike:
+            raise _all_alike(model, scores.rows)
+        (new, before), rows = scores.metrics, int(scores.metrics[0]["rows"])
+        losses = new["deviance"], before["deviance"]
+        found = Comparison(rows, *losses, _increase(*losses), scores.difference.std_error, new["constant_deviance"])
+        share = rows / (result.data.rows + sum(result.data.dropped.values()))
         result = replace(result, cost=result.cost.plus(share, files))
-    increase = _increase(new["deviance"], old["deviance"])
-    if not increase <= limit + ROUNDING:
+    if objection := next(_objections(found, limit, held, published.holdout), None):
         raise NotPublished(
-            f"The new model's deviance on {new['rows']:,} held-out rows is {new['deviance']:.6g}, and the published "
-            f"model's is {old['deviance']:.6g}. That is an increase of {increase:.3g}, above {FLAG} {limit:g}, so the "
+            f"The new model's deviance on {found.rows:,} held-out rows is {found.loss:.6g}, the published model's is "
+            f"{found.published_loss:.6g}, and a constant's is {found.constant_loss:.6g}. {objection}, so the "
             "published model stays."
         )
-    return Guarded(model, result, Comparison(int(new["rows"]), new["deviance"], old["deviance"], increase))
+    return found, result
 
 
-def _holdout_of(published: Model, options: Options) -> Options:
-    """Return the options that settled the published model's holdout."""
-    if published.target != options.target:
-        raise InputError(f"{FLAG}: the published model predicts {published.target!r}. {REPLACE}")
-    earlier = Options(**published.fit["trained_on"])
-    if not (earlier.holdout or earlier.holdout_filter):
-        raise InputError(f"{FLAG}: the published model was trained without a holdout. {REPLACE}")
-    return earlier
+def _objections(found: Comparison, limit: float, now: Mapping[str, Any], then: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the reasons to refuse. `now` and `then` are each model's metrics on its own holdout."""
+    if not found.increase <= limit + ROUNDING:
+        yield f"That is an increase of {found.increase:.3g}, above {FLAG} {limit:g}"
+    worse = found.loss - found.published_loss
+    if (
+        worse > max(CLEARLY_WORSE * found.std_error, ROUNDING * found.constant_loss)
+        and found.gain_lost >= MOST_GAIN_LOST
+    ):
+        lost = f", and has lost {found.gain_lost:.0%} of the published one's gain" * math.isfinite(found.gain_lost)
+        yield f"The new model is worse by {worse:.3g} with a standard error of {found.std_error:.2g}{lost}"
+    # Bad rows in the holdout harm both models alike, so no comparison of the two can show them.
+    if then.get("explained") and then.get("explained_std_error") is not None and now.get("explained") is not None:
+        error = math.hypot(now["explained_std_error"], then["explained_std_error"])
+        if now["explained"] < min(LEAST_KEPT * then["explained"], then["explained"] - CLEAR_FALL * error):
+            yield (
+                f"The new model explains {now['explained']:.1%} of its holdout's deviance, where the published one "
+                f"explained {then['explained']:.1%} of its own. Some labels or features may be wrong"
+            )
 
 
-def _check_alike(published: Model, new: Model) -> None:
-    """Refuse models whose deviances cannot be compared. The links may differ, since the deviance is of the mean."""
-    old, family = published.family, new.family
-    if (old.name, old.shape) != (family.name, family.shape):
-        raise InputError(f"{FLAG}: the published model's family, {old.name}, has another deviance. {REPLACE}")
-    if set(published.classes) != set(new.classes):
-        raise InputError(f"{FLAG}: the published model has the classes {listed(published.classes)}. {REPLACE}")
+def _all_alike(model: Model, rows: int) -> NotPublished:
+    return NotPublished(
+        f"All {rows:,} held-out rows have the same {model.target!r}, so they cannot tell a good model from a bad one. "
+        "Their labels may be lost. Nothing is published."
+    )
 
 
-def _score_both(
-    data: Any, options: Options, earlier: Options, runner: Runner, models: list[Model]
-) -> tuple[list[Metrics], int]:
-    """Return the models' metrics on the rows that both held out, and the number of files that this read.
+def _same_function(first: Model, second: Model) -> bool:
+    return replace(first, fit={}, covariance=None).to_json() == replace(second, fit={}, covariance=None).to_json()
+
+
+def _score_both(data: Any, options: Options, runner: Runner, models: list[Model]) -> tuple[Scores, int]:
+    """Return the two models' scores on the rows that both held out, and the number of files that this read.
 
     A holdout filter becomes a plain one, which skips the files that it rules out.
     """
+    earlier = Options(**models[1].fit["trained_on"])
     filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
-    own, other = (replace(each, holdout_filter=None) for each in (options, earlier))
+    own, other = (replace(each, holdout_filter=None, refit=False) for each in (options, earlier))
     try:
-        source = open_source(data, replace(own, filter=options.filter + filters), runner)
+        source = _filtered(data, replace(own, filter=options.filter + filters), runner)
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
         both = [
-            Rows(each.part(ColumnOptions), each.part(SplitOptions), each.positive, test, response=response)
-            for each, test, response in ((own, source.filter, models[0].response), (other, None, None))
+            Rows(
+                own.part(ColumnOptions), own.part(SplitOptions), own.positive, source.filter, None, models[0].response
+            ),
+            Rows(ColumnOptions(), other.part(SplitOptions)),
         ]
-        scores = metrics_on(source, both, runner, models)
+        scores = score(source, both, runner, models, "guard", paired=True)
     except InputError as error:
+        if "leaves no rows" in str(error):  # the filters have ruled out every file
+            raise _no_overlap(options, earlier) from None
         raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None
-    if not scores[0]["rows"]:
-        raise InputError(f"{FLAG}: no row is in the holdouts of both the new and the published model. {REPLACE}")
+    if not scores.rows:
+        raise _no_overlap(options, earlier)
     return scores, source.files
+
+
+def _filtered(data: Any, options: Options, runner: Runner) -> Source:
+    if isinstance(data, Source):  # a frame, which is open already
+        return replace(data, filter=parse_filters(options, data.columns, {})[0], holdout_filter=None)
+    return open_source(data, options, runner)
+
+
+def _no_overlap(options: Options, earlier: Options) -> InputError:
+    new, old = (
+        f"the rows where {each.holdout_filter!r}"
+        if each.holdout_filter
+        else f"a random {each.holdout or 0:.3g} of them"
+        for each in (options, earlier)
+    )
+    within = f" Only the rows where {' and '.join(map(repr, options.filter))} are used." * bool(options.filter)
+    return InputError(
+        f"{FLAG}: no row is in the holdouts of both the new and the published model. The new one holds out {new}, and "
+        f"the published one held out {old}.{within} A holdout with no upper end, such as 'day > latest - 2', always "
+        f"overlaps the next one. {REPLACE}"
+    )
 
 
 def _increase(new: float, old: float) -> float:
     """Return the deviance's relative rise. A model that gives some row an invalid mean is worse than any other."""
-    if not np.isfinite(old) and np.isfinite(new):
+    if not math.isfinite(old) and math.isfinite(new):
         return -1.0
-    return 0.0 if new == old else new / old - 1 if old else np.inf
+    return 0.0 if new == old else new / old - 1 if old else math.inf

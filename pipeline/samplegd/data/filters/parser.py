@@ -4,6 +4,8 @@ filter     := all ("or" all)*          all := one ("and" one)*
 one        := "not" one | "(" filter ")" | column test
 test       := ("<" | "<=" | ">" | ">=" | "=" | "==" | "!=") value | ["not"] "in" "(" value, ... ")"
             | "is" ["not"] "null"
+
+`today` and `latest` have become plain values by now: see `samplegd.data.relative`.
 """
 
 import re

@@ -13,7 +13,7 @@ from uuid import uuid4
 import psutil
 from filelock import FileLock, Timeout
 
-from samplegd.data.outputs.folder import PENDING, Folder, to_json
+from samplegd.data.outputs.folder import PENDING, VERSIONS, Folder, to_json
 from samplegd.errors import InputError, RunError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # from Linux's fcntl.h and fs.h
@@ -52,7 +52,10 @@ class Disk:
         """Replace the folder's result, or add to that of the run `amends`. The last of `files` is the record."""
         _delete(self.staged, set(self.written_parts()) - set(parts))
         for name, data in files.items():
+            (self.staged / name).parent.mkdir(parents=True, exist_ok=True)
             _write_synced(self.staged / name, data)
+        for inner in {parent for name in files for parent in PurePosixPath(name).parents[:-1]}:
+            _sync_folder(self.staged / inner)
         owned = self.folder.owned()
         self.folder.refuse_foreign(files, owned)
         old = owned.intersection(files) if amends else owned
@@ -60,10 +63,11 @@ class Disk:
             _sync_folder(self.staged)
             self.staged.rename(self.out)
             _sync_folder(self.out.parent)
-        elif self._can_swap(owned) and self._link(set(_files(self.out)) - old):
+        elif self._can_swap(owned) and self._link(set(_files(self.out)) - old - set(files)):
             self._swap()
         else:
             self._move_in([*parts, *files], old)
+        self._tidy()  # or it would bring back the versions that are pruned next
 
     def _tidy(self) -> None:
         """Clear the work folder, after this run or after one that was killed at any point."""
@@ -79,7 +83,10 @@ class Disk:
         if self.work.is_relative_to(self.out) or Path.cwd().is_relative_to(self.out):
             return False
         ours = {self.out / parent for name in owned for parent in PurePosixPath(name).parents}
-        return all(Path(root, name) in ours for root, folders, _ in os.walk(self.out) for name in folders)
+        inner = (Path(root, name) for root, folders, _ in os.walk(self.out) for name in folders)
+        return all(
+            path in ours or (path.is_relative_to(self.out / VERSIONS) and not path.is_symlink()) for path in inner
+        )
 
     def _link(self, names: set[str]) -> bool:
         """Link the files that stay into the stage, so that they are never absent. Return False if that fails."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 RECORD, ROWS_RECORD = "result.json", "_result.json"
 PENDING = "_samplegd.pending"  # lists the files of a replacement that is under way, in case it is cut short
+VERSIONS = "versions"  # the folder of results that --keep-versions keeps
 PART_SUFFIX = "-{}.parquet"  # with the id of the run that wrote it
 STAGED = ".staged"
 
@@ -84,12 +85,12 @@ class Folder:
         for name in (RECORD, ROWS_RECORD, PENDING):
             if content := self.manifest(name):
                 names.update([name], content["output_files"], content.get("parts", ()))
-        return {name for name in names if _stays_inside(name)}
+        return {name for name in names if _stays_inside(name) and not is_version(name)}
 
     def refuse_foreign(self, names: Iterable[str], owned: set[str]) -> None:
         self.fs.invalidate_cache()
         for name in names:
-            if name not in owned and self.fs.exists(self.path(name)):
+            if name not in owned and not is_version(name) and self.fs.exists(self.path(name)):
                 raise InputError(
                     f"{self.shown} holds a {name} that samplegd did not write. Move it, or choose another folder."
                 )
@@ -158,6 +159,11 @@ def staged(name: str) -> str:
     """Return a part's name on a store until it is published. Readers of folders and of `*.parquet` both skip it."""
     folder, slash, base = name.rpartition("/")
     return f"{folder}{slash}_{base}{STAGED}"
+
+
+def is_version(name: str) -> bool:
+    """Say whether a file is part of a kept version, which no later result replaces."""
+    return name.startswith(f"{VERSIONS}/")
 
 
 def _abandon(writer: Any) -> None:

@@ -1,17 +1,21 @@
 """Collect a run's files, and publish them together."""
 
+import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from samplegd.common.redaction import redact
 from samplegd.data.failures import reported
+from samplegd.data.outputs import versions
 from samplegd.data.outputs.disk import Disk
 from samplegd.data.outputs.folder import (
     RECORD,
     ROWS_RECORD,
+    VERSIONS,
     Folder,
     Location,
     PartWriter,
@@ -38,8 +42,11 @@ class Stage:
         """Add a small file. In a folder of rows its name must start with `_`, which Parquet readers skip."""
         self._files[name] = data.encode() if isinstance(data, str) else data
 
-    def commit(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Publish, and return the record as written. Without `record["parts"]`, every written part counts."""
+    def commit(self, record: Mapping[str, Any], keep: int | None = None) -> dict[str, Any]:
+        """Publish, and return the record as written. Without `record["parts"]`, every written part counts.
+
+        With `keep`, that many of the last results stay as versions, this one among them.
+        """
         with self._target.folder.writing():
             written = self._target.written_parts()
         parts = list(record.get("parts", written))
@@ -50,8 +57,24 @@ class Stage:
             )
         rows = {"parts": parts} if parts or "parts" in record else {}
         complete = {**record, **rows, "run_id": self._target.run_id, "output_files": sorted(self._files)}
+        if keep:
+            return self._publish_with_versions(complete, keep)
         self._publish(complete, sorted(parts))
         return complete
+
+    def _publish_with_versions(self, record: dict[str, Any], keep: int) -> dict[str, Any]:
+        """Old versions are deleted only once the new one is whole, so a run that is killed loses none."""
+        folder, run_id = self._target.folder, self._target.run_id
+        with folder.writing():
+            whole = [run for run, is_whole in versions.versions_in(folder).items() if is_whole]
+            last = versions.unkept(folder, whole) if keep > 1 else {}
+            earlier = sorted({*whole, *(name.split("/")[1] for name in last)} - {run_id})
+            kept = [*earlier[max(len(earlier) - keep + 1, 0) :], run_id]
+            record = record | {"kept_versions": [f"{VERSIONS}/{run}" for run in kept]}
+            files = {**self._files, RECORD: to_json(record).encode()}
+            self._target.commit(last | versions.as_version(run_id, files) | files, [])
+            versions.prune(folder, kept, files)
+        return record
 
     def _publish(self, record: Mapping[str, Any], parts: list[str], amends: str | None = None) -> None:
         with self._target.folder.writing():
@@ -97,6 +120,29 @@ def _refuse_holding(folder: Folder, source: Folder, owned: set[str], rows: bool)
     inside = PurePosixPath(source.root).relative_to(folder.root)
     if rows or any(PurePosixPath(name).is_relative_to(inside) for name in owned):
         raise InputError(f"--out {folder.shown} holds the input {source.shown}. Give the output a folder of its own.")
+
+
+def write_file(location: Location, content: bytes, storage_options: StorageOptions = None) -> None:
+    """Write one file, whole or not at all. It may not replace a file of a result."""
+    url = os.fspath(location)
+    parent, slash, name = url.rpartition("/")
+    folder = Folder.at(parent + slash or ".", storage_options)
+    with reported(InputError, f"Cannot write --out {redact(url)}", storage_options):
+        if not name or folder.fs.isdir(folder.path(name)):
+            raise InputError(f"--out {redact(url)} is a folder. Name a file.")
+        if name in folder.owned() or name == "model.json":
+            raise InputError(f"--out {redact(url)} is a file of a model or a result. Choose another name.")
+        path = Path(folder.path(name))
+        if not folder.local or (path.exists() and not path.is_file()):  # a store, or a pipe
+            folder.fs.pipe_file(folder.path(name), content)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.resolve().with_name(f".{secrets.token_hex(8)}.samplegd")
+        try:
+            draft.write_bytes(content)
+            draft.replace(path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def add_files(folder: Location, files: Mapping[str, bytes | str], storage_options: StorageOptions = None) -> None:
