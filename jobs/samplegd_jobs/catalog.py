@@ -3,27 +3,14 @@
 This module imports nothing heavy, so that `--help` stays quick.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from samplegd.examples.recipe import Recipe
-from samplegd.options import HOLDOUT, NOT_NEGATIVE, SOLVER, SOLVERS, SPECS, STORAGE, Options, Spec, declare, validate
+from samplegd.options import SOLVER, SOLVERS, SPECS, STORAGE, Options, Spec
 from samplegd.report import REPORT
 from samplegd.workflows.search import TUNED
+from samplegd.workflows.settings import DIALECTS, FORMATS, Publishing
 from samplegd_jobs.job import MODEL, OUTPUT, Job, Setting
-
-
-@dataclass(frozen=True)
-class Publishing:
-    """When `train` may replace a published model."""
-
-    max_loss_increase: float | None = declare(
-        None, "float", HOLDOUT,
-        "Keep the model in --out, and exit 3, if the new one's holdout deviance is higher by more than this share.",
-        range=NOT_NEGATIVE,
-    )  # fmt: skip
-
-    def __post_init__(self) -> None:
-        validate(self, lambda _: [])
 
 
 def _declared(kind: type, *names: str, required: str = "") -> list[Setting]:
@@ -47,6 +34,7 @@ def _argument(name: str, metavar: str, help: str, kind: str = "text", choices: t
 
 
 DATA = _argument("data", "DATA", "Parquet files, folders, globs or fsspec URLs; or a Delta or Iceberg table.", "texts")
+MODEL_DIR = _argument("model", "MODEL_DIR", "The folder that train wrote.")
 COLUMNS = ("features", "formula", "exclude", "categorical", "filter", "snapshot")
 PCA_OPTIONS = (*COLUMNS, "missing", "weight", "variance", "scale", "state")
 (STORE,) = _declared(Options, "storage_options")
@@ -84,9 +72,10 @@ TRAIN = _data_job(
         "s3://bucket/claims --target n_claims --family poisson --exposure years --cluster cluster.yaml --out model",
         'policies/ --formula "claims ~ bs(age, df=8) * sex + region" --family poisson --exposure years --out model',
         "events/ --target clicked --state state --holdout 0.1 --max-loss-increase 0.02 --out model",
+        'events/ --target clicked --holdout-filter "day > latest - 2" --refit --keep-versions 7 --out model',
         "--config job.yaml --json",
     ),
-    _out("The folder for model.json and result.json."),
+    _out("The folder for model.json and result.json, and with a holdout report.html."),
     *_fit_options(),
     *_declared(Publishing),
     writes=(MODEL,),
@@ -97,7 +86,7 @@ COMPARE = _data_job(
     "same holdout. The model that is kept is the default fit's.",
     ("sales/ --target revenue --out comparison", "users/ --target churned --solvers lbfgs,adam --out comparison"),
     _out("The folder for report.html, result.json and model.json."),
-    *_fit_options("state", "method", "correct", "project"),
+    *_fit_options("state", "refit", "method", "correct", "project"),
     Setting(
         "solvers", Spec("columns", SOLVER, "More solvers to run, on the sample and on the full data.", SOLVERS), ()
     ),
@@ -117,7 +106,7 @@ TUNE = _data_job(
     Setting(
         "trials", Spec("int", "Search", "Draw this many candidates at random. A value may then be a range, LOW:HIGH.")
     ),
-    *_fit_options("state", "method", *TUNED),
+    *_fit_options("state", "refit", "method", *TUNED),
     writes=(MODEL, REPORT),
 )
 PREDICT = Job(
@@ -126,7 +115,7 @@ PREDICT = Job(
     "source_row, in the input's order and hive folders. Classifiers add label.",
     ("model new_sales/ --out scored", "model users/ --keep user_id,region --out s3://bucket/scored"),
     (
-        _argument("model", "MODEL_DIR", "The folder that train wrote."),
+        MODEL_DIR,
         DATA,
         _out("The folder for the predictions."),
         Setting("keep", Spec("columns", OUTPUT, "Input columns to copy into the output."), ()),
@@ -134,6 +123,36 @@ PREDICT = Job(
         Setting("rate", Spec("flag", OUTPUT, "Predict for an exposure of 1, which needs no such column."), False),
         *_declared(Options, "snapshot"),
         *PLACES,
+    ),
+)
+EVALUATE = Job(
+    "evaluate",
+    "Score a model on labelled rows, in one pass.\n\nIt gives actual against expected, the deviance explained, Gini, "
+    "lift and calibration, each beside a constant model's.",
+    ("model new_sales/ --by region,age --out judged", 'model events/ --filter "day > latest - 7" --against last_model'),
+    (
+        MODEL_DIR,
+        DATA,
+        _out("A folder for result.json and report.html.", required=False),
+        Setting("by", Spec("columns", OUTPUT, "Columns to give actual against expected by. Numbers go in bands."), ()),
+        Setting("against", Spec("text", OUTPUT, "Another model, to compare with row by row."), metavar="MODEL_DIR"),
+        Setting("weight", replace(SPECS["weight"], help="A column of row weights. Default: the model's own.")),
+        *_declared(Options, "filter", "snapshot"),
+        *PLACES,
+    ),
+    writes=(REPORT,),
+)
+EXPORT = Job(
+    "export",
+    "Write a model as SQL, or as a rating table.\n\nThe SQL is one SELECT of the table's columns and prediction.",
+    ("model --format sql --dialect postgres --table policies", "model --format csv --out rates.csv"),
+    (
+        MODEL_DIR,
+        Setting("format", Spec("choice", OUTPUT, "What to write.", FORMATS), "sql"),
+        Setting("dialect", Spec("choice", OUTPUT, "The database that will run the SQL. Default: duckdb.", DIALECTS)),
+        Setting("table", Spec("text", OUTPUT, "The table that the SQL reads. Default: data."), metavar="NAME"),
+        Setting("out", Spec("text", OUTPUT, "The file to write. Default: standard output."), metavar="FILE"),
+        STORE,
     ),
 )
 PCA = _data_job(
@@ -194,9 +213,10 @@ DEMO = Job(
     ("", "--rows 10000000 --family poisson --out /tmp/demo"),
     (
         _out("The folder for data/ and compare/.", default="out/demo", required=False),
-        *_declared(Recipe, "rows", "columns", "seed"),
+        *(replace(setting, default=2_000_000) for setting in _declared(Recipe, "rows")),
+        *_declared(Recipe, "columns", "seed"),
         *(replace(setting, default="binomial") for setting in _declared(Recipe, "family")),
         *PLACES,
     ),
 )
-JOBS = (TRAIN, COMPARE, TUNE, PREDICT, PCA, SAMPLE, DESCRIBE, ADD_REPORT, GENERATE, REPRODUCE, DEMO)
+JOBS = (TRAIN, COMPARE, TUNE, PREDICT, EVALUATE, EXPORT, PCA, SAMPLE, DESCRIBE, ADD_REPORT, GENERATE, REPRODUCE, DEMO)

@@ -11,7 +11,7 @@ from samplegd.common.redaction import redact
 from samplegd.data.outputs import to_json
 from samplegd.errors import InputError, NotPublished, RunError
 from samplegd.report.parts import Record, Table
-from samplegd.report.text import SUMMARIES
+from samplegd.report.text import SUMMARIES, as_text
 from samplegd.report.wording import shown
 from samplegd_jobs import runs
 from samplegd_jobs.job import Job, resolve
@@ -48,6 +48,9 @@ def execute(job: Job, flags: Mapping[str, Any], config: str | None) -> int:
             signal.signal(number, handler)
     if request["json"]:
         sys.stdout.write(to_json(record))
+    elif "text" in record:  # an export, which is the same bytes here as in a file
+        sys.stdout.flush()
+        sys.stdout.buffer.write(record["text"].encode())
     else:
         print_summary(record)
     return 0
@@ -61,8 +64,8 @@ def print_summary(record: Record) -> None:
     # So wide that Rich never cuts a name or a number. A terminal wraps what is too long for it.
     write = console.Console(markup=False, highlight=False, emoji=False, width=10_000).print
     for piece in SUMMARIES[record["job"]](record):
-        if not isinstance(piece, Table):
-            write(piece)
+        if not isinstance(piece, Table) or piece.whole:
+            print(as_text(piece) if isinstance(piece, Table) else piece)
             continue
         grid = table.Table(box=None, pad_edge=False)
         for index, header in enumerate(piece.headers):

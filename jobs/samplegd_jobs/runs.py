@@ -3,37 +3,43 @@
 A workflow is imported only once its cluster has been started, so that the workers load at the same time.
 """
 
+from dataclasses import replace
+
+from samplegd.common.redaction import redact
 from samplegd.data.listing import list_files
-from samplegd.data.outputs import add_files, read_record
+from samplegd.data.outputs import add_files, read_record, write_file
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, nearest
 from samplegd.examples.recipe import Recipe
+from samplegd.options import chosen
 from samplegd.report import REPORT, render
 from samplegd.result import Record
 from samplegd.workflows.search import TUNED, Search
-from samplegd_jobs.catalog import COMPARE, GENERATE, REPRODUCTIONS, Publishing
-from samplegd_jobs.job import Request
-from samplegd_jobs.session import claim_output, open_runner, session, shown_path
+from samplegd.workflows.settings import FORMATS, Publishing, holds_out
+from samplegd_jobs.catalog import COMPARE, GENERATE, REPRODUCTIONS
+from samplegd_jobs.job import MODEL, Request
+from samplegd_jobs.session import claim_output, open_runner, session
+
+DEMO_FILES, DEMO_UNUSUAL = 32, 1 / 2000  # a sample must find those rows, so how it is picked shows
 
 
 def train(request: Request) -> Record:
-    options, limit = request.options, request.build(Publishing).max_loss_increase
+    options, publishing = request.options, request.build(Publishing)
+    if publishing.report and holds_out(options):
+        request = replace(request, job=replace(request.job, writes=(MODEL, REPORT)))
     with session(request, pca=options.method == "sample" or options.project) as (data, runner, output):
-        from samplegd.model import load_model
-        from samplegd.workflows.guard import train_unless_worse
-        from samplegd.workflows.train import train
+        from samplegd.workflows.publishing import approve
 
-        if limit is None:
-            return output.finish(train(data, options, runner), data)
-        published = load_model(request["out"], options.storage_options) if output.holds_model else None
-        return output.finish(train_unless_worse(data, options, runner, published, limit), data)
+        assert output.stage is not None
+        result = approve(data, output.options, runner, publishing.max_loss_increase, request["out"], output.stage)
+        return output.finish(result, data, publishing.keep_versions)
 
 
 def compare(request: Request) -> Record:
     with session(request, pca=True) as (data, runner, output):
         from samplegd.workflows.compare import compare
 
-        return output.finish(compare(data, request.options, runner, request["solvers"]), data)
+        return output.finish(compare(data, output.options, runner, request["solvers"]), data)
 
 
 def tune(request: Request) -> Record:
@@ -43,7 +49,7 @@ def tune(request: Request) -> Record:
     with session(shared, pca=True) as (data, runner, output):
         from samplegd.workflows.tune import tune
 
-        return output.finish(tune(data, shared.options, runner, search), data, search=search.values)
+        return output.finish(tune(data, output.options, runner, search), data, search=search.values)
 
 
 def predict(request: Request) -> Record:
@@ -57,30 +63,60 @@ def predict(request: Request) -> Record:
         return output.finish(predict(model, data, runner, output.parts, *wanted), data)
 
 
+def evaluate(request: Request) -> Record:
+    from samplegd.workflows.folders import load_with_weight
+
+    storage = request["storage_options"]
+    model = load_with_weight(request["model"], storage)
+    against = None if request["against"] is None else load_with_weight(request["against"], storage)
+    with session(request) as (data, runner, output):
+        from samplegd.workflows.evaluate import evaluate
+
+        return output.finish(evaluate(model, data, output.options, runner, request["by"], against), data)
+
+
+def export(request: Request) -> Record:
+    from samplegd.model import load_model
+    from samplegd.workflows.export import export
+
+    storage, format = request["storage_options"], chosen("format", request["format"], FORMATS)
+    text = export(load_model(request["model"], storage), format, request["dialect"], request["table"])
+    record = {"job": "export", "format": format, "bytes": len(text.encode())}
+    if request["out"] is None:
+        return record | {"text": text}
+    write_file(request["out"], text.encode(), storage)
+    return record | {"out": redact(request["out"])}
+
+
 def pca(request: Request) -> Record:
     with session(request, rows=request["scores"], pca=True) as (data, runner, output):
         from samplegd.workflows.pca import pca
 
-        return output.finish(pca(data, request.options, runner, output.parts if request["scores"] else None), data)
+        return output.finish(pca(data, output.options, runner, output.parts if request["scores"] else None), data)
 
 
 def sample(request: Request) -> Record:
     with session(request, rows=True, pca=True) as (data, runner, output):
         from samplegd.workflows.sample import sample
 
-        return output.finish(sample(data, request.options, runner, output.parts), data)
+        return output.finish(sample(data, output.options, runner, output.parts), data)
 
 
 def describe(request: Request) -> Record:
     with session(request) as (data, runner, output):
         from samplegd.workflows.describe import describe
 
-        return output.finish(describe(data, request.options, runner), data)
+        return output.finish(describe(data, output.options, runner), data)
 
 
 def report(request: Request) -> Record:
+    from samplegd.model import load_model
+    from samplegd.workflows.folders import shown_path, with_terms
+
     folder, storage = request["folder"], request["storage_options"]
     record = read_record(folder, storage)
+    if record.get("job") == "train" and MODEL in record["output_files"]:
+        record = with_terms(record, load_model(folder, storage))
     prefix = "_" if "parts" in record else ""  # Parquet readers skip such names
     files = {prefix + name: content for name, content in render(record).items()}
     add_files(folder, files, storage)
@@ -113,6 +149,7 @@ def reproduce(request: Request) -> Record:
 def demo(request: Request) -> Record:
     """Run `generate` and then `compare` on one cluster. Both folders are claimed before either job starts."""
     folder, recipe = request["out"].rstrip("/"), request.build(Recipe)
+    recipe = replace(recipe, files=min(DEMO_FILES, -(-recipe.rows // 10_000)), unusual=DEMO_UNUSUAL)
     comparing = COMPARE.request({**request.values, "data": f"{folder}/data", "target": "y", "out": f"{folder}/compare"})
     with (
         claim_output(GENERATE.request({**request.values, "out": comparing["data"]}), rows=True) as generated,

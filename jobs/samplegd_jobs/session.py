@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import PurePosixPath
@@ -16,13 +16,15 @@ from samplegd.data.outputs import PartWriter, Stage, publish, refuse_inside
 from samplegd.data.outputs.folder import Folder, on_same_storage
 from samplegd.engine.runner import LocalRunner, Runner
 from samplegd.errors import InputError
+from samplegd.options import Options
 from samplegd.report import REPORT, render
 from samplegd.result import Record
 from samplegd_jobs.job import MODEL, Request
 
 SMALL_BYTES = 2 * 10**6  # below this, the work takes less time than starting a cluster
 LIBRARIES = ("dask", "distributed", "dask-ml", "numba", "numpy", "pyarrow", "scipy")
-UNRECORDED = ("data", "model", "out", "json", "storage_options")
+MODELS = ("model", "against")  # the settings that name a model
+UNRECORDED = ("data", "model", "against", "out", "json", "storage_options")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Output:
 
     request: Request
     stage: Stage | None
+    settled: Options | None = None
+
+    @property
+    def options(self) -> Options:
+        """The request's options, with plain values for `today` and `latest`."""
+        return self.settled or self.request.options
 
     @property
     def parts(self) -> PartWriter:
@@ -41,26 +49,22 @@ class Output:
     def holds_model(self) -> bool:
         return bool(self.stage and self.stage.previous and MODEL in self.stage.previous["output_files"])
 
-    def finish(self, result: Any, data: Listing | None = None, **more: Any) -> Record:
-        """Publish a workflow's result with its model and report. Return its record, with `more` and its provenance."""
-        job, out, files = self.request.job, self.request["out"], dict[str, str | bytes]()
+    def finish(self, result: Any, data: Listing | None = None, keep: int | None = None, **more: Any) -> Record:
+        """Publish a workflow's result with its model and report. Return its record, with `more` and its provenance.
+
+        With `keep`, that many results stay as versions.
+        """
+        job, out = self.request.job, self.request["out"]
         record = {"job": job.name, **result.record, **more}
-        if MODEL in job.writes:
-            files[MODEL] = result.model.to_json()
-        if REPORT in job.writes:
-            record["report"] = shown_path(out, REPORT)
-            files |= render(record | {"inputs": {"data": data.location}} if data else record)
         record |= _provenance(self.request, data, record.get("inputs", {}))
+        if self.settled and (filters := _changed_filters(self.request.options, self.settled)):
+            record["inputs"]["filters"] = filters
         if self.stage is None:
             return record
-        for name, content in files.items():
-            self.stage.write(name, content)
-        return self.stage.commit(record | {"out": redact(out)})
+        from samplegd.workflows.folders import write_result
 
-
-def shown_path(folder: str, name: str) -> str:
-    """Return the path of a file in a folder, without credentials."""
-    return f"{redact(folder).rstrip('/')}/{name}"
+        model = result if MODEL in job.writes else None
+        return write_result(self.stage, out, record, model, render if REPORT in job.writes else None, keep)
 
 
 @contextmanager
@@ -71,8 +75,8 @@ def claim_output(request: Request, rows: bool = False) -> Iterator[Output]:
         return
     job = request.job
     inputs = paths_in(request["data"]) if request.values.get("data") is not None else []
-    if "model" in request.values:  # the file, since an output may lie below the model's folder
-        inputs.append(f"{request['model'].removesuffix('/' + MODEL)}/{MODEL}")
+    for model in filter(None, map(request.values.get, MODELS)):  # the file, since an output may lie below its folder
+        inputs.append(f"{model.removesuffix('/' + MODEL)}/{MODEL}")
     with publish(request["out"], inputs, request["storage_options"], rows=rows, names=job.writes) as stage:
         output = Output(request, stage)
         if output.holds_model and MODEL not in job.writes:
@@ -113,7 +117,15 @@ def session(request: Request, *, rows: bool = False, pca: bool = False) -> Itera
         _check_state(request.options.state, request)
     paths = [data.files[0].path] if data.local else []
     with claim_output(request, rows) as out, open_runner(request, data.bytes, [request.job.name], pca, paths) as runner:
-        yield data, runner, out
+        from samplegd.data.relative import settled
+
+        yield data, runner, replace(out, settled=settled(data, request.options, runner))
+
+
+def _changed_filters(given: Options, settled: Options) -> dict[str, str]:
+    """Return what each filter that has `today` or `latest` has come to."""
+    pairs = zip((*given.filter, given.holdout_filter), (*settled.filter, settled.holdout_filter), strict=False)
+    return {before: after for before, after in pairs if before and after and before != after}
 
 
 def _check_state(state: str, request: Request) -> None:
@@ -136,7 +148,6 @@ def _provenance(request: Request, data: Listing | None, inputs: Record) -> Recor
         made["inputs"] = {**inputs, "data": data.location, "files": len(data.files), "bytes": data.bytes}
         made["inputs"]["paths"] = list(map(redact, paths_in(request["data"])))
         made["inputs"] |= {} if data.snapshot is None else {"snapshot": data.snapshot}
-        if "model" in request.values:
-            made["inputs"]["model"] = redact(request["model"])
+        made["inputs"] |= {name: redact(request[name]) for name in MODELS if request.values.get(name)}
     versions = {"samplegd": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}
     return made | {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="seconds")}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from samplegd.estimators.functions import compare, load_model, sample
     from samplegd.estimators.glm import SampleGDClassifier, SampleGDRegressor
     from samplegd.estimators.pca import SamplePCA
+    from samplegd.estimators.shipping import evaluate, export, train
     from samplegd.examples.gd_regressor import GDRegressor
 
 __version__ = "0.3.0"
@@ -21,8 +22,11 @@ __all__ = [
     "SampleGDRegressor",
     "SamplePCA",
     "compare",
+    "evaluate",
+    "export",
     "load_model",
     "sample",
+    "train",
 ]
 
 # Imported on first use: they load scikit-learn, which the command line's `--help` and `predict` do without.
@@ -32,8 +36,11 @@ _HOMES = {
     "SampleGDRegressor": "estimators.glm",
     "SamplePCA": "estimators.pca",
     "compare": "estimators.functions",
+    "evaluate": "estimators.shipping",
+    "export": "estimators.shipping",
     "load_model": "estimators.functions",
     "sample": "estimators.functions",
+    "train": "estimators.shipping",
 }
 
 

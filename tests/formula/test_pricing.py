@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pytest
 
@@ -25,6 +26,9 @@ def test_the_pricing_example(reference, monkeypatch):
     policies = pd.read_parquet("freMTPL2.parquet")
     claims, premiums = (pd.read_parquet(name).prediction for name in ("claims_a_year", "premium_a_year"))
     assert claims @ policies.Exposure == pytest.approx(policies.ClaimNb.sum(), rel=1e-4)
+    scored = duckdb.connect().execute(Path("frequency.sql").read_text()).df()
+    assert abs(scored.prediction / (claims * policies.Exposure) - 1).max() < 1e-9
+    assert 'id="terms"' in Path("frequency/report.html").read_text("utf-8")
     formula = "clip(ClaimAmount, 0, 100000) ~" + load_model("premium").formula.partition("~")[2]
     by_offset = SampleGDRegressor(formula=formula, family="tweedie", exposure="Exposure").fit(policies)
     actual = policies.ClaimAmount.clip(upper=100_000).sum()

@@ -1,4 +1,4 @@
-"""The functions of the Python API: `compare`, `sample` and `load_model`."""
+"""The functions of the Python API: `compare`, `sample` and `load_model`. See also `shipping`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from samplegd.options import SOLVERS, SPECS, Options, chosen
 from samplegd.workflows import compare as comparing
 from samplegd.workflows import sample as sampling
 
-COMPARE = all_but("target", "state", "method", "correct", "project")
+COMPARE = all_but("target", "state", "refit", "method", "correct", "project")
 SAMPLE = (*COLUMNS, "family", "variance", "scale", "sample_size", "seed")
 COSTS = ("rows", "sample_rows", "columns", "epochs", "passes", "seconds", "distance", "converged")
 
@@ -54,7 +54,7 @@ def compare(data: Any, target: Any = None, *, solvers: Sequence[str] = (), **opt
         task = fit_task(data, options, {"target": target})
         fit = comparing.compare(task.data, task.options, task.runner, solvers)
     record = task.full_record("compare", fit.record)
-    return Comparison(_estimator_of(fit.model, record, task.options.storage_options), record)
+    return Comparison(estimator_of(fit.model, record, task.options.storage_options), record)
 
 
 @with_options(SAMPLE)
@@ -80,10 +80,10 @@ def load_model(folder: str | os.PathLike[str], storage_options: Mapping[str, Any
         record = read_record(os.fspath(folder).removesuffix("/" + files.FILE), storage_options)
     except InputError:
         record = {}
-    return _estimator_of(model, record, storage_options)
+    return estimator_of(model, record, storage_options)
 
 
-def _estimator_of(model: Model, result: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Fitted:
+def estimator_of(model: Model, result: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Fitted:
     """Return a fitted estimator from a model and its job's record. Whatever that lacks is taken from the model."""
     candidates = [result, *result.get("runs", ())]
     own = next((each for each in candidates if each.get("coefficients") == model.fit["coefficients"]), None)
