@@ -29,7 +29,7 @@ MODELS = [
     ("claims ~ age + power + member + region + C(doors) + start", POISSON | {"offset": "shift"}),
     ("claims ~ bs(age, df=6) * fuel + ns(log(density), df=3) + cut(power, [80, 100]) + region * C(member)", POISSON),
     (
-        "cost ~ poly(age, 3) * log1p(density) + I(sqrt(abs(power - 90)) / 2 + exp(-age / 9) ** 2) + clip(age, 30, 50)",
+        "cost ~ poly(age, 3) * log1p(density) + I(sqrt(abs(power - 90)) / 2 + exp(-age / 9) ** 2 - -(-3)) + clip(age, 30, 50)",
         {},
     ),
     ("cost ~ region:C(doors) + fuel:power + I((age > 40) & (fuel == 'diesel') | (doors != 3)) + C(age < 25) - 1", {}),

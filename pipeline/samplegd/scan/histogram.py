@@ -9,7 +9,7 @@ from typing import Generic
 
 import numpy as np
 
-from samplegd.common.jit import compiled
+from samplegd.common.jit import compiled, inlined
 from samplegd.scan.statistic import Rows
 
 MOST_BINS = 1 << 14
@@ -88,26 +88,44 @@ def _grouped(edges: np.ndarray, sums: np.ndarray, x: np.ndarray, more: np.ndarra
     """Return the distinct values of `edges` and `x`, and for each its `sums` plus its columns of `more`."""
     keys, totals = np.empty(size := len(edges) + len(x)), np.empty((size, len(more)))
     keys[: len(edges)], totals[: len(edges)] = edges, sums
-    count = _add_by_key(keys.view(np.int64), totals, len(edges), x.view(np.int64), more, (2 * size + 1).bit_length())
+    count, done, x = len(edges), 0, x.view(np.int64)
+    while done < len(x):  # a table that is only as large as the keys need stays in the processor's cache
+        bits = (4 * count + 1024).bit_length()
+        count, done = _add_by_key(keys.view(np.int64), totals, count, x, more, done, bits)
     return keys[:count].copy(), totals[:count].copy()
 
 
 @compiled
-def _add_by_key(keys: np.ndarray, totals: np.ndarray, count: int, x: np.ndarray, more: np.ndarray, bits: int) -> int:
-    """Add to the first `count` keys and totals through a hash table of `2 ** bits` slots, and return the new count."""
-    slots, known = np.full(1 << bits, -1, np.int32), count
-    for i in range(-known, len(x)):
-        key = keys[i + known] if i < 0 else x[i]
-        mixed = np.uint64(key) ^ (np.uint64(key) >> np.uint64(32))
-        slot = np.int64((mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
-        while slots[slot] >= 0 and keys[slots[slot]] != key:
-            slot = (slot + 1) & (len(slots) - 1)
-        if i < 0:
-            slots[slot] = i + known
-            continue
+def _add_by_key(
+    keys: np.ndarray, totals: np.ndarray, count: int, x: np.ndarray, more: np.ndarray, start: int, bits: int
+) -> tuple[int, int]:
+    """Add the rows from `start` on to the first `count` keys, until a hash table of `2 ** bits` slots is half full.
+
+    Return the new count, and the next row.
+    """
+    slots = np.full(1 << bits, -1, np.int32)
+    for place in range(count):
+        slots[_slot(slots, keys, keys[place], bits)] = place
+    for i in range(start, len(x)):
+        slot = _slot(slots, keys, x[i], bits)
         if slots[slot] < 0:
-            slots[slot], keys[count], totals[count] = count, key, 0.0
+            if 2 * count >= len(slots):
+                return count, i
+            slots[slot], keys[count] = count, x[i]
+            for k in range(len(more)):
+                totals[count, k] = 0.0
             count += 1
+        own, row = np.uint32(slots[slot]), np.uint64(i)
         for k in range(len(more)):
-            totals[slots[slot], k] += more[k, i]
-    return count
+            totals[own, k] += more[k, row]
+    return count, len(x)
+
+
+@inlined
+def _slot(slots: np.ndarray, keys: np.ndarray, key: int, bits: int) -> np.uint64:
+    """Return the slot that holds the key, or else the free one where it belongs."""
+    mixed = np.uint64(key) ^ (np.uint64(key) >> np.uint64(32))
+    slot = (mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
+    while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
+    return slot

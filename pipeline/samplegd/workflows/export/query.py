@@ -31,7 +31,7 @@ def query(model: Model, dialect: str, table: str) -> str:
     select = exp.Select(expressions=[star, *columns]).from_(source, copy=False)
     # Pretty printing indents the lines within a name or a level, which would change it.
     pretty = not any("\n" in node.name for node in select.find_all(exp.Identifier, exp.Literal))
-    return select.sql(dialect, copy=False, pretty=pretty, max_text_width=120) + "\n"
+    return sql.in_own_words(select, dialect).sql(dialect, copy=False, pretty=pretty, max_text_width=120) + "\n"
 
 
 class _Writer:

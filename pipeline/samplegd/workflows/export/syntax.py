@@ -111,9 +111,8 @@ def table_named(name: str, dialect: str) -> exp.Table:
 
 def number(value: float) -> Sql:
     """Return a double with all its digits. Without an exponent, most databases would take it for a decimal."""
-    text = repr(abs(float(value))).removesuffix(".0")
-    literal = exp.Literal(this=text if "e" in text else f"{text}e0", is_string=False)
-    return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
+    digits = repr(float(value)).removesuffix(".0")
+    return exp.Literal(this=digits if "e" in digits else f"{digits}e0", is_string=False)
 
 
 def text(value: str) -> Sql:
@@ -183,12 +182,19 @@ def case(branches: Sequence[tuple[Sql, Sql]], default: Sql) -> Sql:
 
 
 def greatest(*values: Sql) -> Sql:
-    """Return the greatest of values that are not null. Databases differ over those that are."""
-    return exp.Greatest(this=values[0], expressions=list(values[1:]), ignore_nulls=True)
+    """Return the greatest of values that are not null. sqlglot's own node would repeat them, to allow for nulls."""
+    return call("GREATEST", *values)
 
 
 def least(*values: Sql) -> Sql:
-    return exp.Least(this=values[0], expressions=list(values[1:]), ignore_nulls=True)
+    return call("LEAST", *values)
+
+
+def in_own_words(tree: Sql, dialect: str) -> Sql:
+    """Rename, in place, the functions of `greatest` and `least` for the one database that calls them otherwise."""
+    for node in tree.find_all(exp.Anonymous) if dialect == "sqlite" else ():
+        node.set("this", {"GREATEST": "MAX", "LEAST": "MIN"}.get(node.name, node.name))
+    return tree
 
 
 def polynomial(coefficients: Sequence[float], x: Sql) -> Sql:

@@ -96,7 +96,7 @@ class Values:
             case "/":
                 return sql.over(*own)
             case "neg":
-                return exp.Neg(this=sql.bracketed(own[0]))
+                return exp.Neg(this=exp.Paren(this=own[0]))
             case "log1p":
                 return sql.call("LN", sql.minus(own[0], -1))
             case "clip":
