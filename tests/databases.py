@@ -43,7 +43,7 @@ def _sqlite(query, table, _):
             value
             if value is None or isinstance(value, float | str) or (isinstance(value, int) and value < 2**63)
             else str(value)
-            if isinstance(value, date)
+            if isinstance(value, date | int)
             else float(value)
         )
 

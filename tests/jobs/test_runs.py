@@ -41,12 +41,12 @@ def test_train_and_predict(frame):
         "train", "data.parquet", "--target", "churned", "--holdout", 0.2, "--sample-size", 1000, "--out", "."
     )
     record = read_record(".")
-    estimate, error, *_, alone = cells(summary, "[b]x")
-    expected = [record["coefficients"], record["std_errors"], record["sample"]["coefficients"]]
-    assert [float(estimate), float(error), float(alone)] == pytest.approx([each["[b]x"] for each in expected], rel=1e-4)
-    assert "positive class 'yes'" in summary and f"AUC {record['holdout']['auc']:.5g}" in summary
+    estimate, error, lower, *_ = cells(summary, "[b]x")
+    expected = [record["coefficients"], record["std_errors"], record["tests"]["lower"]["coefficients"]]
+    assert [float(estimate), float(error), float(lower)] == pytest.approx([each["[b]x"] for each in expected], rel=1e-4)
+    assert "positive class 'yes'" in summary and cells(summary, "AUC") == [f"{record['holdout']['auc']:.5g}", "0.5"]
     assert (cells(summary, "Left out")[0], cells(summary, "Aliased")[0]) == ("day", "'twice':")
-    assert float(cells(summary, "Correction")[4]) == pytest.approx(record["correction"]["moved"], rel=1e-2)
+    assert "on a sample of 1,000 rows" in summary and "report.html" in record["output_files"]
     assert (record["job"], record["options"]["holdout"], record["inputs"]["files"]) == ("train", 0.2, 1)
 
     assert cells(succeeds("predict", ".", "data.parquet", "--keep", "z", "--out", "scored"), "Rows") == ["4,000"]
@@ -56,8 +56,8 @@ def test_train_and_predict(frame):
 @pytest.mark.parametrize(
     ("flags", "present", "absent"),
     [
-        (["--method", "full", "--solver", "newton"], "Full-data fit", "Sample's fit"),
-        (["--no-correct", "--sample-size", "1000"], "not corrected", "Correction"),
+        (["--method", "full", "--solver", "newton"], "on all the rows", "on a sample"),
+        (["--no-correct", "--sample-size", "1000"], "not corrected", "std. error"),
         (["--alpha", "0.1", "--l1-ratio", "1"], "alpha 0.1, L1 ratio 1", "std. error"),
         (["--project"], "components kept", "std. error"),
         (["--robust", "--no-intercept"], "sandwich", "(intercept)"),

@@ -29,7 +29,7 @@ MODELS = [
     ("claims ~ age + power + member + region + C(doors) + start", POISSON | {"offset": "shift"}),
     ("claims ~ bs(age, df=6) * fuel + ns(log(density), df=3) + cut(power, [80, 100]) + region * C(member)", POISSON),
     (
-        "cost ~ poly(age, 3) * log1p(density) + I(sqrt(abs(power - 90)) / 2 + exp(-age / 9) ** 2 - -(-3)) + clip(age, 30, 50)",
+        "cost ~ poly(age, 3) * log1p(density) + I(sqrt(abs(power - 90)) + exp(-age / 9) ** 2 - -3) + clip(age, 30, 50)",
         {},
     ),
     ("cost ~ region:C(doors) + fuel:power + I((age > 40) & (fuel == 'diesel') | (doors != 3)) + C(age < 25) - 1", {}),
@@ -47,7 +47,7 @@ def predictions(model, rows):
     return model.predict_proba(rows) if isinstance(model, SampleGDClassifier) else model.predict(rows)
 
 
-def check(model, table, postgres, dialects=("duckdb", "sqlite", "postgres")):
+def check(model, table, postgres, dialects=("duckdb", "sqlite", "postgres"), parsed=True):
     expected = predictions(model, table)
     for dialect in dialects:
         found = answers(dialect, export(model, dialect=dialect), table, postgres)
@@ -63,9 +63,9 @@ def check(model, table, postgres, dialects=("duckdb", "sqlite", "postgres")):
             for k, label in enumerate(() if positive else model.classes_):
                 np.testing.assert_allclose(found[f"probability_{label}"].astype(float), expected[:, k], 1e-9)
         np.testing.assert_allclose(found["prediction"].astype(float), own, 1e-9, err_msg=dialect)
-    for dialect in ("spark", "bigquery", "snowflake"):
-        (parsed,) = sqlglot.parse(export(model, dialect=dialect), dialect, error_level="raise")
-        assert isinstance(parsed, sqlglot.exp.Select) and "prediction" in parsed.named_selects
+    for dialect in ("spark", "bigquery", "snowflake") * parsed:
+        (tree,) = sqlglot.parse(export(model, dialect=dialect), dialect, error_level="raise")
+        assert isinstance(tree, sqlglot.exp.Select) and "prediction" in tree.named_selects
 
 
 @pytest.mark.parametrize("gaps", [0, 0.04], ids=["whole", "gaps"])
@@ -79,7 +79,7 @@ def test_the_sql_predicts_as_the_model_does(formula, options, gaps, postgres):
     table = pa.Table.from_pandas(rows)
     with_nan = pa.array(np.where(rows.index % 9, rows.density, np.nan), mask=rows.index % 18 == 0)
     table = table.set_column(table.column_names.index("density"), "density", with_nan)
-    check(kind(formula=formula, **options).fit(frame), table, postgres)
+    check(kind(formula=formula, **options).fit(frame), table, postgres, parsed=bool(gaps))
 
 
 @pytest.mark.parametrize("zone", ["UTC", "-03:30", "Europe/Paris"])

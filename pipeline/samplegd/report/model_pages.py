@@ -28,7 +28,7 @@ def train(fit: Record) -> Page:
     judged: list[Item] = [
         *score_charts.judgement(held, scores, unit),
         score_charts.actual_against_expected(held.get("by", {}), unit),
-        summary.scores_table("holdout", scores),
+        summary.scores_table("holdout", fit),
         Table((), facts, left=2) if (facts := list(summary.holdout_facts(fit))) else None,
     ]
     fitting = [

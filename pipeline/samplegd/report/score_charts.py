@@ -105,20 +105,14 @@ def actual_against_expected(by: Mapping[str, list[Record]], unit: str) -> Chart 
     for axes, (name, groups) in zip(grid, by.items(), strict=True):
         kept = np.sort(np.argsort([-group["exposure"] for group in groups], kind="stable")[:MOST_GROUPS])
         groups, places = [groups[k] for k in kept], np.arange(len(kept))
-        exposure, banded = floats([group["exposure"] for group in groups]), "upper" in groups[0]
+        exposure, banded = floats([group["exposure"] for group in groups]), sum("upper" in each for each in groups)
+        joined = banded if banded > 2 else 0  # bands make a line, which the missing ones are no part of
         for k, own in enumerate(classes_in(groups)[:MOST_CLASSES]):
             actual, expected = floats([outcome(group, own) for group in groups]).T / exposure
             of, tints = ("", (INK, ORANGE)) if own is None else (f" {label(own, 12)}", (colour(k), colour(k)))
             axes.plot(places, actual, "o", color=tints[0], zorder=3, label=f"actual{of}")
-            axes.plot(
-                places,
-                expected,
-                "-" if banded and len(groups) > 1 else "_",
-                color=tints[1],
-                markersize=11,
-                mew=2,
-                label=f"expected{of}",
-            )
+            axes.plot(places[:joined], expected[:joined], color=tints[1])
+            axes.plot(places[joined:], expected[joined:], "_", color=tints[1], ms=11, mew=2, label=f"expected{of}")
         canvas.name_levels(axes, [_short(group) for group in groups])
         low, high = axes.get_ylim()
         axes.set_ylim(low - 0.25 * (high - low), high)  # room for the bars

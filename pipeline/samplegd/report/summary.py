@@ -32,6 +32,8 @@ def model_facts(fit: Record) -> Iterator[Fact]:
             yield role.capitalize(), name
     if fit["alpha"]:
         yield "Penalty", f"alpha {shown(fit['alpha'])}, L1 ratio {shown(fit['l1_ratio'])}"
+    if fit.get("options", {}).get("project") and (pca := fit.get("pca")):
+        yield "Projected", f"on the {pca['n_components']:,} of {len(pca['explained_variance_ratio']):,} components kept"
     yield "Errors", errors_of(fit)
     yield from _column_facts(fit)
 
@@ -116,12 +118,18 @@ def _guard(guard: Record | None) -> str:
     )
 
 
-def scores_table(title: str, scores: Record | None, against: Record | None = None) -> Table | None:
-    """Return each metric beside the constant model's, and beside those of a model that it is set `against`."""
+def scores_table(title: str, record: Record, against: Record | None = None) -> Table | None:
+    """Return each metric beside the constant model's, and beside those of a model that it is set `against`.
+
+    The `record` is that of `evaluate`, or of a fit, whose holdout is meant.
+    """
+    scores, offset = (
+        (record, record["columns"]["offset"]) if "by" in record else (record.get("holdout"), record.get("offset"))
+    )
     if not scores:
         return None
     names = {"deviance": "deviance", "explained": "deviance explained", "gini": "Gini"} | METRICS
-    constant = {"explained": 0.0, "gini": 0.0} | {
+    constant = {"explained": 0.0, "gini": None if offset else 0.0} | {
         key.removeprefix("constant_"): scores[key] for key in scores if key.startswith("constant_")
     }
     columns = {"model": scores} | ({"against": against} if against else {})
@@ -158,7 +166,8 @@ def fit_facts(fit: Record) -> Iterator[Fact]:
 
 def cost(record: Record) -> str:
     passes, files = counted(round(record["passes"], 2), "pass", "passes"), counted(record["files_read"], "file")
-    return f"{passes} over {files}, {record['seconds']:.2f} s"
+    in_memory = record.get("inputs", {}).get("files") == 0
+    return f"{passes}{'' if in_memory else f' over {files}'}, {record['seconds']:.2f} s"
 
 
 def coefficients(fit: Record, label: str | None, fold: bool = True) -> Table:

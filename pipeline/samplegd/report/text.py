@@ -57,7 +57,7 @@ def train(record: Record) -> Pieces:
     """Yield a fit's summary. `record` may be the part that model.json holds, which does not say how the fit went."""
     facts = [*_data_facts(record), *summary.model_facts(record), *summary.quality_facts(record)]
     yield from (_heading(record), "", _facts([*facts, *summary.holdout_facts(record), *summary.fit_facts(record)]))
-    if scores := summary.scores_table("holdout", record.get("holdout")):
+    if scores := summary.scores_table("holdout", record):
         yield from ("", scores)
     for label in findings.by_class(record, record["coefficients"]):
         yield from ("" if label is None else f"\nClass {shown(label)}", summary.coefficients(record, label))
@@ -69,7 +69,8 @@ def train(record: Record) -> Pieces:
 
 def evaluate(record: Record) -> Pieces:
     facts = [*_data_facts(record), *evaluation.facts(record), *_unseen_facts(record), *prediction_facts(record)]
-    facts.append(("Cost", f"{counted(record['files_read'], 'file')}, {record['seconds']:.2f} s"))
+    files = f"{counted(record['files_read'], 'file')}, " * bool(record["files_read"])
+    facts.append(("Cost", f"{files}{record['seconds']:.2f} s"))
     yield from (_heading(record), "", _facts(facts), "")
     yield from filter(None, [summary.scores_table("", record, record.get("against"))])
     for name, groups in record["by"].items():

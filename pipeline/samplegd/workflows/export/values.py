@@ -150,11 +150,12 @@ class Values:
             moments = [each for each in map(value_of, levels) if isinstance(each, Moment)]
             milliseconds = sql.call("ROUND", sql.times(sql.cast(self.dialect("seconds", column)), number(1000)))
             return milliseconds, [number(round(each.instant / 1e6)) for each in moments]
-        codes = name not in self.types and any(re.match(r"0\d", level) for level in levels)  # such as 007
+        # Where the type is not known, values are compared as doubles, unless those cannot tell the levels apart.
+        codes = spelling == "number" and name not in self.types and len(set(map(float, levels))) < len(levels)
         if spelling != "number" or codes:
             return sql.cast(column, "text") if typed else column, list(map(sql.text, levels))
         type_ = self.types.get(name, "")
-        if "int" in type_ or (not type_ and all(re.fullmatch(r"-?\d+", level) for level in levels)):
+        if "int" in type_:
             return column, [sql.bracketed(exp.Literal.number(int(Decimal(level)))) for level in levels]
         exact = [float(np.float32(level) if type_ == "float" else level) for level in levels]
         value, narrow = self.number(name), [] if type_ else [(float(np.float32(v)), v) for v in exact]

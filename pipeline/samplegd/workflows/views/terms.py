@@ -183,6 +183,8 @@ class _Panel:
             kept = set(sorted(levels, key=lambda v: -shares.get(v, 0))[: MOST_LEVELS if across else MOST_SERIES])
             return [level for level in levels if level in kept]
         assert isinstance(factor, Value)
+        if self._is_truth(factor):
+            return [0.0, 1.0]
         if not (ends := self._range(factor)):
             return []
         return (
@@ -191,15 +193,27 @@ class _Panel:
             else [float(f"{x:.3g}") for x in np.linspace(*ends, 5)[[2, 1, 3]]]
         )
 
+    def _bars(self, factor: Value) -> list[Record]:
+        return [bar for bar in self.bars.get(to_group_by(factor).name, ()) if "upper" in bar]
+
+    def _is_truth(self, factor: Factor) -> bool:
+        """Say whether a number is only ever 0 or 1, by its type, its bars, or a variance that nothing else gives."""
+        if not (isinstance(factor, Value) and factor.single):
+            return False
+        mean, spread = self.effects.mean_of(factor), self.spreads.get(factor.name)
+        return (
+            self.effects.model.fit.get("input_types", {}).get(factor.name) == "bool"
+            or [(bar["lower"], bar["upper"]) for bar in self._bars(factor)] == [(0, 0), (1, 1)]
+            or bool(mean is not None and spread and abs(spread**2 / (mean * (1 - mean) or 1) - 1) < 1e-9)
+        )
+
     def _range(self, factor: Value) -> tuple[float, float] | None:
-        bars = [bar for bar in self.bars.get(to_group_by(factor).name, ()) if "upper" in bar]
+        bars = self._bars(factor)
         if bars and bars[0]["lower"] < bars[-1]["upper"]:
             least, most = (isinstance(factor, Spline) and factor.bounds) or (-np.inf, np.inf)
             low, high = max(bars[0]["lower"], least), min(bars[-1]["upper"], most)
             return (low, high) if low < high else range_of(factor)
         mean, spread = self.effects.mean_of(factor), self.spreads.get(factor.name)
-        if mean is not None and spread and abs(spread**2 - mean * (1 - mean)) < 1e-9:  # only 0 and 1 give this
-            return 0.0, 1.0
         return range_of(factor) or (
             None if mean is None or not spread else (mean - SPREADS * spread, mean + SPREADS * spread)
         )
@@ -207,7 +221,7 @@ class _Panel:
     def _middle(self, factor: Value, across: Sequence[float]) -> float:
         """Return the value that a curve is measured from: 0 for a truth, and else the mean, or the middle."""
         mean = self.effects.mean_of(factor)
-        if (across[0], across[-1]) == (0, 1) and factor.single:
+        if self._is_truth(factor):
             return 0.0
         return (across[0] + across[-1]) / 2 if mean is None else mean
 
@@ -218,14 +232,14 @@ class _Panel:
         return MISSING if value is None else value
 
     def _across_numbers(self, axis: Value, across: Sequence[float]) -> Record:
+        if self._is_truth(axis):
+            held, mean = {bar["upper"]: bar["exposure"] for bar in self._bars(axis)}, self.effects.mean_of(axis) or 0
+            sizes = [held.get(0, 0), held.get(1, 0)] if held else [1 - mean, mean]
+            return {"levels": ["0", "1"], "of": 2, "label": axis.name, "bars": sizes}
         expression = axis.expression
         logged = expression[0] == "log" and expression[1][0] == "column"
         scale = "log" if logged else "date" if expression[0] == "date" else "linear"
-        bars = [
-            [bar["lower"], bar["upper"], bar["exposure"]]
-            for bar in self.bars.get(to_group_by(axis).name, ())
-            if "upper" in bar
-        ]
+        bars = [[bar["lower"], bar["upper"], bar["exposure"]] for bar in self._bars(axis)]
         return {
             "x": across,
             "scale": scale,
