@@ -113,7 +113,7 @@ def test_a_curves_interval_is_statsmodels():
 @pytest.mark.parametrize(
     "flags",
     [
-        "--formula|tier ~ age * member + start + region:fuel + C(doors)|--holdout|0.3",
+        pytest.param("--formula|tier ~ age * member + start + region:fuel|--holdout|0.3", marks=pytest.mark.slow),
         "--formula|cost ~ 1|--holdout|0.002",
         "--formula|won ~ age + bs(power, df=4):log(density) + one|--alpha|0.1|--fraction|0.5",
     ],

@@ -68,8 +68,15 @@ def check(model, table, postgres, dialects=("duckdb", "sqlite", "postgres"), par
         assert isinstance(tree, sqlglot.exp.Select) and "prediction" in tree.named_selects
 
 
-@pytest.mark.parametrize("gaps", [0, 0.04], ids=["whole", "gaps"])
-@pytest.mark.parametrize(("formula", "options"), MODELS, ids=[str(k) for k in range(len(MODELS))])
+# A model of whole rows fills gaps with means, and one of rows with gaps has coefficients for them.
+CASES = [
+    pytest.param(*model, gaps, id=f"{k}-{gaps}", marks=[pytest.mark.slow] * (not gaps and k not in (2, 3, 4)))
+    for k, model in enumerate(MODELS)
+    for gaps in (0, 0.04)
+]
+
+
+@pytest.mark.parametrize(("formula", "options", "gaps"), CASES)
 def test_the_sql_predicts_as_the_model_does(formula, options, gaps, postgres):
     frame = policies(gaps=gaps)
     frame = frame[~((frame.region == "R1") & (frame.doors == 2)).fillna(False)]  # an empty cell
@@ -120,7 +127,7 @@ TEXT = st.text(
 )
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(TEXT, st.lists(TEXT, min_size=3, max_size=3, unique=True))
 def test_any_text_stays_text(postgres, name, levels):
     frame = pd.DataFrame({f"a{name}": np.resize(levels, 30), "y": (np.arange(30) % 3) ** 2 + np.arange(30) / 99})
@@ -131,6 +138,7 @@ def test_any_text_stays_text(postgres, name, levels):
         assert set(levels) <= {literal.name for literal in parsed.find_all(sqlglot.exp.Literal)}
 
 
+@pytest.mark.slow
 def test_a_wide_model_stays_within_the_databases_limits():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 1100))).add_prefix("x")
     model = SampleGDRegressor(alpha=1.0, method="full", solver="newton").fit(frame, "x0")

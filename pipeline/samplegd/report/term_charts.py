@@ -35,7 +35,9 @@ def terms(view: Record | None, link: str, held_out: bool) -> Chart | None:
         if ratio
         else f"Each term's effect on the {'mean' if link == 'identity' else 'link scale'}"
     )
-    caption = f"{scale}, from its reference level or from the mean of its number. An interaction includes its parts."
+    caption = (
+        f"{scale}, from its reference level or from a central value of its number. An interaction includes its parts."
+    )
     if any(value is not None for term in view["terms"] for each in term["series"] for value in each["lower"]):
         caption += " Bands and whiskers are 95% intervals."
     caption += " Grey bars are " + (

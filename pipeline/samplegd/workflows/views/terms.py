@@ -223,6 +223,9 @@ class _Panel:
         mean = self.effects.mean_of(factor)
         if self._is_truth(factor):
             return 0.0
+        if mean is None and (bars := self._bars(factor)):
+            middles = [(bar["lower"] + bar["upper"]) / 2 for bar in bars]
+            mean = float(np.average(middles, weights=[bar["exposure"] for bar in bars]))
         return (across[0] + across[-1]) / 2 if mean is None else mean
 
     def _label(self, name: str, value: Any) -> str:
