@@ -108,6 +108,7 @@ def _options(model: Model, record: Mapping[str, Any], storage_options: Mapping[s
         "positive": record["positive"],
         "missing": model.predictor.missing,
         "formula": record.get("formula"),
+        **model.grouping_options,
         **{name: record[name] for name in ("alpha", "l1_ratio", "robust")},
     }
     values |= {"family": family.name, "offset": model.predictor.offset, "exposure": model.predictor.exposure}

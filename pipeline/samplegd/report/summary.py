@@ -8,6 +8,7 @@ from typing import Any
 
 from samplegd.errors import listed
 from samplegd.report import findings
+from samplegd.report.factors import factor_facts
 from samplegd.report.findings import LEAST_P
 from samplegd.report.parts import Fact, Record, Table
 from samplegd.report.wording import METRICS, counted, shown
@@ -34,7 +35,9 @@ def model_facts(fit: Record) -> Iterator[Fact]:
         yield "Penalty", f"alpha {shown(fit['alpha'])}, L1 ratio {shown(fit['l1_ratio'])}"
     if fit.get("options", {}).get("project") and (pca := fit.get("pca")):
         yield "Projected", f"on the {pca['n_components']:,} of {len(pca['explained_variance_ratio']):,} components kept"
-    yield "Errors", errors_of(fit)
+    yield from factor_facts(fit)
+    if not fit.get("clusters"):
+        yield "Errors", errors_of(fit)
     yield from _column_facts(fit)
 
 
@@ -75,7 +78,7 @@ def quality_facts(fit: Record) -> Iterator[Fact]:
     if fit.get("expected") is not None:
         yield "Total", balance(fit["actual"], fit["expected"], fit["expected_std_error"])
     if (pearson := fit.get("pearson_dispersion")) is not None:
-        narrow = pearson > 1.2 and fit["tests"] and errors_of(fit) == "model-based"
+        narrow = pearson > 1.2 and fit["tests"] and not (fit["robust"] or fit.get("clusters"))
         advice = "; above 1, so the intervals are too narrow without robust errors" if narrow else ""
         yield "Dispersion", f"Pearson's is {shown(pearson, 3)}{advice}"
 

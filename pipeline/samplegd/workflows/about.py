@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samplegd.effects.fitting import EffectsFit
 from samplegd.fit.fitting import Fit
 from samplegd.glm.families import Family
 from samplegd.options import Options
@@ -28,19 +29,28 @@ class About:
     expected_std_error: float | None  # 0 unless the total is estimated from the rows that the survey kept
 
 
-def about(fit: Fit, options: Options) -> About:
+def about(fit: Fit | EffectsFit, options: Options) -> About:
     study, references = fit.study, fit.parametrisation.references
-    read = [*study.encoding.design.inputs, options.offset, options.exposure]
+    factors = [name for each in fit.effects for name in each.columns] if isinstance(fit, EffectsFit) else []
+    read = [*study.encoding.design.inputs, *factors, options.offset, options.exposure]
     counts = study.family.name in COUNTS and fit.df_residual > 0
-    actual = _actual(fit) if study.family.outputs == 1 else None
-    expected, error = _expected(fit, actual) if actual is not None and options.correct else (None, None)
+    actual, expected, error = None, None, None
+    if isinstance(fit, EffectsFit):
+        pearson, actual = fit.pearson, fit.actual
+        if study.family.canonical and options.intercept and fit.status == "converged":  # the intercept's gradient is 0
+            expected, error = actual, 0.0
+    else:
+        pearson = fit.point.sums.pearson
+        if study.family.outputs == 1:
+            actual = _actual(fit)
+            expected, error = _expected(fit, actual) if options.correct else (None, None)
     return About(
         weight=options.weight,
         offset=options.offset,
         exposure=options.exposure,
         input_types={name: str(study.source.columns[name].type) for name in read if name},
         term_sizes={term: sum(j not in references for j in own) for term, own in study.layout.by_term.items()},
-        pearson_dispersion=fit.point.sums.pearson / fit.df_residual if counts else None,
+        pearson_dispersion=pearson / fit.df_residual if counts else None,
         actual=actual,
         expected=expected,
         expected_std_error=error,

@@ -121,7 +121,7 @@ def _rule(model: Model, source: Source, weight: str | None) -> Rows:
         model.target, missing=predictor.missing, weight=weight, offset=predictor.offset, exposure=predictor.exposure
     )
     positive = model.classes[-1] if model.classes and model.classes[-1] not in ("1", "true") else None
-    return Rows(columns, SplitOptions(), positive, source.filter, response=model.response)
+    return Rows(columns, SplitOptions(), positive, source.filter, None, model.response, predictor.effect_inputs)
 
 
 def _check_columns(source: Source, model: Model, weight: str | None, given: bool) -> None:
@@ -142,6 +142,7 @@ def _factor(source: Source, model: Model, name: str) -> Factor:
     if column.kind == "other":
         raise InputError(f"--by: column {name!r} is {column.type}, which has no levels.")
     labels = {each.expression for each in model.predictor.design.groupings.values()}
+    labels |= {("label", each) for each in model.predictor.effect_inputs}
     if column.categorical or ("label", name) in labels or column.kind not in ("number", "time"):
         return Grouping(name, ("label", name))
     return Value(name, ("date", name, None) if column.kind == "time" else ("column", name))

@@ -22,9 +22,9 @@ Report = Callable[[Record], dict[str, bytes]]
 
 def write_result(stage: Stage, out: str, record: Record, fit: Any, report: Report | None, keep: int | None) -> Record:
     """Publish a record, with the `model` of a workflow's result `fit` and with a `report`. Return it as written."""
-    files = {} if fit is None else _files(fit.model)
+    files = {} if fit is None else fit.model.files()
     if scored := getattr(fit, "scored", None):
-        files |= {f"{SCORED}/{name}": content for name, content in _files(scored).items()}
+        files |= {f"{SCORED}/{name}": content for name, content in scored.files().items()}
     if report:
         record = with_terms(record, fit.model) if record["job"] == "train" else record
         pages = report(record)
@@ -32,10 +32,6 @@ def write_result(stage: Stage, out: str, record: Record, fit: Any, report: Repor
     for name, content in files.items():
         stage.write(name, content)
     return stage.commit(record | {"out": redact(out)}, keep)
-
-
-def _files(model: Model) -> dict[str, str | bytes]:
-    return {FILE: model.to_json()}
 
 
 def with_terms(record: Record, model: Model) -> Record:

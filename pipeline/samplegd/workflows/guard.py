@@ -136,13 +136,20 @@ def _score_both(data: Any, options: Options, runner: Runner, models: list[Model]
     earlier = Options(**models[1].fit["trained_on"])
     filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
     own, other = (replace(each, holdout_filter=None, refit=False) for each in (options, earlier))
+    first = models[0]
     try:
         source = _filtered(data, replace(own, filter=options.filter + filters), runner)
         if other.holdout_by:
             find(source.columns, other.holdout_by, "--holdout-by")
         both = [
             Rows(
-                own.part(ColumnOptions), own.part(SplitOptions), own.positive, source.filter, None, models[0].response
+                own.part(ColumnOptions),
+                own.part(SplitOptions),
+                own.positive,
+                source.filter,
+                None,
+                first.response,
+                first.predictor.effect_inputs,
             ),
             Rows(ColumnOptions(), other.part(SplitOptions)),
         ]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.design.coder import Novelties
-from samplegd.design.columns import floats, offsets
+from samplegd.design.columns import floats, incomplete, offsets
 from samplegd.design.encoding import class_codes, targets
 from samplegd.design.factors import Factor
 from samplegd.design.predictor import Evaluator
@@ -139,9 +139,10 @@ class _Scorer:
         first = self.models[0]
         for rows in self.rules:
             chunk = rows.select(chunk, first.predictor.design, self.dropped, holdout=True)
-        for _, evaluator in self.groups[1:]:
-            if evaluator.predictor.missing != "fill":
-                chunk = self._without(chunk, evaluator.predictor.design.incomplete(chunk, False), "missing feature")
+        for predictor in (evaluator.predictor for _, evaluator in self.groups[1:]):
+            if predictor.missing != "fill":
+                lacking = incomplete(chunk, [*predictor.design.inputs, *predictor.effect_inputs], False)
+                chunk = self._without(chunk, lacking, "missing feature")
         if first.family.classifies and (new := self._targets(chunk, 0) < 0).any():
             self.new_weight += float(self._weights(chunk)[new].sum())
             chunk = self._without(chunk, new, NEW_CLASS)
@@ -176,7 +177,7 @@ def _same_encoding(models: Sequence[Model]) -> list[list[int]]:
     for i, model in enumerate(models):
         p = model.predictor
         fills = p.means.tobytes(), p.missing, tuple(p.input_means.items())
-        groups[p.design, p.keys, fills, p.offset, p.exposure, model.classes, model.family].append(i)
+        groups[p.design, p.keys, fills, p.offset, p.exposure, p.effects, model.classes, model.family].append(i)
     return list(groups.values())
 
 

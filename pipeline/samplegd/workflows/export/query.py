@@ -12,6 +12,7 @@ from samplegd.design.lookup import UNSEEN, TermTable, gap_places, term_tables
 from samplegd.formula.syntax import columns_in
 from samplegd.model import Model
 from samplegd.workflows.export import syntax as sql
+from samplegd.workflows.export.joins import joined
 from samplegd.workflows.export.syntax import DIALECTS, Sql, number
 from samplegd.workflows.export.values import ALIAS, LEAST_EXPONENT, Values
 
@@ -29,8 +30,11 @@ def query(model: Model, dialect: str, table: str) -> str:
     ]
     star = exp.Column(this=exp.Star(), table=exp.to_identifier(ALIAS))
     select = exp.Select(expressions=[star, *columns]).from_(source, copy=False)
-    # Pretty printing indents the lines within a name or a level, which would change it.
-    pretty = not any("\n" in node.name for node in select.find_all(exp.Identifier, exp.Literal))
+    select.set("joins", [each.join for each in writer.factors])
+    # Pretty printing indents the lines within a name or a level, which would change it, and is slow for many.
+    pretty = sum(len(each.values) for each in model.predictor.effects) < 1000 and not any(
+        "\n" in node.name for node in select.find_all(exp.Identifier, exp.Literal)
+    )
     return sql.in_own_words(select, dialect).sql(dialect, copy=False, pretty=pretty, max_text_width=120) + "\n"
 
 
@@ -40,6 +44,7 @@ class _Writer:
     def __init__(self, model: Model, dialect: str) -> None:
         self.model, self.predictor, self.values = model, model.predictor, Values(model, DIALECTS[dialect])
         self.tables, self.gaps = term_tables(model.predictor), gap_places(model.predictor)
+        self.factors = [joined(self.values, each, f"e{k}") for k, each in enumerate(model.predictor.effects, 1)]
 
     def outputs(self) -> Iterator[tuple[str, Sql]]:
         theta = self.predictor.theta
@@ -58,7 +63,7 @@ class _Writer:
         """Return null for the rows that `predict` leaves without a prediction, or refuses for a missing value."""
         predictor = self.predictor
         needed = [
-            *(predictor.design.inputs if predictor.missing != "fill" else ()),
+            *((*predictor.design.inputs, *predictor.effect_inputs) if predictor.missing != "fill" else ()),
             predictor.offset,
             predictor.exposure,
         ]
@@ -85,6 +90,7 @@ class _Writer:
         ]
         parts: list[Sql | None] = [sql.cast(number(theta[0] - theta[1 : len(means) + 1] @ means))]
         parts += [self._term(table, theta) for table in self.tables]
+        parts += [each.effect.copy() for each in self.factors]
         for name, place in self.gaps.items():
             if name not in centred and theta[place]:
                 parts.append(sql.case([(self.values.is_missing(name), number(theta[place]))], number(0)))

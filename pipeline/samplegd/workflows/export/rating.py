@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from samplegd.design.effects import Effects
 from samplegd.design.factors import Value
 from samplegd.design.levels import MISSING
 from samplegd.design.lookup import MOST_ENTRIES, UNSEEN, TermTable, gap_places
@@ -49,7 +50,17 @@ def rating_table(model: Model) -> str:
             for level, name, own in zip(each.levels, each.names, numbers.T.tolist(), strict=True):
                 words = [*([] if label is None else [label]), each.term, level, name]
                 writer.writerow([*map(as_text, words), *(value if value == value else None for value in own)])
+    for factor in model.predictor.effects:
+        writer.writerows(_of_factor(factor, ratios))
     return text.getvalue()
+
+
+def _of_factor(factor: Effects, ratios: bool) -> Iterator[list[Any]]:
+    """Yield a line for each level of an absorbed or shrunk factor. Its effects have no intervals."""
+    levels = [MISSING if level is None else str(level) for level in factor.table()["level"].to_pylist()]
+    effects = np.r_[factor.values, 0]
+    for level, effect, ratio in zip([*levels, NEW], effects.tolist(), np.exp(effects * ratios).tolist(), strict=True):
+        yield [*map(as_text, (factor.name, level, f"{factor.name}={level}")), effect, *[ratio] * ratios, None, None]
 
 
 def as_text(text: str) -> str:

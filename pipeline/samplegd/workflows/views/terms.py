@@ -59,7 +59,11 @@ class TermEffects:
                 np.array([np.linalg.norm(rows @ own.T, axis=1) for own in each]) for each in self._covariance
             )
             errors[moves > DETERMINED] = np.nan
-            errors *= reach(None if fit["robust"] or self.model.family.fixed_dispersion else fit["df_residual"])
+            errors *= reach(
+                fit.get("df_tests", None if fit["robust"] or self.model.family.fixed_dispersion else fit["df_residual"])
+            )
+            if self.model.fit["intercept_std_error"] is None:  # absorbed effects span it
+                errors[:, rows[:, [0]].toarray().ravel() != 0] = np.nan
         return np.array([values, values - errors, values + errors])
 
     def mean_of(self, factor: Value) -> float | None:
