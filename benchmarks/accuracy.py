@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks import effects, formula
+from benchmarks import effects, evaluate, formula
 from benchmarks.answers import Answer, flat
 from benchmarks.datasets import Data
 from benchmarks.reference import Reference, reference
@@ -92,5 +92,6 @@ CHECKS = {
     "variance": Check("the worst relative error of a component's share of variance", 1e-9, _variance),
     "predictions": Check("the worst prediction's gap, in residual standard deviations", 1e-4, _predictions),
     "moments": Check("the worst error of a weighted mean or covariance, standardised", 1e-6, _moments),
+    "scores": Check("the larger error of the deviance and the AUC", 1e-4, evaluate.error),
     "rows": Check("the number of rows miscounted", 0, lambda answer, data: abs(answer["rows"] - data.rows)),
 }

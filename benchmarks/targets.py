@@ -67,6 +67,7 @@ def targets(results: list[Result]) -> Iterator[Target]:
         yield Target("absorb-scaling", f"{words} over that of a tenth of the rows", ratio, most=most)
     yield lead("formula", "in-memory", 8)
     yield Target("formula", "peak memory, GB", get("formula", key="peak_gb"), most=1.5)
+    yield Target("evaluate", "time over the bare read", get("evaluate") / get("evaluate", READ.name), most=2)
     yield lead("sgd", "in-memory", 1)
     for name, least in {
         "least-squares": 5,

@@ -6,7 +6,7 @@ A peer appears with its fastest solver, and a tolerance loosened toward 0.01 sta
 from dataclasses import dataclass
 from math import inf
 
-from benchmarks import effects, formula, ours
+from benchmarks import effects, evaluate, formula, ours
 from benchmarks.answers import Entry
 from benchmarks.cluster_peers import dask_ml, dask_ml_script, spark
 from benchmarks.peers import bare_read, glum, sklearn, sklearn_pca, sklearn_sgd
@@ -80,6 +80,7 @@ WORKLOADS = {
     "flights": Workload("Least squares, nycflights13", "flights", [*TRAIN, glum()]),
     "scaling": Workload("Least squares, 10 columns, 400 files", "narrow-100m", TRAIN),
     "predict": Workload("predict, 50 columns", "gaussian", [ours.PREDICT, READ], "predictions"),
+    "evaluate": Workload("evaluate, 50 columns", "binomial", [evaluate.EVALUATE, READ], "scores"),
     "sample": Workload("sample, 50 columns", "gaussian", [ours.SAMPLE, READ], "moments"),
     "describe": Workload("describe, 50 columns", "gaussian", [ours.DESCRIBE, READ], "rows"),
     "sgd": Workload("One epoch of SGD in memory, 50 columns", "million", [ours.SGD, sklearn_sgd()], "loss"),

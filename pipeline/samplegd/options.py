@@ -224,6 +224,7 @@ class SplitOptions:
 class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, FamilyOptions, SourceOptions, ColumnOptions):
     """All the options of a job, checked and normalised on construction. Layers below the workflows get a `part`."""
 
+    refit: bool = declare(False, "flag", HOLDOUT, "Once the holdout is scored, fit again with the held-out rows.")
     state: str | None = declare(None, "text", STORAGE, "A folder that keeps summaries for the next run.")
 
     def __post_init__(self) -> None:
@@ -346,6 +347,7 @@ def _clashes(o: Options) -> list[tuple[Any, str]]:
         ),
         (o.batch_size and o.solver not in BATCHED, f"--batch-size needs --solver {', '.join(BATCHED)}."),
         (o.holdout_filter and random_holdout, "--holdout-filter cannot go with --holdout or --holdout-by."),
+        (o.refit and not (random_holdout or o.holdout_filter), "--refit needs a holdout, whose rows it adds."),
         (o.holdout_by and o.holdout == 0, "--holdout-by needs a --holdout above 0."),
         *_grouping_clashes(o),
     ]

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import sqlglot
-from panels import panel
 from sklearn.metrics import mean_poisson_deviance
 
 from commands import in_empty_folder, samplegd  # noqa: F401
 from databases import answers
 from fits import write
+from panels import panel
 from portfolio import ODD
 from samplegd import SampleGDRegressor, evaluate, export, load_model
 from samplegd.data.outputs import read_record

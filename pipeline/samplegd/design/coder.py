@@ -86,7 +86,7 @@ class Coder:
         cells = {name: own.numbered([factors[f.name] for f in own.term.groupings]) for name, own in self.cells.items()}
         coded: dict[str, np.ndarray] = {}
         for term in design.terms:
-            if not isinstance(term, Product):
+            if type(term) is not Product:  # `isinstance` is slow for a Protocol's subclass
                 arrays = zip(term.coded_names(), term.coded(inputs.chunk), strict=True)
                 coded |= {name: levels.codes(name, array) for name, array in arrays}
             elif term.name in cells and not term.numbers:

@@ -60,6 +60,8 @@ class EffectsFit:
     dropped: Mapping[str, int]
     deviance: float
     dispersion: float
+    pearson: float
+    actual: float  # the weighted total of the target
     parameters: float  # shrunk effects count by their effective number
     log_likelihood: float | None
 
@@ -90,7 +92,7 @@ def fit_effects(study: Study, model: Parametrisation, named: Groupings, robust: 
         covariance = Covariance(root, np.zeros((0, root.shape[1])))
         variances = np.where(newton.directions.estimated & ~separated, covariance.variances, np.nan)
     totals = partial(_totals, panel.coding, family, here.effects)
-    weight, constant, *sums = panel.fold(totals, partial(reduce, add), "totals")
+    weight, constant, actual, *sums = panel.fold(totals, partial(reduce, add), "totals")
     means, coefficients = np.array(sums) / weight, model.coefficients(here.v)
     coefficients[0, list(newton.directions.aliased)] = 0
     coefficients[0, 0] += means.sum()
@@ -113,6 +115,8 @@ def fit_effects(study: Study, model: Parametrisation, named: Groupings, robust: 
         rows=panel.rows,
         dropped={reason: count for reason, count in panel.dropped.items() if count},
         deviance=deviance,
+        pearson=here.sums.pearson,
+        actual=float(actual),
         dispersion=step.dispersion,
         parameters=newton.directions.matrix.shape[1] + step.freedoms.sum(),
         log_likelihood=None if here.ridges.any() else family.log_likelihood(deviance, constant, panel.rows, weight),
@@ -143,13 +147,17 @@ def _separated_features(study: Study, model: Parametrisation, step: Step) -> np.
 
 
 def _totals(coding: Coding, family: Family, effects: np.ndarray, shard: Shard) -> np.ndarray:
-    """Return the rows' weight, their likelihood's constant, and the weighted sum of each absorbed factor's effects."""
-    totals = np.zeros(2 + coding.factors)
+    """Return the rows' weight, likelihood's constant and target, and the sum of each absorbed factor's effects."""
+    totals = np.zeros(3 + coding.factors)
     for segment in shard.segments:
         for block, groups in segment.rows():
-            totals[:2] += block.weights.sum(), family.likelihood_constant(block.y, block.weight)
+            totals[:3] += (
+                block.weights.sum(),
+                family.likelihood_constant(block.y, block.weight),
+                block.weights @ block.y,
+            )
             for k in coding.absorbed:
-                totals[2 + k] += block.weights @ effects[coding.spans[k]].take(coding.codes(segment, groups, k))
+                totals[3 + k] += block.weights @ effects[coding.spans[k]].take(coding.codes(segment, groups, k))
     return totals
 
 

@@ -29,6 +29,7 @@ from samplegd.errors import InputError
 from samplegd.estimators.applying import Finish, apply, collect
 from samplegd.estimators.base import Estimator
 from samplegd.estimators.inputs import ARGUMENTS, FitTask, fit_task
+from samplegd.estimators.notebook import SummaryInNotebook
 from samplegd.estimators.parameters import all_but, python_wording, reworded, with_options
 from samplegd.estimators.tables import coefficient_table, covariance_matrix, effects_frame, interval_frame
 from samplegd.formula.syntax import columns_in
@@ -42,7 +43,7 @@ from samplegd.workflows.train import train
 CLASSIFYING = (None, "binomial", "multinomial")
 
 
-class _GLM(Estimator):
+class _GLM(SummaryInNotebook, Estimator):
     """What the regressor and the classifier share."""
 
     family: str | None
@@ -70,7 +71,7 @@ class _GLM(Estimator):
         return self._set_fit(fit.model, record, target.type if target else None)
 
     def summary(self) -> Summary:
-        """How the fit was made, and a coefficient table like R's."""
+        """What the model is, how well it does, and a coefficient table like R's."""
         check_is_fitted(self)
         return summary_of(self.record_)
 

@@ -10,6 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from samplegd.common.redaction import redact
 from samplegd.data.frames import Frame, as_array, is_dask, labels_of, numbered, open_frame
 from samplegd.data.listing import Paths, is_path, paths_in
+from samplegd.data.relative import settled
 from samplegd.data.source import Source
 from samplegd.engine.current import current_runner
 from samplegd.engine.runner import LocalRunner, Runner
@@ -56,14 +57,15 @@ def fit_task(X: Any, settings: Mapping[str, Any], given: Mapping[str, Any], all_
             raise InputError(f"Give the option `{role}` or the argument {ARGUMENTS[role]}, not both.")
     if is_path(X):
         _require_names(given)
-        return FitTask(X, Options(**{**settings, **given}), runner_for(X))
+        return FitTask(X, settled(X, Options(**{**settings, **given}), runner_for(X)), runner_for(X))
     X, labels = _with_labels(X)
     named = labels is not None and (isinstance(given.get("target"), str) or _all_text(labels))
     columns = tuple(map(str, labels or ())) if named else numbered(_width(X, labels))
     roles, beside = _name_columns(given, columns)
-    options = Options(**{**settings, **roles})
+    frame = Frame(X, beside, None if named else columns)
+    options = settled(frame, Options(**{**settings, **roles}), runner_for(X))
     curated = all_features or labels is None or options.target in beside
-    source = replace(open_frame(Frame(X, beside, None if named else columns), options), curated=curated)
+    source = replace(open_frame(frame, options), curated=curated)
     apart = curated and options.target not in columns
     return FitTask(source, options, runner_for(X), columns if apart else None, named or not apart, tuple(beside))
 

@@ -18,6 +18,7 @@ from samplegd.result import Inline, Omissible, Record, Result, Unrecorded, plain
 from samplegd.sampling.pca import PcaSummary
 from samplegd.sampling.selection import SampleSummary
 from samplegd.survey.study import Cost, DataSummary, Study
+from samplegd.workflows.about import About, about
 from samplegd.workflows.inference import TermTest, term_tests, with_covariance
 
 TRACED = 64  # the history follows this many coefficients
@@ -69,6 +70,7 @@ class Estimates:
     separated: list[str]
     separated_rows: int
     on_edge: bool
+    about: Inline[About]
     trained_on: Mapping[str, Any]  # the options that settle the holdout
     factors: Mapping[str, FactorSummary] = field(default_factory=dict)
     clusters: Mapping[str, int] = field(default_factory=dict)  # the number in each clustering of the errors
@@ -229,6 +231,7 @@ def estimates_of(fit: Fit | EffectsFit, options: Options) -> Estimates:
         separated=[name for j, name in layout.names.items() if fit.separated[:, j].any()],
         separated_rows=fit.separated_rows,
         on_edge=fit.on_edge,
+        about=about(fit, options),
         trained_on={name: getattr(options, name) for name in ("holdout", "holdout_by", "holdout_filter", "seed")},
         clusters=fit.clusters,
         df_tests=df,

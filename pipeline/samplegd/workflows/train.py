@@ -16,8 +16,9 @@ from samplegd.options import ModelOptions, Options, SamplingOptions, SolverOptio
 from samplegd.result import plain
 from samplegd.state.fits import StoredFits
 from samplegd.survey.study import Study
-from samplegd.workflows import holdout, views
+from samplegd.workflows import holdout
 from samplegd.workflows.factors import train_with_factors
+from samplegd.workflows.refit import refitted
 from samplegd.workflows.results import Trained, raise_unless_done, trained
 from samplegd.workflows.studying import MATCH_ALONE, MATCH_BEFORE_CORRECTION, study_to_fit
 
@@ -27,28 +28,23 @@ def train(data: Any, options: Options, runner: Runner) -> Trained:
 
     With --state, the same rows and options are not fitted twice, and other fits start from the last one.
     """
+    if options.refit:
+        return refitted(train, data, options, runner)
     options = holdout.with_holdout(options, wanted=False)
     if options.absorbs or options.shrinks:
-        return _scored(*train_with_factors(data, options, runner))
+        return holdout.scored(*train_with_factors(data, options, runner))
     _warn_of_unused_options(options)
     study = study_to_fit(data, options, runner)
     stored = StoredFits.of(study, options.record())
     if stored and (earlier := stored.result()):
-        model, method, scores = earlier
-        return Trained(model, study.summary, model.fit, method, study.cost, scores, views.overview(study))
+        model, method, judged = earlier
+        return holdout.with_judgement(Trained(model, study.summary, model.fit, method, study.cost), study, judged)
     fitted, result = run(study, options, warm=stored.warm_start() if stored else None)
-    result = _scored(study, raise_unless_done(fitted, result, options))
+    raise_unless_done(fitted, result, options)
+    result = holdout.scored(study, result)
     if stored:
-        stored.keep(fitted, result.model, plain(result.method), result.holdout)
+        stored.keep(fitted, result.model, plain(result.method), holdout.judgement_in(result))
     return result
-
-
-def _scored(study: Study, result: Trained) -> Trained:
-    """Return the result with its holdout's metrics and its views."""
-    began = time.perf_counter()
-    (scores,) = holdout.score(study, [result.model])
-    cost = result.cost.plus(holdout.held_share(study), study.source.files if scores else 0, time.perf_counter() - began)
-    return replace(result, cost=cost, holdout=scores, views=views.overview(study))
 
 
 def run(
