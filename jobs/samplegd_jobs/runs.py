@@ -27,7 +27,8 @@ def train(request: Request) -> Record:
     options, publishing = request.options, request.build(Publishing)
     if publishing.report and holds_out(options):
         request = replace(request, job=replace(request.job, writes=(MODEL, REPORT)))
-    with session(request, pca=options.method == "sample" or options.project) as (data, runner, output):
+    pca = (options.method == "sample" or options.project) and not (options.absorbs or options.shrinks)
+    with session(request, pca=pca) as (data, runner, output):
         from samplegd.workflows.publishing import approve
 
         assert output.stage is not None
