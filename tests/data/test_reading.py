@@ -12,7 +12,7 @@ from fits import assert_full_data_answer, assert_same_model, fit, oracle, table,
 from samplegd.data.opening import open_source
 from samplegd.data.parquet import decoder as reader
 from samplegd.data.parquet import planning
-from samplegd.design import design
+from samplegd.design import coder
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError
 from samplegd.options import Options
@@ -47,8 +47,8 @@ def test_every_way_of_decoding_gives_the_same_rows(tmp_path, monkeypatch, way, l
 def test_blocks_of_any_size_give_the_same_fit(monkeypatch):
     frame = mixed(30_000, "poisson").assign(w=lambda f: 1.0 + f.index % 3, t=lambda f: 1.0 + f.index % 2)
     usual = fit(frame, family="poisson", weight="w", exposure="t")
-    monkeypatch.setattr(design, "BLOCK_VALUES", 0)
-    monkeypatch.setattr(design, "LEAST_BLOCK", 700)
+    monkeypatch.setattr(coder, "BLOCK_VALUES", 0)
+    monkeypatch.setattr(coder, "LEAST_BLOCK", 700)
     fitted = fit(frame, family="poisson", weight="w", exposure="t")
     reference = oracle(frame, fitted.record, var_weights=frame.w, exposure=frame.t)
     assert_same_model(fitted.record, usual.record)

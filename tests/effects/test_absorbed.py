@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.linalg import orth
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -140,6 +141,7 @@ def test_separation(reference, number):
     result = ours(frame, formula, "poisson")
     assert result.record["rows"] == len(kept) == len(frame) - sum(result.record["dropped"].values())
     x = pd.get_dummies(kept[numbers + ids], columns=ids, dtype=float)
+    x = orth(x)  # statsmodels can diverge on dependent columns
     expected = sm.GLM(kept["y"], x, sm.families.Poisson()).fit(tol=1e-12).fittedvalues
     np.testing.assert_allclose(result.model.predict(kept), expected, rtol=2e-3, atol=1e-6)
 

@@ -165,7 +165,7 @@ except ZeroDivisionError:  # while the traceback lives, as in an interactive ses
 def test_dask_ml_gives_every_component_on_the_scheduler_that_it_is_handed(columns, rank):
     random, graphs = np.random.default_rng(), []
     factor = random.normal(size=(columns + 1, rank)) @ random.normal(size=(rank, columns))
-    singular, axes = _dask_ml(factor, lambda graph, keys: graphs.append(graph) or dask.get(graph, keys))
+    singular, axes = _dask_ml([factor], lambda graph, keys: graphs.append(graph) or dask.get(graph, keys))
     assert len(graphs) == 1
     np.testing.assert_allclose(singular, np.linalg.svd(factor, compute_uv=False), atol=1e-12)
     np.testing.assert_allclose(axes @ axes.T, np.eye(columns), atol=1e-12)
