@@ -12,14 +12,14 @@ from benchmarks.datasets import prepare
 from benchmarks.measure import Limits, Result, measure
 from benchmarks.workloads import WORKLOADS
 
-KINDS = ("samplegd", "baseline", "in-memory", "dask-ml", "spark")
+KINDS = ("samplegd", "baseline", "in-memory", "dask-ml", "spark", "h2o")
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add, memory = parser.add_argument, 0.7 * psutil.virtual_memory().total / 1e9
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
-    add("--only", nargs="+", choices=KINDS, default=KINDS[:-1], help="the kinds of entry (default: all but spark)")
+    add("--only", nargs="+", choices=KINDS, default=KINDS[:-2], help="the kinds of entry (default: all but the last 2)")
     add("--scale", type=float, default=1.0, help="multiplies row counts of a million or more (default: 1)")
     add("--data", type=Path, default=Path("out/benchmark-data"), help="where data is kept (default: %(default)s)")
     add("--out", type=Path, default=Path("out/benchmark"), help="where results go (default: %(default)s)")

@@ -20,7 +20,7 @@ class Entry:
     """One way to do a workload."""
 
     name: str
-    kind: str  # samplegd, in-memory, dask-ml, spark or baseline
+    kind: str  # samplegd, in-memory, dask-ml, spark, h2o or baseline
     setup: Callable[[Data, Path], Call]  # untimed; given the data and a scratch folder, it returns the timed call
     workers: int = 0  # of the Dask cluster that is started beforehand
     once: bool = False  # too slow to repeat: warmed up on one file, then timed once

@@ -27,6 +27,8 @@ RECIPES = {
     "small-files-categories": replace(CATEGORIES, files=5000),
     "rare": replace(MAIN, columns=20, family="binomial", positive_share=1e-4),
     "float32-zstd": replace(MAIN, dtype="float32", compression="zstd"),
+    "decimals": Recipe(rows=4 * M, columns=20, files=16),  # and then rounded to decimal(12, 4)
+    "very-wide": Recipe(rows=20_000, columns=4000, files=4),
     "narrow": NARROW,
     "small-files": replace(NARROW, files=5000),
     "one-file": replace(MAIN, columns=20, files=1),
@@ -37,10 +39,13 @@ RECIPES = {
     "narrow-100m": replace(NARROW, rows=100 * M, files=400),
     "ten-thousand": Recipe(rows=10_000, columns=10, files=1),
     "policies": Recipe(rows=10 * M, files=40, family="poisson"),  # only its rows and files count
+    "few-policies": Recipe(rows=100_000, files=1, family="poisson"),
+    "small-panel": Recipe(rows=100_000),
     **dict.fromkeys(("panel", "panel-few-movers", "clicks"), Recipe(rows=10 * M)),  # only their rows count
     "panel-100m": Recipe(rows=100 * M),
     "thousand": Recipe(rows=1000, columns=10, files=1),
 }
+POLICIES = ("policies", "few-policies")
 FLIGHTS_NUMBERS = ["dep_delay", "air_time", "distance", "hour"]
 FLIGHTS_CATEGORIES = ["carrier", "origin", "dest"]
 
@@ -83,9 +88,11 @@ def prepare(name: str, root: Path, scale: float) -> Data:
         if recipe and has_factors:
             effects.write(name, home / "rows", recipe.rows)
         else:
-            _flights(home) if recipe is None else (_policies if name == "policies" else _generate)(recipe, home)
+            _flights(home) if recipe is None else (_policies if name in POLICIES else _generate)(recipe, home)
         if name == "sorted":
             _sort(home / "rows")
+        if name == "decimals":
+            _to_decimals(home / "rows")
         stamp.write_text(json.dumps(wanted))
     path = str(home / "rows")
     if recipe is None:
@@ -94,7 +101,7 @@ def prepare(name: str, root: Path, scale: float) -> Data:
         return Data(path, dataset(path).count_rows(), "gaussian", "arr_delay", FLIGHTS_NUMBERS, FLIGHTS_CATEGORIES)
     if has_factors:
         return effects.described(name, path, recipe.rows)
-    if name == "policies":
+    if name in POLICIES:
         numbers, categories = ["age", "car", "density", "exposure"], ["sex", "region", "brand", "fuel"]
         return Data(path, recipe.rows, "poisson", "claims", numbers, categories)
     numbers, categories = [f"x{j}" for j in range(recipe.columns)], [f"c{j}" for j in range(recipe.categories)]
@@ -130,6 +137,14 @@ def _sort(folder: Path) -> None:
     step = -(-len(rows) // len(files))
     for number, file in enumerate(files):
         pq.write_table(rows.slice(number * step, step), file)
+
+
+def _to_decimals(folder: Path) -> None:
+    import polars as pl
+    import pyarrow.parquet as pq
+
+    for file in folder.glob("*.parquet"):
+        pq.write_table(pl.read_parquet(file).with_columns(pl.exclude("y").cast(pl.Decimal(12, 4))).to_arrow(), file)
 
 
 def _flights(home: Path) -> None:

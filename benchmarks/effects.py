@@ -16,7 +16,7 @@ from benchmarks.processes import WORKERS, command
 YEARS, FEATURES = 10, [f"x{j}" for j in range(5)]
 IDS = {"user": (200_000, 0.5), "ad": (33_000, 0.3), "site": (5_000, 0.2)}  # their levels, and their effects' spread
 NUMBERS = [f"x{j}" for j in range(10)]
-PANELS = {"panel": (0.1, 1), "panel-few-movers": (0.01, 1), "panel-100m": (0.1, 10)}
+PANELS = {"panel": (0.1, 1), "panel-few-movers": (0.01, 1), "panel-100m": (0.1, 10), "small-panel": (0.1, 1)}
 """The share of workers who move each year, and the rows for each worker and year."""
 
 FIXEST = """

@@ -46,7 +46,7 @@ def measure(workload: str, entry: Entry, data: Data, limits: Limits) -> Result:
         try:
             memory = _run([workload, entry.name, str(limits.runs), json.dumps(asdict(data))], Path(scratch), limits)
             answer = json.loads(Path(scratch, OUTCOME).read_text())
-            result |= memory | {key: answer.get(key) for key in ("seconds", "times", "passes")}
+            result |= memory | {key: answer.get(key) for key in ("seconds", "times", "cpu_seconds", "passes")}
             if (name := WORKLOADS[workload].check) and (entry.kind != "baseline" or "coefficients" in answer):
                 error = float(CHECKS[name].error(answer, data))
                 result |= {"error": error, "accurate": error <= CHECKS[name].limit}

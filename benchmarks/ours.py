@@ -1,12 +1,14 @@
 """samplegd's entries. Each imports the package only in its own process."""
 
 import json
+import os
 import shutil
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from benchmarks.answers import Answer, Call, Entry
@@ -121,6 +123,29 @@ def _whole_command(data: Data, scratch: Path) -> Call:
     return lambda: _answer(json.loads(command(*words)))
 
 
+def _first_command(data: Data, scratch: Path) -> Call:
+    """The whole command, with none of its loops compiled yet."""
+    call = _whole_command(data, scratch)
+
+    def cold() -> Answer:
+        os.environ["NUMBA_CACHE_DIR"] = mkdtemp(dir=scratch)
+        return call()
+
+    return cold
+
+
+def _command_with_model(job: str, *flags: str) -> Entry:
+    """A whole command that applies a model, which is fitted to one file beforehand."""
+
+    def setup(data: Data, scratch: Path) -> Call:
+        model = str(scratch / "model")
+        command(COMMAND, "train", data.files[0], "--target", data.target, "--out", model)
+        rest = flags or (data.path, "--out", str(scratch / "out"))
+        return lambda: {"printed": len(command(COMMAND, job, model, *rest))}
+
+    return Entry(f"samplegd {job}", "samplegd", setup)
+
+
 def _timed_only(name: str, kind: str, *words: str) -> Entry:
     return Entry(name, kind, lambda data, scratch: lambda: {"printed": len(command(*words))})
 
@@ -134,5 +159,7 @@ FULL_BATCH, FULL_NEWTON = (
 ONE_MORE_FILE = replace(TRAIN, setup=_one_more_file)
 PCA, DESCRIBE, SAMPLE, PREDICT = (replace(TRAIN, setup=setup) for setup in (_pca, _describe, _sample, _predict))
 IN_MEMORY, SGD, WHOLE_COMMAND = (replace(TRAIN, setup=setup, workers=0) for setup in (_in_memory, _sgd, _whole_command))
+FIRST_COMMAND = replace(WHOLE_COMMAND, name="samplegd, first job after an install", setup=_first_command)
+WITH_MODEL = [*map(_command_with_model, ("predict", "evaluate")), _command_with_model("export", "--format", "sql")]
 HELP = _timed_only("samplegd", "samplegd", COMMAND, "--help")
 IMPORT_DASK_ML = _timed_only("import dask-ml", "baseline", sys.executable, "-c", "import dask_ml.decomposition")

@@ -51,10 +51,10 @@ def arrays(data: Data, order: Literal["C", "F"]) -> tuple[np.ndarray, np.ndarray
     step = -(-len(files) // READS)
     scans = [pl.scan_parquet(files[i : i + step]) for i in range(0, len(files), step)]
     ends = np.cumsum([0, *(count.item() for count in pl.collect_all(scan.select(pl.len()) for scan in scans))])
-    X = np.empty((ends[-1], len(data.numbers)), order=order)
+    X, floats = np.empty((ends[-1], len(data.numbers)), order=order), {pl.selectors.decimal(): pl.Float64}
 
     def fill(index: int) -> pl.Series:
-        frame, rows = scans[index].select(data.columns).collect(), X[ends[index] : ends[index + 1]]
+        frame, rows = scans[index].select(data.columns).cast(floats).collect(), X[ends[index] : ends[index + 1]]
         if order == "C":
             rows[:] = frame[data.numbers].to_numpy(order="c")
         else:

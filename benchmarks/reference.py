@@ -95,7 +95,7 @@ def _batches(data: Data, encoding: _Encoding, file: str) -> Iterator[tuple[np.nd
     """The design's dense columns, its one-hot columns, and the target with one column per output."""
     for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=data.columns, use_threads=False):
         frame = pl.DataFrame(batch).drop_nulls(data.target)
-        numbers = {name: frame[name].to_numpy() for name in data.numbers}
+        numbers = {name: frame[name].cast(pl.Float64).to_numpy() for name in data.numbers}
         holes = {name: np.isnan(numbers[name]) for name in encoding.fills}
         numbers |= {name: np.where(holes[name], mean, numbers[name]) for name, mean in encoding.fills.items()}
         dense = np.array([np.ones(len(frame)), *numbers.values(), *holes.values()]).T

@@ -17,9 +17,9 @@ from benchmarks.measure import Result
 from benchmarks.targets import OURS, best, figure, targets
 from benchmarks.workloads import READ, WORKLOADS
 
-PACKAGES = ("samplegd", "numpy", "pyarrow", "polars", "scikit-learn", "glum", "dask", "dask-ml", "pyspark")
-HEADLINE = ("least-squares", "logistic", "pca")
-BARS = {READ.name: "#c9ced6", OURS: "#d9541e", "in-memory": "#5b7796", "dask-ml": "#5b7796", "spark": "#5b7796"}
+PACKAGES = ("samplegd", "numpy", "pyarrow", "polars", "scikit-learn", "glum", "dask", "dask-ml", "pyspark", "h2o")
+HEADLINE = ("logistic", "formula", "absorb-three", "least-squares")
+BARS = {READ.name: "#c9ced6", OURS: "#d9541e", **dict.fromkeys(("in-memory", "dask-ml", "spark", "h2o"), "#5b7796")}
 COLUMNS = ("workload", "entry", "seconds", "× samplegd", "peak GB", "private GB", "passes", "error")
 
 

@@ -19,8 +19,13 @@ PASSES = {
     "sorted": 2.5,
     "state": 0.1,
 }
-RACED = [name for name, each in WORKLOADS.items() if name != "sgd" and any(e.kind == "in-memory" for e in each.entries)]
-RACED.remove("flights")  # it has under a million rows
+SMALL = ("very-wide", "small-formula", "small-absorb")  # with under a million rows, they have no lead to reach
+RACED = [n for n, each in WORKLOADS.items() if n not in SMALL and any(e.kind == "in-memory" for e in each.entries)]
+LEADS = {"lasso-cv": 5, "logistic": 4.5, "formula": 8, "absorb-one": 3, "shrink": 10}  # where the target is not 2
+LEADS |= {"decimals": 1, "flights": 1.5, "sgd": 1}
+BARE_READS = {
+    "float32-zstd": 1.2, "small-files": 1.15, "categories": 7, "tall": 5, "wide": 7, "predict": 2, "evaluate": 2,
+}  # fmt: skip
 
 
 def best(results: list[Result], workload: str, who: str) -> Result:
@@ -58,17 +63,16 @@ def targets(results: list[Result]) -> Iterator[Target]:
     def growth(workload: str, key: str, words: str, most: float) -> Target:
         return Target(workload, words, get(workload, key=key) / get("narrow", key=key), most=most)
 
-    leads = {"lasso-cv": 5, "logistic": 4.5, "absorb-one": 3, "shrink": 10}
-    yield from (lead(name, "in-memory", leads.get(name, 2)) for name in RACED)
+    yield from (lead(name, "in-memory", LEADS.get(name, 2)) for name in RACED)
+    for name, most in BARE_READS.items():
+        yield Target(name, "time over the bare read's", get(name) / get(name, READ.name), most=most)
+    yield Target("very-wide", "CPU seconds", get("very-wide", key="cpu_seconds"), most=20)
     for name in ("absorb-one", "absorb-three", "absorb-poisson", "absorb-few-movers", "shrink"):
         yield Target(name, "peak memory, GB", get(name, key="peak_gb"), most=2)
     for key, words, most in (("seconds", "time", 10), ("peak_gb", "peak memory", 1.2)):
         ratio = get("absorb-scaling", key=key) / get("absorb-three", key=key)
         yield Target("absorb-scaling", f"{words} over that of a tenth of the rows", ratio, most=most)
-    yield lead("formula", "in-memory", 8)
     yield Target("formula", "peak memory, GB", get("formula", key="peak_gb"), most=1.5)
-    yield Target("evaluate", "time over the bare read", get("evaluate") / get("evaluate", READ.name), most=2)
-    yield lead("sgd", "in-memory", 1)
     for name, least in {
         "least-squares": 5,
         "logistic": 8,
@@ -78,11 +82,11 @@ def targets(results: list[Result]) -> Iterator[Target]:
     }.items():
         yield lead(name, "dask-ml", least)
     yield from (lead(name, "spark", 20) for name in ("least-squares", "logistic", "pca"))
-    yield from (lead(name, ours.ONE_WORKER.name, 1.7) for name in ("least-squares", "logistic"))
+    yield from (lead(name, ours.ONE_WORKER.name, 1.75) for name in ("least-squares", "logistic"))
     yield from (Target(name, "passes", get(name, key="passes"), most=most) for name, most in PASSES.items())
     for name in ("logistic", "poisson"):
         yield Target(name, "time over that of least squares", get(name) / get("least-squares"), most=1.35)
-    yield from (Target(name, "peak memory, GB", get(name, key="peak_gb"), most=1.5) for name in MAIN)
+    yield from (Target(name, "peak memory, GB", get(name, key="peak_gb"), most=1.2) for name in MAIN)
     share = get("categories", key="private_gb") / get("categories", "in-memory", "private_gb")
     yield Target("categories", "private memory over glum's", share, most=0.25)
     yield growth("small-files", "seconds", "time over that of 40 files", 3)
@@ -90,7 +94,6 @@ def targets(results: list[Result]) -> Iterator[Target]:
     yield Target("small-files-categories", "time over that of 40 files", slower, most=3)
     yield growth("scaling", "seconds", "time over that of a tenth of the rows", 11)
     yield growth("scaling", "peak_gb", "peak memory over that of a tenth of the rows", 1.2)
-    yield Target("predict", "time over the bare read's", get("predict") / get("predict", READ.name), most=2)
     yield Target("in-memory", "seconds", get("in-memory"), most=0.05)
     yield Target("help", "seconds", get("help"), most=0.3)
     beyond = get("cold-small") - get("cold-small", ours.IMPORT_DASK_ML.name)

@@ -3,8 +3,11 @@
 import json
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from benchmarks.answers import Answer, Call, Entry
 from benchmarks.datasets import Data
@@ -15,9 +18,18 @@ OUTCOME = "outcome.json"
 
 
 def _timed(call: Call) -> Answer:
-    started = time.perf_counter()
+    before, started = _cpu_seconds(), time.perf_counter()
     answer = call()
-    return {"seconds": time.perf_counter() - started, **answer}
+    return {"seconds": time.perf_counter() - started, "cpu_seconds": _cpu_seconds() - before, **answer}
+
+
+def _cpu_seconds() -> float:
+    """Those of this process and of its descendants, living or ended."""
+    total, root = 0.0, psutil.Process()
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def _run(entry: Entry, data: Data, scratch: Path, runs: int) -> Answer:
@@ -28,7 +40,7 @@ def _run(entry: Entry, data: Data, scratch: Path, runs: int) -> Answer:
         call = entry.setup(data, scratch)
         answers = [_timed(call) for _ in range(1 if entry.once else 1 + runs)]
     times = [answer["seconds"] for answer in answers]
-    return {**answers[-1], "seconds": min(times), "times": times}
+    return {**answers[-1], "seconds": min(times), "times": times, "cpu_seconds": min(a["cpu_seconds"] for a in answers)}
 
 
 def main(workload: str, name: str, runs: str, data: str, scratch: str) -> None:

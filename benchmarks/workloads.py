@@ -3,12 +3,13 @@
 A peer appears with its fastest solver, and a tolerance loosened toward 0.01 standard errors at full scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from benchmarks import effects, evaluate, formula, ours
 from benchmarks.answers import Entry
 from benchmarks.cluster_peers import dask_ml, dask_ml_script, spark
+from benchmarks.h2o_peer import h2o_glm
 from benchmarks.peers import bare_read, glum, sklearn, sklearn_pca, sklearn_sgd
 
 
@@ -23,7 +24,7 @@ class Workload:
 READ, MAPPED = bare_read(), bare_read(mapped=True)
 TRAIN = [ours.TRAIN, READ]
 RIDGE, NEWTON, GLUM = sklearn("cholesky", "F"), sklearn("newton-cholesky", tol=1e-4), glum(gradient_tol=1e-4)
-THREE = "worker + firm + year"
+THREE, WHOLE = "worker + firm + year", "samplegd, whole command"
 
 WORKLOADS = {
     "least-squares": Workload(
@@ -32,7 +33,7 @@ WORKLOADS = {
     "logistic": Workload(
         "Logistic, 50 columns",
         "binomial",
-        [*TRAIN, ours.ONE_WORKER, ours.FULL_BATCH, ours.FULL_NEWTON, GLUM, dask_ml(0.01), spark(1e-9)],
+        [*TRAIN, ours.ONE_WORKER, ours.FULL_BATCH, ours.FULL_NEWTON, GLUM, dask_ml(0.01), spark(1e-9), h2o_glm()],
     ),
     "poisson": Workload("Poisson, 50 columns", "poisson", [*TRAIN, glum(gradient_tol=1e-3)]),
     "pca": Workload("PCA, 50 columns", "gaussian", [ours.PCA, READ, sklearn_pca(), dask_ml(), spark()], "variance"),
@@ -51,6 +52,8 @@ WORKLOADS = {
     ),
     "rare": Workload("Logistic, 1-in-10,000 class, 20 columns", "rare", [*TRAIN, glum(gradient_tol=1e-7)]),
     "float32-zstd": Workload("Least squares, 50 float32 columns, zstd", "float32-zstd", [*TRAIN, RIDGE]),
+    "decimals": Workload("Least squares, 20 decimal columns", "decimals", [*TRAIN, RIDGE]),
+    "very-wide": Workload("Least squares, 4,000 columns", "very-wide", [*TRAIN, RIDGE]),
     "narrow": Workload("Least squares, 10 columns, 40 files", "narrow", [*TRAIN, RIDGE]),
     "small-files": Workload("Least squares, 10 columns, 5,000 files", "small-files", [*TRAIN, RIDGE]),
     "one-file": Workload("Least squares, 20 columns, one file", "one-file", [*TRAIN, RIDGE]),
@@ -69,6 +72,13 @@ WORKLOADS = {
         "formula",
     ),
     "cold-formula": Workload("Whole command, the same formula", "policies", [formula.WHOLE_COMMAND], "formula"),
+    "small-formula": Workload(
+        "The same formula, on few rows",
+        "few-policies",
+        [formula.OURS, replace(formula.WHOLE_COMMAND, name=WHOLE), formula.glum_formula(gradient_tol=1e-5)],
+        "formula",
+    ),
+    "small-absorb": Workload("Workers, firms and years, on few rows", "small-panel", effects.entries(THREE), "fixest"),
     "absorb-one": Workload("1M workers absorbed, clustered", "panel", effects.entries("worker"), "fixest"),
     "absorb-three": Workload("Workers, 50,000 firms and years", "panel", effects.entries(THREE), "fixest"),
     "absorb-poisson": Workload("The same, Poisson", "panel", effects.entries(THREE, "poisson"), "fixest"),
@@ -89,8 +99,11 @@ WORKLOADS = {
         "Whole command, least squares, 50 columns", "gaussian", [ours.WHOLE_COMMAND, dask_ml_script(inf)]
     ),
     "cold-logistic": Workload(
-        "Whole command, logistic, 50 columns", "binomial", [ours.WHOLE_COMMAND, dask_ml_script(0.01)]
+        "Whole command, logistic, 50 columns",
+        "binomial",
+        [ours.WHOLE_COMMAND, ours.FIRST_COMMAND, dask_ml_script(0.01)],
     ),
+    "cold-apply": Workload("Whole commands that apply a model, 50 columns", "binomial", ours.WITH_MODEL, None),
     "cold-small": Workload("Whole command, 10 columns", "ten-thousand", [ours.WHOLE_COMMAND, ours.IMPORT_DASK_ML]),
     "help": Workload("samplegd --help", "thousand", [ours.HELP], None),
 }
