@@ -1,5 +1,6 @@
 """The formula's text: its algebra against patsy's, its mistakes, its limits, and random input."""
 
+import gc
 import random
 import re
 import time
@@ -134,7 +135,9 @@ def test_a_mistake_is_pointed_at(text, at, words):
     ],
     ids=range(12),
 )
-def test_a_formula_past_a_limit_is_refused_quickly(text, words):
+def test_a_formula_past_a_limit_is_refused_quickly(text, words, request):
+    gc.freeze()  # or the time would include collecting what earlier tests have left
+    request.addfinalizer(gc.unfreeze)
     began = time.process_time()
     with pytest.raises(InputError, match=words) as caught:
         Options(formula=text)

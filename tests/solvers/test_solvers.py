@@ -165,7 +165,7 @@ def test_each_option_has_its_effect(case, solver, arm):
 
     first = end()
     assert end() == first
-    assert end(epochs=1) > first
+    assert end(epochs=1, learning_rate=1e-4) > end(learning_rate=1e-4)  # an automatic rate may reject an epoch
     assert end(learning_rate=1e-5) > end(learning_rate=1e-4) > first
     assert (end(seed=1) != first) == (solver in STOCHASTIC)
     if solver in STOCHASTIC and solver != "sgd":

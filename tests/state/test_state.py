@@ -54,7 +54,7 @@ def assert_as_fresh(record, data="data", **options):
     fresh = fit(data, **options).record
     assert (record["rows"], record["dropped"]) == (fresh["rows"], fresh["dropped"])
     for key in ("intercept", "coefficients", "std_errors", "holdout"):
-        assert record[key] == (fresh[key] and pytest.approx(fresh[key], rel=1e-9)), key
+        assert record[key] == (fresh[key] and pytest.approx(fresh[key], rel=1e-9, nan_ok=True)), key
 
 
 def save(frame, path):
@@ -143,7 +143,8 @@ def test_with_nothing_changed_nothing_is_read(opened, family, options):
     opened.clear()
     second = nightly(sample_size=1500, **options)
     assert (opened, second["files_read"], second["passes"]) == (set(), 0, 0)
-    assert all(second[key] == first[key] for key in ("coefficients", "std_errors", "holdout", "distance", "history"))
+    for key in ("coefficients", "std_errors", "holdout", "distance", "history"):
+        np.testing.assert_equal(second[key], first[key], key)
 
 
 def test_files_read_counts_the_holdouts_sweep(opened):

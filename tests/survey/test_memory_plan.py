@@ -58,7 +58,7 @@ def text(random):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read as Linux reports it")
-@pytest.mark.parametrize("grow", [rows, columns, levels, classes, text])
+@pytest.mark.parametrize("grow", [rows, columns, levels, pytest.param(classes, marks=pytest.mark.slow), text])
 def test_the_peak_is_within_the_plan(grow, tmp_path):
     frame, *options = grow(np.random.default_rng(0))
     done = subprocess.run(

@@ -48,7 +48,9 @@ def test_a_candidate_is_what_train_fits_with_its_options(folder):
     assert [each["columns"] == 5 for each in record["candidates"]] == [False, True] * 2
     for each in record["candidates"]:
         alone = fit(folder, holdout=0.2, project=True, correct=False, **each["options"]).record
-        assert each["holdout"] == pytest.approx(alone["holdout"])
+        error = alone["holdout"].pop("explained_std_error")  # candidates are all paired with the first one's constant
+        assert each["holdout"]["explained_std_error"] == pytest.approx(error, rel=0.01)
+        assert {key: each["holdout"][key] for key in alone["holdout"]} == pytest.approx(alone["holdout"], nan_ok=True)
         assert each["epochs"] == alone["epochs"]
     best = record["candidates"][record["best"]]
     assert best["columns"] == record["winner"]["columns"] == 5

@@ -69,9 +69,9 @@ class Scores:
         with np.errstate(all="ignore"):  # rows of one class have no AUC, and constant ones no R²
             constant = constant_metrics(first.family, first.predictor.centre, found["constant"])
             each = [metrics.metrics_of(m.family, found[f"model {i}"], constant) for i, m in enumerate(self.models)]
-            each[0]["explained_std_error"] = float(
-                np.divide(Difference.of(found["gain"]).std_error, constant["deviance"])
-            )
+            for i, own in enumerate(each):
+                gain = Difference.of(found[f"gain {i}"])
+                own["explained_std_error"] = float(np.divide(gain.std_error, constant["deviance"]))
         weight = float(found["model 0"]["sums"][metrics.WEIGHT])
         share = weight / (weight + self.tally.new_weight)
         return [counts | {k: v * share if k.endswith("accuracy") else v for k, v in own.items()} for own in each]
@@ -95,7 +95,8 @@ def score(
     each = {f"model {i}": (i, m.family, m.predictor.centre, len(models)) for i, m in enumerate(models)}
     parts: dict[str, Statistic[Scored, Any]] = {name: metrics.score_statistic(*own) for name, own in each.items()}
     parts["constant"] = constant_statistic(first.family, bool(first.predictor.offset or first.predictor.exposure))
-    parts |= {"gain": metrics.paired(CONSTANT, 0), "range": metrics.outcome_range()}
+    parts |= {f"gain {i}": metrics.paired(CONSTANT, i) for i in range(len(models))}
+    parts["range"] = metrics.outcome_range()
     parts |= {f"by {factor.name}": grouped_by(factor) for factor in groups}
     if paired:
         parts["paired"] = metrics.paired(0, 1)

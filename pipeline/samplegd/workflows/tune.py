@@ -34,7 +34,6 @@ from samplegd.workflows.studying import MATCH_ALONE, refuse_groupings, study_to_
 from samplegd.workflows.train import run
 
 WARM_UP_ROWS = 64
-ROWS_PER_COEFFICIENT = 40  # with fewer, a correction is slow
 
 
 @dataclass(frozen=True)
@@ -170,11 +169,8 @@ def _candidate(model: Parametrisation, layout: Layout, options: Options, sample:
 
 
 def _winner(shared: _Shared, options: Options, candidate: Candidate, cv: CrossValidation | None) -> Trained:
-    """Return the best candidate's fit. A very small sample would take many passes to correct, so it is replaced."""
+    """Return the best candidate's fit."""
     study, scores = shared.study, candidate.holdout
-    small = (options.sample_size or np.inf) < ROWS_PER_COEFFICIENT * len(shared.model(options).problem.start)
-    if small and options.correct and not study.family.least_squares:
-        options = replace(options, sample_size=None)
     fit, result = run(study, options, shared.sample(options))
     if options.correct:
         (scores,) = holdout.score(study, [raise_unless_done(fit, result, options).model])
