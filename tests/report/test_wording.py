@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from samplegd.report.findings import ranked_candidates
+from samplegd.report.summary import holdout_facts
 from samplegd.report.wording import counted, distance, shown, typeset
 
 
@@ -27,6 +28,11 @@ def test_a_value_in_each_medium(value, terminal, page):
 
 def test_a_noun_agrees_with_the_count_as_it_is_shown():
     assert [counted(n, "pass", "passes") for n in (1.001, 1.01, 2000)] == ["1 pass", "1.01 passes", "2,000 passes"]
+
+
+def test_a_change_that_rounds_to_nothing_has_no_minus_sign():
+    guard = {"rows": 10, "loss": 1.0, "published_loss": 1.0, "increase": -1e-6}
+    assert "(+0.00%)" in dict(holdout_facts({"guard": guard}))["Guard"]
 
 
 def test_a_small_distance_has_no_exponent():

@@ -1,6 +1,7 @@
 """A nightly job: moving windows, the guard, --refit and --keep-versions."""
 
 import json
+import re
 import subprocess
 import sys
 from datetime import date, datetime, timedelta
@@ -92,6 +93,14 @@ def test_thirty_nights(monkeypatch):
     exact = SampleGDRegressor(formula="clicked ~ price + rank + device", family="binomial").fit(window)
     assert load_model("model").coef_[0] == pytest.approx(exact.coef_, abs=1e-3)
     assert samplegd("predict", f"model/{published[-3]}", "events", "--out", "scored").exit_code == 0
+
+
+def test_the_summary_tells_the_window_from_the_holdout():
+    for day in range(4):
+        land(day)
+    filters = "--filter", "day > latest - 3", "--holdout-filter", "day > latest - 1"
+    lines = samplegd("train", "events", "--target", "clicked", *filters, "--no-report", "--out", "model").stdout
+    assert re.search(r"^Filters +day > 2026-12-20\nHeld out +day > 2026-12-22$", lines, re.MULTILINE)
 
 
 def test_the_guard_from_python_on_a_frame():

@@ -117,7 +117,7 @@ def _guard(guard: Record | None) -> str:
     constant = f", a constant's {shown(guard['constant_loss'], 6)}" if "constant_loss" in guard else ""
     return (
         f"passed on {counted(guard['rows'], 'held-out row')}: deviance {shown(guard['loss'], 6)}, the published "
-        f"model's {shown(guard['published_loss'], 6)} ({guard['increase']:+.2%}{error}){constant}"
+        f"model's {shown(guard['published_loss'], 6)} ({guard['increase']:+z.2%}{error}){constant}"
     )
 
 

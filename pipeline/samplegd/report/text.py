@@ -226,11 +226,19 @@ def _data_facts(record: Record) -> Iterator[Fact]:
     yield "Rows", shown(record["rows"]) + (f" (not used: {dropped})" if dropped else "")
     if (share := record.get("inputs", {}).get("fraction")) is not None:
         yield "Fraction", f"only {share:.1%} of the data was read; every figure here is of those rows"
-    if filters := record.get("inputs", {}).get("filters"):
-        yield "Filters", "; ".join(filters.values())
+    yield from _filter_facts(record)
     if reasons := [f"{name} ({reason})" for name, reason in record.get("left_out", {}).items()]:
         rest = f" and {len(reasons) - MOST_NAMES:,} more" if len(reasons) > MOST_NAMES else ""
         yield "Left out", ", ".join(reasons[:MOST_NAMES]) + rest
+
+
+def _filter_facts(record: Record) -> Iterator[Fact]:
+    """Yield what the filters that use `today` or `latest` have come to. The holdout's has a line of its own."""
+    settled, options = record.get("inputs", {}).get("filters", {}), record.get("options", {})
+    if kept := [settled[text] for text in options.get("filter", ()) if text in settled]:
+        yield "Filters", "; ".join(kept)
+    if held := settled.get(options.get("holdout_filter")):
+        yield "Held out", held
 
 
 def _pca_facts(pca: Record | None) -> Iterator[Fact]:
