@@ -14,7 +14,7 @@ from samplegd_jobs.job import JSON, LISTS, OUTPUT, Job, Setting
 
 HELP = "Generalized linear models on Parquet that is larger than memory."
 EXAMPLES = ("demo", "train sales/ --target revenue --out model", "predict model new_sales/ --out scored")
-STATUSES = "Exit status: 0 done, 1 the run failed, 2 the command or the data is at fault."
+STATUSES = "Exit status: 0 done, 1 the run failed, 2 the command or the data is at fault, 3 the guard refused a model."
 METAVARS = {
     "column": "COL", "columns": "A,B", "text": "TEXT", "texts": "EXPR", "choice": "NAME", "int": "N", "float": "X",
     "alpha": "X", "mapping": "KEY=VALUE",

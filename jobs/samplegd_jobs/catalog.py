@@ -71,6 +71,7 @@ TRAIN = _data_job(
         'users/ --target churned --exclude user_id --filter "year >= 2024" --holdout 0.1 --out model',
         "s3://bucket/claims --target n_claims --family poisson --exposure years --cluster cluster.yaml --out model",
         'policies/ --formula "claims ~ bs(age, df=8) * sex + region" --family poisson --exposure years --out model',
+        'wages/ --formula "log(wage) ~ tenure | worker + year" --cluster-by worker --out model',
         "events/ --target clicked --state state --holdout 0.1 --max-loss-increase 0.02 --out model",
         'events/ --target clicked --holdout-filter "day > latest - 2" --refit --keep-versions 7 --out model',
         "--config job.yaml --json",

@@ -72,7 +72,7 @@ class ColumnOptions:
     target: str | None = declare(None, "column", ROWS, "The column to predict.")
     features: tuple[str, ...] = declare((), "columns", ROWS, "Feature columns. Default: every usable one.")
     formula: str | None = declare(
-        None, "text", ROWS, 'The target and the terms, as in "y ~ bs(age, df=6) * sex + log(x)", in place of those two.'
+        None, "text", ROWS, 'The model, as in "y ~ bs(age, df=6) * sex + log(x)", in place of --target and --features.'
     )
     exclude: tuple[str, ...] = declare((), "columns", ROWS, "Columns to leave out of the features.")
     categorical: tuple[str, ...] = declare((), "columns", ROWS, "Columns whose values are levels, not numbers.")

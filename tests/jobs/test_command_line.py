@@ -61,6 +61,10 @@ def test_examples_use_only_the_jobs_own_flags(job):
     assert examples and examples <= flags
 
 
+def test_the_help_names_every_exit_status():
+    assert re.findall(r"\d", samplegd("--help").stdout.partition("Exit status")[2]) == ["0", "1", "2", "3"]
+
+
 def test_the_help_keeps_its_sections_in_the_order_of_the_options_page():
     sections = re.findall(r"^(\w[\w ]*):$", samplegd("train", "--help").stdout, re.MULTILINE)
     assert sections == ["Arguments", "Output", *GROUPS, "Cluster"]
