@@ -6,7 +6,7 @@ A workflow is imported only once its cluster has been started, so that the worke
 from dataclasses import replace
 
 from samplegd.common.redaction import redact
-from samplegd.data.listing import list_files
+from samplegd.data.listing import Listing, list_files
 from samplegd.data.outputs import add_files, read_record, write_file
 from samplegd.engine.runner import LocalRunner
 from samplegd.errors import InputError, nearest
@@ -161,6 +161,11 @@ def demo(request: Request) -> Record:
         from samplegd.workflows.compare import compare
 
         generated.finish(generate(recipe, runner, generated.parts))
-        data = list_files(comparing["data"], request["storage_options"])
+        data = _named_by_position(list_files(comparing["data"], request["storage_options"]))
         record = compared.finish(compare(data, comparing.options, runner, ()), data)
     return record if request["json"] else record | {"out": record["report"]}  # the summary ends with what to open
+
+
+def _named_by_position(data: Listing) -> Listing:
+    """Return the listing without the run id in its names, which seed the holdout and the sample."""
+    return replace(data, files=tuple(file._replace(name=f"part-{k}") for k, file in enumerate(data.files)))

@@ -120,6 +120,14 @@ def test_demo_on_a_running_cluster(shared_cluster):
     assert "strongest correlations" in succeeds("describe", "out/demo/data")
 
 
+def test_the_demo_gives_the_same_figures_twice():
+    def figures():
+        runs = json.loads(succeeds("demo", "--rows", 8000, "--columns", 4, "--json"))["runs"]
+        return [[run[key] for key in ("rows", "epochs", "passes", "distance", "holdout")] for run in runs]
+
+    assert figures() == figures()
+
+
 def test_an_object_store_for_data_model_and_predictions(bucket):
     store = ["--storage-option", json.dumps(bucket.options), "--json"]
     data, model, scored = (f"{bucket.url}/{name}" for name in ("data", "model", "scored"))
