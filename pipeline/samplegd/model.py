@@ -127,7 +127,7 @@ class Model:
         return {**self.effect_files, FILE: self.to_json()}
 
     def to_json(self) -> str:
-        """Return the text of the model file, whose keys docs/models.md lists. Its version is the least that will do."""
+        """Return the model file's text, whose keys docs/outputs.md lists. Its version is the least that will do."""
         formula = self.predictor.design.products or self.response
         header = {"format": FORMAT, "version": 3 if self.predictor.effects else 2 if formula else 1}
         family = {"family": self.family.name, "link": self.family.link, "shape": self.family.shape}

@@ -16,7 +16,7 @@ COUNTS = ("poisson", "negative_binomial")
 
 @dataclass(frozen=True)
 class About:
-    """These are keys of a fit's record. See docs/report.md."""
+    """These are keys of a fit's record. See docs/outputs.md."""
 
     weight: str | None
     offset: str | None

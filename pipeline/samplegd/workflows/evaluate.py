@@ -35,7 +35,7 @@ class Against:
 
 @dataclass(frozen=True)
 class Evaluated(Result):
-    """The result of `evaluate`. See docs/evaluating.md."""
+    """The result of `evaluate`. See docs/scoring.md."""
 
     target: str
     formula: str | None

@@ -37,7 +37,7 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class Estimates:
-    """The coefficient table and the statistics of a fit, which the model's file keeps too. See docs/models.md."""
+    """The coefficient table and the statistics of a fit, which the model's file keeps too. See docs/outputs.md."""
 
     target: str
     formula: str | None
