@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
@@ -130,13 +131,17 @@ def as_levels(array: pa.Array) -> pa.DictionaryArray:
         return pa.nulls(len(array), LEVELS)
     if pa.types.is_boolean(array.type):
         return pa.DictionaryArray.from_arrays(array.cast(pa.int32()), ["false", "true"], safe=False)
-    if pa.types.is_integer(array.type):
-        low, high = pc.min_max(array).as_py().values()
-        if low is not None and 0 <= low <= high < SMALL_CODES:  # these are their own codes, with no hashing
-            names = [str(code) for code in range(high + 1)]
-            return pa.DictionaryArray.from_arrays(array.cast(pa.int32(), safe=False), names, safe=False)
+    if pa.types.is_integer(array.type) and len(array) and not array.null_count:
+        values = array.to_numpy()
+        if values.min() >= 0 and (high := int(values.max())) < SMALL_CODES:  # they are their own codes, with no hashing
+            return pa.DictionaryArray.from_arrays(values.astype(np.int32), _code_names(high + 1), safe=False)
     encoded = pc.dictionary_encode(without_nan(getattr(array, "storage", array)))
     return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), _spelled(encoded.dictionary), safe=False)
+
+
+@cache
+def _code_names(count: int) -> pa.StringArray:
+    return pa.array(map(str, range(count)), pa.string())
 
 
 def listed_levels(array: pa.DictionaryArray) -> tuple[str, ...]:

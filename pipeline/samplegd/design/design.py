@@ -120,7 +120,7 @@ class Design:
 
     def dense_starts(self, products: bool) -> list[tuple[Any, int]]:
         """Return the `products` that have dense columns, or the other such terms, each with its first's place."""
-        return [each for each in self._dense_starts if isinstance(each[0], Product) == products]
+        return [each for each in self._dense_starts if (type(each[0]) is Product) == products]
 
     @cached_property
     def valued_slots(self) -> list[tuple[Product, slice]]:

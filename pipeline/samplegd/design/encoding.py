@@ -108,7 +108,7 @@ class Encoder:
         """Return the target as a number, less what the basis's anchor predicts. Least squares takes the offset off."""
         encoding, target = self.encoding, block.y
         if encoding.family is None and self.target is not None:  # labels
-            target = target != self.labels.index.get((str(self.target), encoding.base_class))
+            target = (target != self.labels.index.get((str(self.target), encoding.base_class), -1)).astype(np.float64)
         elif block.offset is not None and encoding.family and encoding.family.least_squares:
             target = target - block.offset
         return self.basis.residual(block, target)

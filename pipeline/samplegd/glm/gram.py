@@ -4,13 +4,20 @@ The tiled loop earns its place end to end: with BLAS alone, the benchmark's `nar
 longer, and `tall` a fifth.
 """
 
-import numpy as np
+import platform
 
-from samplegd.common.jit import compiled, inlined
-from samplegd.glm.scratch import scratch
+import numpy as np
+from llvmlite.binding import get_host_cpu_features
+
+from samplegd.common.jit import compiled
+from samplegd.glm.scratch import LINE, scratch
 
 NARROW = 128  # up to this many columns, BLAS spends so long on packing them that a plain loop is faster
 TILE = 4096  # bytes of each column, so that a tile stays in the second-level cache
+# Four columns meet so many others at once. Their sums must fit the vector registers, of which AVX2 has only sixteen.
+ACROSS = 4 if platform.machine() in ("arm64", "aarch64") or get_host_cpu_features().get("avx512f") else 3
+
+Four = tuple[float, float, float, float]
 
 
 def cross_products(
@@ -18,71 +25,68 @@ def cross_products(
 ) -> np.ndarray:
     """Return `x diag(weights) xᵀ`, where `x` is `dense` and then any `extra` row. Only the lower triangle counts.
 
-    Column 0 of the result is always in double precision: levels can nearly add up to the ones, so it must be as exact
-    as they are.
+    In single precision, the first row of `dense` must be the ones. Their products are still in double precision:
+    levels can nearly add up to the ones, so those must be as exact as the levels' are.
     """
-    more = dense[:0] if extra is None else extra[None]
-    if weights is None and precision == dense.dtype:
-        return _squared(dense, more)
+    more, n = dense[:0] if extra is None else extra[None], dense.shape[1]
+    d = len(dense) + len(more)
     if weights is not None and weights.min(initial=0) < 0:
         x = dense if extra is None else np.vstack([dense, more])
         return np.multiply(x, weights, out=scratch("scaled", x.shape)) @ x.T
-    d, root = len(dense), dense[0] if weights is None else np.sqrt(weights)
-    scaled = scratch("scaled", (d + len(more), dense.shape[1]), precision)
-    sums = np.r_[_scale(dense, root, scaled[:d]), _scale(more, root, scaled[d:])]
-    product = _squared(scaled, scaled[:0])
-    product[:, 0] = sums
+    sums = np.zeros(d)
+    if d <= NARROW:  # each row of the tile is a cache line longer than it need be, so that they use different lines
+        tile = scratch("scaled", (d + 3, (TILE + LINE) // precision().itemsize), precision)
+        product = _tiled(dense, more, np.zeros(0) if weights is None else weights, tile, sums)[:d, :d]
+    else:
+        scaled = scratch("scaled", (d, n), precision)
+        _scale(dense, more, 0, np.ones(n) if weights is None else np.sqrt(weights), scaled, sums)
+        product = (scaled @ scaled.T).astype(np.float64, copy=False)
+    if precision == np.float32:
+        product[:, 0] = sums
     return product
 
 
-def _squared(x: np.ndarray, more: np.ndarray) -> np.ndarray:
-    d = len(x) + len(more)
-    if d <= NARROW:
-        return _tiled(x, more)[:d, :d]
-    product = (x @ x.T).astype(np.float64, copy=False)
-    return np.block([[product, np.zeros((d - 1, 1))], [more @ x.T, more @ more.T]]) if len(more) else product
-
-
 @compiled
-def _scale(dense: np.ndarray, root: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`out = dense * root`. Returns `dense @ root²`."""
-    sums = np.empty(len(dense))
-    for j in range(len(dense)):
-        total = 0.0
+def _scale(x: np.ndarray, more: np.ndarray, start: int, root: np.ndarray, out: np.ndarray, sums: np.ndarray) -> None:
+    """Fill `out` with `x` and then `more`, from the column `start`, times `root`. Add those times `root²` to `sums`."""
+    for j in range(len(sums)):
+        values, own, total = x[j, start:] if j < len(x) else more[0, start:], out[j], 0.0
         for i in range(len(root)):
-            scaled = dense[j, i] * root[i]
-            out[j, i] = scaled
+            own[i] = scaled = values[i] * root[i]
             total += scaled * root[i]
-        sums[j] = total
-    return sums
-
-
-@inlined
-def _row(x: np.ndarray, more: np.ndarray, j: int, rows: slice) -> np.ndarray:
-    """Return part of row `j` of `x` followed by `more`. Past the end, any row will do."""
-    return more[0, rows] if j >= len(x) and len(more) else x[min(j, len(x) - 1), rows]
+        sums[j] += total
 
 
 @compiled
-def _tiled(x: np.ndarray, more: np.ndarray) -> np.ndarray:
-    """Return the lower triangle of the rows' products, padded. Four rows by three fill the sixteen vector registers."""
-    d, n = len(x) + len(more), x.shape[1]
-    out, step = np.zeros((d + 3, d + 2)), TILE // x.itemsize
+def _plus(sums: Four, four: Four, by: float) -> Four:
+    return sums[0] + four[0] * by, sums[1] + four[1] * by, sums[2] + four[2] * by, sums[3] + four[3] * by
+
+
+@compiled
+def _tiled(x: np.ndarray, more: np.ndarray, weights: np.ndarray, tile: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Return the lower triangle of the products, padded. Each tile is scaled, and multiplied while it is in the cache.
+
+    Empty `weights` are all 1. `sums` is as in `_scale`.
+    """
+    d, n, step, zero = len(sums), x.shape[1], TILE // tile.itemsize, tile.dtype.type(0)
+    out, root, tile[d:] = np.zeros((d + 3, d + 3)), np.ones(step), 0
     for start in range(0, n, step):
-        rows = slice(start, min(start + step, n))
+        count = min(step, n - start)
+        for i in range(count if len(weights) else 0):
+            root[i] = np.sqrt(weights[np.uint64(start + i)])
+        _scale(x, more, start, root[:count], tile, sums)
         for a in range(0, d, 4):
-            a0, a1 = _row(x, more, a, rows), _row(x, more, a + 1, rows)
-            a2, a3 = _row(x, more, a + 2, rows), _row(x, more, a + 3, rows)
-            for b in range(0, min(a + 4, d), 3):
-                b0, b1, b2 = _row(x, more, b, rows), _row(x, more, b + 1, rows), _row(x, more, b + 2, rows)
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = x.dtype.type(0)
-                for i in range(len(a0)):
-                    p, q, r = b0[i], b1[i], b2[i]
-                    s00, s01, s02 = s00 + a0[i] * p, s01 + a0[i] * q, s02 + a0[i] * r
-                    s10, s11, s12 = s10 + a1[i] * p, s11 + a1[i] * q, s12 + a1[i] * r
-                    s20, s21, s22 = s20 + a2[i] * p, s21 + a2[i] * q, s22 + a2[i] * r
-                    s30, s31, s32 = s30 + a3[i] * p, s31 + a3[i] * q, s32 + a3[i] * r
-                sums = s00, s01, s02, s10, s11, s12, s20, s21, s22, s30, s31, s32
-                for k in range(12):
-                    out[a + k // 3, b + k % 3] += sums[k]
+            a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
+            for b in range(0, min(a + 4, d), ACROSS):
+                b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
+                s0 = s1 = s2 = s3 = zero, zero, zero, zero
+                for i in range(count):
+                    four = a0[i], a1[i], a2[i], a3[i]
+                    s0, s1, s2 = _plus(s0, four, b0[i]), _plus(s1, four, b1[i]), _plus(s2, four, b2[i])
+                    s3 = _plus(s3, four, b3[i]) if ACROSS == 4 else s3
+                for k in range(4):
+                    out[a + k, b] += s0[k]
+                    out[a + k, b + 1] += s1[k]
+                    out[a + k, b + 2] += s2[k]
+                    out[a + k, b + 3] += s3[k]
     return out

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from samplegd.common.jit import compiled
 from samplegd.data.hashing import uniform
@@ -38,7 +39,7 @@ class InclusionRule:
         return cls(size, UNIFORM * (size + 4 * size**0.5 + 10) / max(rows, 1), SCORED * size, extra)
 
     def chance(self, score: np.ndarray) -> np.ndarray:
-        return np.maximum(self.floor, self.rate * score)
+        return _chances(self.floor, self.rate, score)
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ class CandidateRows:
         if own.stop == n:
             kept, names = np.flatnonzero(passes), self.encoding.schema.names
             batch = chunk.batch if chunk.batch.schema.names == names else chunk.batch.select(names)
-            table, ids = pa.table(batch.take(kept)), chunk.ids[kept]
+            table, ids = pa.Table.from_batches([pc.take(batch, kept, boundscheck=False)]), chunk.ids[kept]
             new = replace(first, table=table, ids=ids, u=u[kept], score=score[kept], eta=eta.T[kept])
             state.parts.append(new.labelled(self.guide.part))
             if sum(map(len, state.parts[1:])) > 2 * (self.rule.size + self.rule.extra):
@@ -192,7 +193,8 @@ class CandidateRows:
         if not (boost and self.anchor and (expanding := rows.so_far["expansion"]).folds):
             return plain
         remainder = remainder_scores(block, masses, leverage, expanding.curvature / self.anchor.curvature)
-        return np.fmax(plain, np.fmin(boost * remainder, CERTAIN / rule.rate))  # a poor anchor's curvature can overflow
+        _raise_to(plain, boost, remainder, CERTAIN / rule.rate)
+        return plain
 
     def finish(self, state: _Gathering) -> Candidates:
         if state.encoder is None:
@@ -216,6 +218,19 @@ class CandidateRows:
         cells, first = np.unique(cells[order], return_index=True)
         by_name: dict[str, Any] = dict(zip(ROW_ARRAYS, arrays, strict=True))
         return Candidates(rule, table, cells=cells, least=least[order[first]], **by_name).thinned()
+
+
+@compiled
+def _chances(floor: float, rate: float, score: np.ndarray) -> np.ndarray:
+    return np.maximum(floor, rate * score)
+
+
+@compiled
+def _raise_to(score: np.ndarray, boost: float, other: np.ndarray, most: float) -> None:
+    """Raise each score to `boost * other`, but not beyond `most`: a poor anchor's curvature can overflow."""
+    for i in range(len(score)):
+        raised = boost * other[i] if boost * other[i] < most else most
+        score[i] = score[i] if score[i] > raised else raised
 
 
 @compiled

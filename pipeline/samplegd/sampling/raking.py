@@ -123,8 +123,7 @@ class _Dual:
         total = weights.sum()
         weights /= total
         if self.covariance:
-            scaled = np.multiply(z, np.sqrt(weights).astype(z.dtype), out=self.room)
-            gaps = (mirrored(cross_products(scaled, None, z.dtype.type)) - np.eye(m)).ravel() / np.sqrt(2)
+            gaps = (mirrored(cross_products(z, weights, z.dtype.type)) - np.eye(m)).ravel() / np.sqrt(2)
         else:
             gaps = np.r_[0, z[1:] @ weights, self.squares @ weights / np.sqrt(2)]
         levels = (self.levels.sums(weights[None])[0] - self.shares) / self.sizes

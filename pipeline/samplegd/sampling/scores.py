@@ -13,10 +13,10 @@ from samplegd.common.jit import compiled
 from samplegd.design.encoding import Encoding
 from samplegd.glm.block import Block
 from samplegd.glm.linalg import padded
-from samplegd.glm.scratch import scratch
 from samplegd.scan.totals import Total
 
 NUMBERS, LEVELS, OUTCOMES = 0.4, 0.3, 0.3  # the part of all the scores that goes to each
+TILE = 512  # rows whose projections stay in the first-level cache
 FLAT = 0.1  # the part of a remainder score that ignores the curvature, which a later fit may change
 
 
@@ -53,10 +53,41 @@ def leverages(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
     They are working coefficients, and may leave out the levels.
     """
     if directions.shape[1] == len(block.dense):
-        along = np.matmul(directions, block.dense, out=scratch("along", (len(directions), len(block))))
-    else:
-        along = block.dot(padded(directions, (len(directions), block.width)))
+        return _squares_along(directions, block.dense, most)
+    along = block.dot(padded(directions, (len(directions), block.width)))
     return np.fmin(np.einsum("kn,kn->n", along, along), most)
+
+
+@compiled
+def _squares_along(directions: np.ndarray, dense: np.ndarray, most: float) -> np.ndarray:
+    """Two directions meet four columns at a time, on a tile of rows. For so few, BLAS takes twice as long."""
+    (k, d), n = directions.shape, dense.shape[1]
+    by, along, out = np.zeros((k + 1, d + 3)), np.empty((k + 1, TILE + 8)), np.zeros(n)
+    by[:k, :d] = directions
+    for start in range(0, n, TILE):
+        own, along[:] = out[start : start + TILE], 0
+        for j in range(0, d, 4):
+            x0, x1 = dense[j, start:], dense[min(j + 1, d - 1), start:]
+            x2, x3 = dense[min(j + 2, d - 1), start:], dense[min(j + 3, d - 1), start:]
+            for a in range(0, k, 2):
+                first, p0, p1, p2, p3 = along[a], by[a, j], by[a, j + 1], by[a, j + 2], by[a, j + 3]
+                second, q0, q1, q2, q3 = (
+                    along[a + 1],
+                    by[a + 1, j],
+                    by[a + 1, j + 1],
+                    by[a + 1, j + 2],
+                    by[a + 1, j + 3],
+                )
+                for i in range(len(own)):
+                    v0, v1, v2, v3 = x0[i], x1[i], x2[i], x3[i]
+                    first[i] += p0 * v0 + p1 * v1 + p2 * v2 + p3 * v3
+                    second[i] += q0 * v0 + q1 * v1 + q2 * v2 + q3 * v3
+        for a in range(k):
+            for i in range(len(own)):
+                own[i] += along[a, i] ** 2
+        for i in range(len(own)):
+            own[i] = own[i] if own[i] < most else most
+    return out
 
 
 def scores(
@@ -68,10 +99,11 @@ def scores(
     numbers = np.append(np.full(d - 1, weight), masses.target)
     total = _share_out(NUMBERS, numbers, by_number) + _share_out(LEVELS, masses.columns[d:], by_level)
     total += _share_out(OUTCOMES, masses.outcomes, by_outcome) if len(by_outcome) > 1 else 0
+    by_number, by_level, by_outcome = (each / (total or 1) for each in (by_number, by_level, by_outcome))
     _score_into(leverage, residual, outcome, by_number[:-1].sum(), by_number[-1], by_outcome, out)
-    out += _level_shares(block, by_level)
+    if len(block.codes):
+        out += _level_shares(block, by_level)
     out *= _emphasis(block, encoding, masses.target / weight)
-    out /= total or 1
     return out
 
 
@@ -87,14 +119,12 @@ def remainder_scores(block: Block, masses: Masses, leverage: np.ndarray, curvatu
     mixed = (
         leverage * ((d - 1) / features) + _level_shares(block, by_level / features) if len(block.codes) else leverage
     )
-    _remainder_into(mixed, block.weights, curvature, out)
-    return np.divide(out, weight, out=out)
+    _remainder_into(mixed, block.weights, curvature, 1 / weight, out)
+    return out
 
 
-def _level_shares(block: Block, by_level: np.ndarray) -> np.ndarray | float:
+def _level_shares(block: Block, by_level: np.ndarray) -> np.ndarray:
     """Return each row's sum of `by_level` over its levels. A valued column counts with the square of its value."""
-    if not len(block.codes):
-        return 0.0
     squares = None if block.values is None else block.values**2
     return replace(block, dense=block.dense[:0], values=squares).dot(by_level[None])[0]
 
@@ -131,7 +161,9 @@ def _score_into(
 
 
 @compiled
-def _remainder_into(leverage: np.ndarray, weights: np.ndarray, curvature: np.ndarray, out: np.ndarray) -> None:
+def _remainder_into(
+    leverage: np.ndarray, weights: np.ndarray, curvature: np.ndarray, by: float, out: np.ndarray
+) -> None:
     for i in range(len(out)):
         shrunk = (1 + leverage[i]) / 2
-        out[i] = (FLAT * weights[i] + (1 - FLAT) * curvature[i]) * shrunk * math.sqrt(shrunk)
+        out[i] = by * (FLAT * weights[i] + (1 - FLAT) * curvature[i]) * shrunk * math.sqrt(shrunk)

@@ -30,6 +30,7 @@ class Encoded(NamedTuple):
     residual: np.ndarray  # the target as a number, less what the basis's anchor predicts
     outcome: np.ndarray  # as `Encoding.outcomes` gives it
     lengths: Mapping[str, int]  # of the named axes so far
+    grown: bool  # some are longer than at the last block
     encoder: Encoder
     chunk: Chunk
     rows: slice  # the block's place in the chunk
@@ -82,7 +83,8 @@ class Totals:
         return {name: Total(np.zeros([0] * len(axes)), axes, self.least).grown({}) for name, axes in shapes}
 
     def update(self, state: dict[str, Total], rows: Encoded) -> dict[str, Total]:
-        state.update({name: total.grown(rows.lengths) for name, total in state.items()})
+        if rows.grown:
+            state.update({name: total.grown(rows.lengths) for name, total in state.items()})
         self.add(rows, *(total.values for total in state.values()))
         return state
 

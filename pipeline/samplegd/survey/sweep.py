@@ -83,11 +83,11 @@ class Survey:
         chunk = encoding.rows.select(chunk, encoding.design, running.dropped)
         for block in encoder.encode(chunk) if len(chunk) else ():
             lengths = {"columns": block.width, "levels": block.width - encoding.dense, "outcomes": encoder.outcomes}
-            if lengths != running.lengths:
+            if grown := lengths != running.lengths:
                 self.plan.check(list(encoder.levels.index), encoder.classes)
             rows, start, running.lengths = slice(start, start + len(block)), start + len(block), lengths
             outcome, residual = encoding.outcomes(block.y), encoder.residual(block)
-            encoded = Encoded(block, residual, outcome, lengths, encoder, chunk, rows, running.states)
+            encoded = Encoded(block, residual, outcome, lengths, grown, encoder, chunk, rows, running.states)
             running.states = self._statistics.update(running.states, encoded)
         return running
 

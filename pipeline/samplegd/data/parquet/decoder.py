@@ -31,7 +31,7 @@ class Decoder:
     def __init__(self, schema: pa.Schema, limited: bool, presumed: Signature | None) -> None:
         self.schema, self.size, self.limited, self.presumed = schema, chunk_rows(schema), limited, presumed
         self._stored: pa.Schema | None = None  # the schema of the last file, which the next usually shares
-        bounded = all(pa.types.is_primitive(type_) or type_ == LEVELS for type_ in schema.types)
+        bounded = all(pa.types.is_primitive(t) or pa.types.is_decimal(t) or t == LEVELS for t in schema.types)
         self._most_rows = min(WHOLE_COLUMN, WHOLE_GROUP // max(len(schema), 1)) // 8 if bounded else 0
 
     def open(self, file: File, handle: Any, buffer_size: int, metadata: Any = None) -> ParquetFile:
