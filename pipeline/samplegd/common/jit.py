@@ -3,11 +3,17 @@
 import re
 import zlib
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from numba import njit
+from numba.core.compiler_lock import global_compiler_lock
+
+LONGEST_COMPILATION = 60  # seconds
 
 
 def _compiler(**settings: Any) -> Callable[[Any], Any]:
@@ -21,11 +27,26 @@ def _compiler(**settings: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{_checksum(function.__module__):08x}"
         try:
-            return njit(cache=True, **settings)(function)
+            dispatcher = njit(cache=True, **settings)(function)
         except RuntimeError:  # no folder is writable, so each process compiles for itself
             return njit(**settings)(function)
+        if stats := getattr(dispatcher, "stats", None):  # NUMBA_DISABLE_JIT leaves a plain function
+            lock = Path(stats.cache_path, f"{function.__module__}.{function.__name__}.lock")
+            dispatcher.compile = partial(_one_process_at_a_time, dispatcher.compile, lock)
+        return dispatcher
 
     return decorate
+
+
+def _one_process_at_a_time(compile_: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+    """Compile under a file lock, so that the workers which share a disk wait for one of them and then load its code.
+
+    Numba's own lock comes first, as it does when one compiled function calls another, so two threads cannot deadlock.
+    """
+    with global_compiler_lock, ExitStack() as held:
+        with suppress(OSError):  # a wait that times out, or a disk without locks, only costs a second compilation
+            held.enter_context(FileLock(lock, timeout=LONGEST_COMPILATION))
+        return compile_(signature)
 
 
 @cache

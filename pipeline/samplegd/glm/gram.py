@@ -36,7 +36,9 @@ def cross_products(
     sums = np.zeros(d)
     if d <= NARROW:  # each row of the tile is a cache line longer than it need be, so that they use different lines
         tile = scratch("scaled", (d + 3, (TILE + LINE) // precision().itemsize), precision)
-        product = _tiled(dense, more, np.zeros(0) if weights is None else weights, tile, sums)[:d, :d]
+        product, root, tile[d:] = np.zeros((d + 3, d + 3)), np.ones(TILE // tile.itemsize), 0
+        _add_tiles(dense, more, root[:0] if weights is None else weights, root, tile, sums, product)
+        product = product[:d, :d]
     else:
         scaled = scratch("scaled", (d, n), precision)
         _scale(dense, more, 0, np.ones(n) if weights is None else np.sqrt(weights), scaled, sums)
@@ -63,30 +65,34 @@ def _plus(sums: Four, four: Four, by: float) -> Four:
 
 
 @compiled
-def _tiled(x: np.ndarray, more: np.ndarray, weights: np.ndarray, tile: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Return the lower triangle of the products, padded. Each tile is scaled, and multiplied while it is in the cache.
-
-    Empty `weights` are all 1. `sums` is as in `_scale`.
-    """
-    d, n, step, zero = len(sums), x.shape[1], TILE // tile.itemsize, tile.dtype.type(0)
-    out, root, tile[d:] = np.zeros((d + 3, d + 3)), np.ones(step), 0
-    for start in range(0, n, step):
-        count = min(step, n - start)
+def _add_tiles(
+    x: np.ndarray, more: np.ndarray, weights: np.ndarray, root: np.ndarray, tile: np.ndarray, sums: np.ndarray,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    """Scale each tile of rows as `_scale` does, and multiply it while it is in the cache. Empty `weights` are all 1."""
+    for start in range(0, x.shape[1], len(root)):
+        count = min(len(root), x.shape[1] - start)
         for i in range(count if len(weights) else 0):
             root[i] = np.sqrt(weights[np.uint64(start + i)])
         _scale(x, more, start, root[:count], tile, sums)
-        for a in range(0, d, 4):
-            a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
-            for b in range(0, min(a + 4, d), ACROSS):
-                b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
-                s0 = s1 = s2 = s3 = zero, zero, zero, zero
-                for i in range(count):
-                    four = a0[i], a1[i], a2[i], a3[i]
-                    s0, s1, s2 = _plus(s0, four, b0[i]), _plus(s1, four, b1[i]), _plus(s2, four, b2[i])
-                    s3 = _plus(s3, four, b3[i]) if ACROSS == 4 else s3
-                for k in range(4):
-                    out[a + k, b] += s0[k]
-                    out[a + k, b + 1] += s1[k]
-                    out[a + k, b + 2] += s2[k]
-                    out[a + k, b + 3] += s3[k]
-    return out
+        _add_products(tile, count, out)
+
+
+@compiled
+def _add_products(tile: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Add the products of the first `count` values to the lower triangle of `out`. Both have three spare rows."""
+    d, zero = len(tile) - 3, tile.dtype.type(0)
+    for a in range(0, d, 4):
+        a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
+        for b in range(0, min(a + 4, d), ACROSS):
+            b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
+            s0 = s1 = s2 = s3 = zero, zero, zero, zero
+            for i in range(count):
+                four = a0[i], a1[i], a2[i], a3[i]
+                s0, s1, s2 = _plus(s0, four, b0[i]), _plus(s1, four, b1[i]), _plus(s2, four, b2[i])
+                s3 = _plus(s3, four, b3[i]) if ACROSS == 4 else s3
+            for k in range(4):
+                out[a + k, b] += s0[k]
+                out[a + k, b + 1] += s1[k]
+                out[a + k, b + 2] += s2[k]
+                out[a + k, b + 3] += s3[k]

@@ -24,13 +24,15 @@ def covariance(
     The rows leave `v` undetermined along the rows of `null`, and `pins` holds it there. Functions that do not change
     along those are unaffected.
     """
-    squares, columns = point.sums.squares, directions.T.toarray()
+    squares, columns = point.sums.squares, directions.T
     if "meat" in squares:
-        pulls = problem.space.matrix.T @ Curvature.of(problem, squares["hessian"], point.v, pins).solve(columns)
+        pulls = problem.space.matrix.T @ Curvature.of(problem, squares["hessian"], point.v, pins).solve(
+            columns.toarray()
+        )
         meat = assembled(squares["meat"], problem.family.outputs)
         root = skipping_cholesky(meat, 1e-15).T @ pulls * problem.scale
     else:
-        root = Curvature.of(problem, point.sums.information, point.v, pins).factor.whiten(columns)
+        root = Curvature.of(problem, point.sums.information, point.v, pins).factor.whiten_sparse(columns)
         root *= np.sqrt(problem.scale * dispersion(problem.family, point, df_residual))
     moves = (null @ problem.space.matrix).reshape(len(null), problem.family.outputs, len(problem.gram))
     lengths = np.sqrt(np.abs(moves @ problem.gram * moves).sum(axis=(1, 2)) * problem.scale)

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.linalg import lapack, qr, solve_triangular
 
 ROUNDING = 8 * np.finfo(float).eps  # the relative error of a value that was stored, shifted and combined with others
+STRIP = 64  # rows that are transposed at a time, so that they stay in the cache
 RESOLVED = 1e-12  # a smaller share of a column's squared length is lost in the rounding of cross-products
 
 
@@ -15,7 +16,9 @@ def unit_diagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return `matrix` scaled on both sides to a diagonal of ones, and the scale. Zeros on the diagonal stay."""
     scale = np.sqrt(np.abs(np.diagonal(matrix)))
     scale[scale == 0] = 1
-    return matrix / scale / scale[:, None], scale
+    scaled = matrix / scale
+    scaled /= scale[:, None]
+    return scaled, scale
 
 
 def skipping_cholesky(matrix: np.ndarray, tol: float, floor: np.ndarray | float = 0.0) -> np.ndarray:
@@ -25,11 +28,13 @@ def skipping_cholesky(matrix: np.ndarray, tol: float, floor: np.ndarray | float 
     its `floor`, depends on them. Its column of `L` is zero.
     """
     scaled, scale = unit_diagonal(matrix)
-    return _skipping(scaled, np.maximum(tol, floor / scale**2)) * scale[:, None]
+    factor = _skipping(scaled, np.maximum(tol, floor / scale**2))
+    factor *= scale[:, None]
+    return factor
 
 
 def _skipping(matrix: np.ndarray, least: np.ndarray) -> np.ndarray:
-    factor, failed = lapack.dpotrf(matrix, lower=True, clean=True)
+    factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=True)  # the transpose is in LAPACK's order
     if not failed and (np.diagonal(factor) ** 2 > least).all():
         return factor
     factor = np.zeros_like(matrix)
@@ -49,8 +54,13 @@ def residual_rows(lower: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
     `lower` is the `skipping_cholesky` of their cross-products. Each row has a 1 at its own column and zeros after it.
     """
+    if not len(columns):
+        return lower[:0]
     pivots = np.diagonal(lower)
     unit = lower / np.where(pivots > 0, pivots, 1)
+    if 3 * len(columns) > len(lower):  # then the whole inverse is less work
+        np.fill_diagonal(unit, 1)
+        return lapack.dtrtri(unit, lower=True, unitdiag=True, overwrite_c=True)[0][columns]
     picks = np.zeros((len(lower), len(columns)))
     picks[columns, np.arange(len(columns))] = 1
     return solve_triangular(unit, picks, lower=True, unit_diagonal=True, trans=1, check_finite=False).T
@@ -101,9 +111,9 @@ class Factor:
         empty = np.flatnonzero(np.diagonal(scaled) == 0)
         scaled[empty, empty] = 1
         for lift in (0, *np.logspace(-13, 6, 11)):
-            lower, failed = lapack.dpotrf(scaled + lift * np.eye(len(scale)) if lift else scaled, lower=1, clean=1)
+            lower, failed = lapack.dpotrf(scaled + lift * np.eye(len(scale)) if lift else scaled.T, lower=1, clean=1)
             if not failed and np.diagonal(lower).min(initial=1) > 1e-7:
-                return cls(lower / np.sqrt(1 + lift), scale * np.sqrt(1 + lift), lift)
+                return cls(lower / np.sqrt(1 + lift) if lift else lower, scale * np.sqrt(1 + lift), lift)
         return cls(np.eye(len(scale)), scale, np.inf)
 
     @classmethod
@@ -142,6 +152,10 @@ class Factor:
             return self._inverse @ scaled
         return solve_triangular(self.lower, scaled, lower=True, check_finite=False)
 
+    def whiten_sparse(self, b: sparse.sparray) -> np.ndarray:
+        """As `whiten`, for sparse columns."""
+        return (sparse.csr_array(b.T / self.scale) @ self._inverse.T).T
+
     def unwhiten(self, c: np.ndarray) -> np.ndarray:
         """Return `R⁻¹ c`: the vectors whose norms under the matrix are the plain norms of `c`."""
         if c.ndim > 1:
@@ -167,7 +181,13 @@ def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.nda
 
 def mirrored(lower: np.ndarray) -> np.ndarray:
     """Return the symmetric matrices that have these lower triangles."""
-    return np.where(np.tri(lower.shape[-1], dtype=bool), lower, lower.swapaxes(-1, -2))
+    whole, size = lower.copy(), lower.shape[-1]
+    for start in range(0, size, STRIP):
+        stop = min(start + STRIP, size)
+        square = lower[..., start:stop, start:stop]
+        whole[..., start:stop, start:stop] = np.where(np.tri(stop - start, dtype=bool), square, square.swapaxes(-1, -2))
+        whole[..., :start, start:stop] = lower[..., start:stop, :start].swapaxes(-1, -2)
+    return whole
 
 
 def bordered(gram: np.ndarray, products: np.ndarray) -> np.ndarray:

@@ -53,41 +53,37 @@ def leverages(block: Block, directions: np.ndarray, most: float) -> np.ndarray:
     They are working coefficients, and may leave out the levels.
     """
     if directions.shape[1] == len(block.dense):
-        return _squares_along(directions, block.dense, most)
+        k, d = directions.shape
+        out, along = np.zeros(len(block)), np.zeros((k + k % 2, TILE + 8))
+        _add_squares(padded(directions, (len(along), d + 3)), block.dense, most, along, out)
+        return out
     along = block.dot(padded(directions, (len(directions), block.width)))
     return np.fmin(np.einsum("kn,kn->n", along, along), most)
 
 
 @compiled
-def _squares_along(directions: np.ndarray, dense: np.ndarray, most: float) -> np.ndarray:
-    """Two directions meet four columns at a time, on a tile of rows. For so few, BLAS takes twice as long."""
-    (k, d), n = directions.shape, dense.shape[1]
-    by, along, out = np.zeros((k + 1, d + 3)), np.empty((k + 1, TILE + 8)), np.zeros(n)
-    by[:k, :d] = directions
-    for start in range(0, n, TILE):
-        own, along[:] = out[start : start + TILE], 0
-        for j in range(0, d, 4):
-            x0, x1 = dense[j, start:], dense[min(j + 1, d - 1), start:]
-            x2, x3 = dense[min(j + 2, d - 1), start:], dense[min(j + 3, d - 1), start:]
-            for a in range(0, k, 2):
-                first, p0, p1, p2, p3 = along[a], by[a, j], by[a, j + 1], by[a, j + 2], by[a, j + 3]
-                second, q0, q1, q2, q3 = (
-                    along[a + 1],
-                    by[a + 1, j],
-                    by[a + 1, j + 1],
-                    by[a + 1, j + 2],
-                    by[a + 1, j + 3],
-                )
+def _add_squares(directions: np.ndarray, dense: np.ndarray, most: float, along: np.ndarray, out: np.ndarray) -> None:
+    """Two directions meet four columns at a time, on a tile of rows. For so few, BLAS takes twice as long.
+
+    `directions` is padded with zeros, and `along` is zeroed room for a tile's projections.
+    """
+    last = len(dense) - 1
+    for start in range(0, len(out), TILE):
+        own = out[start : start + TILE]
+        for j in range(0, last + 1, 4):
+            x0, x1 = dense[j, start:], dense[min(j + 1, last), start:]
+            x2, x3 = dense[min(j + 2, last), start:], dense[min(j + 3, last), start:]
+            for a in range(0, len(directions), 2):
+                first, second, p, q = along[a], along[a + 1], directions[a, j:], directions[a + 1, j:]
+                p0, p1, p2, p3, q0, q1, q2, q3 = p[0], p[1], p[2], p[3], q[0], q[1], q[2], q[3]
                 for i in range(len(own)):
                     v0, v1, v2, v3 = x0[i], x1[i], x2[i], x3[i]
                     first[i] += p0 * v0 + p1 * v1 + p2 * v2 + p3 * v3
                     second[i] += q0 * v0 + q1 * v1 + q2 * v2 + q3 * v3
-        for a in range(k):
+        for a in range(len(directions)):
             for i in range(len(own)):
-                own[i] += along[a, i] ** 2
-        for i in range(len(own)):
-            own[i] = own[i] if own[i] < most else most
-    return out
+                total = own[i] + along[a, i] * along[a, i]
+                own[i], along[a, i] = total if total < most else most, 0
 
 
 def scores(

@@ -15,7 +15,7 @@ from samplegd.errors import InputError, listed
 from samplegd.glm.families import Family
 from samplegd.options import ColumnOptions, FamilyOptions, SamplingOptions, SplitOptions
 from samplegd.sampling.candidates import Guide, InclusionRule
-from samplegd.sampling.pca import principal_components
+from samplegd.sampling.pca import WIDEST_FOR_DASK_ML, principal_components
 from samplegd.sampling.scores import Masses
 from samplegd.scan.conditioning import refined
 from samplegd.scan.dataset import Dataset
@@ -57,7 +57,8 @@ class Needs:
     folds: int = 1
     exact_moments: bool = False  # the cross-products are reported or stored, so they need double precision
     candidates: bool = False  # keep rows for a sample
-    all_columns: bool = False  # and with them, the columns that the model does not use
+    unless_costly: bool = False  # but none where they cannot change the answer, and their PCA would cost more
+    all_columns: bool = False  # keep with those rows the columns that the model does not use
     uniform: bool = False  # keep rows without regard to their values, to compare with
     anchors: Anchors | None = None  # the loss is to be expanded, around these
     tol: float = np.inf  # the distance that the expansion and the kept rows should leave
@@ -98,6 +99,11 @@ class Plan:
     @property
     def least_squares(self) -> bool:
         return bool(self.encoding.family and self.encoding.family.least_squares)
+
+    @property
+    def solved_directly(self) -> bool:
+        """Whether to do without a PCA and a sample. On very wide least squares they take far longer than the answer."""
+        return self.needs.unless_costly and self.least_squares and self.encoding.dense - 1 > WIDEST_FOR_DASK_ML
 
     @property
     def directions(self) -> np.ndarray | None:
@@ -164,7 +170,8 @@ class Plan:
         """Return the plan for `growth` times the rows, with the rule for a sample of at `most` this many."""
         guide = self.guide and replace(self.guide, masses=self.guide.masses.times(growth))
         plan, extra = replace(self, rows=self.rows * growth, guide=guide), self.rule.extra if self.rule else 0
-        rule = InclusionRule.of(min(plan.sample_size, most), plan.rows, extra) if self.needs.candidates else None
+        wanted = self.needs.candidates and not self.solved_directly
+        rule = InclusionRule.of(min(plan.sample_size, most), plan.rows, extra) if wanted else None
         return replace(plan, rule=rule)
 
     def better_basis(self, moments: Moments, limit: float) -> Basis | None:

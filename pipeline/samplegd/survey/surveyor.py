@@ -35,6 +35,7 @@ SHORT_PEEK, PILOT_PEEK = (4, 0.03), (8, 0.09)
 PAGE_ROWS = 150_000  # as many values as a column's dictionary page and its first data page can hold
 SMALL_ROWS = 1_000_000  # with fewer, what a peek fetches does not matter
 PEEK_ROWS, PEEK_VALUES = 16_000, 250_000  # the most in a short peek
+CONDITIONING_SHARE = 0.25  # of the rows: the most that a peek takes to judge wide columns, and spare a second pass
 INFLATION, INFLATION_FLOAT32 = 1e5, 1e3  # how far a survey's rounding errors may be magnified before it is made again
 MOST_AMENDMENTS = 9
 WIDEST_IN_STAGES = 1024  # coefficients. Each stage keeps a Hessian and solves with it
@@ -93,7 +94,9 @@ class Surveyor:
         needs, budget, total, dense = self.needs, request.budget, self.source.rows, len(request.roles.design.dense) + 1
         size = (needs.sampling.sample_size or budget.sample_size(total or 0, dense, dense, 1)) * needs.candidates
         budget.check(dense, dense, 1, min(size, total or size))
-        short = int(max(min(PEEK_ROWS, PEEK_VALUES // dense, (total or np.inf) / 50), 1000, 4 * (dense - 1)))
+        short = int(max(min(PEEK_ROWS, PEEK_VALUES // dense, (total or np.inf) / 50), 1000))
+        if 4 * dense < CONDITIONING_SHARE * (total or np.inf):
+            short = max(short, 4 * (dense - 1))
         if total is not None and total <= max(size, short):
             return self._peek(request, len(self.source.partitions), None)[:2]
         may_be_linear = needs.family.family in (None, "gaussian") and needs.family.link in (None, "identity")

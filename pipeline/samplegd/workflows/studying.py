@@ -21,15 +21,18 @@ from samplegd.survey.surveyor import Surveyor
 MATCH_ALONE, MATCH_BEFORE_CORRECTION = 1e-9, 2e-3
 
 
-def study_to_fit(data: Any, options: Options, runner: Runner, uniform: bool = False) -> Study:
-    """Survey `data` for a fit: in stages and with candidate rows, unless the fit will use no sample."""
+def study_to_fit(data: Any, options: Options, runner: Runner, **wanted: bool) -> Study:
+    """Survey `data` for a fit: in stages and with candidate rows, unless the fit will use no sample.
+
+    `wanted` holds fields of `Needs` that say which rows to keep.
+    """
     if options.target is None:
         raise InputError("--target is needed: name the column to predict, or put it on the left of --formula.")
     if options.method == "full" and options.alpha != "cv":
         return study(data, options, runner)
     anchors = Anchors(options.part(ModelOptions), options.has_offsets)
     tol = options.tol if options.correct and options.method == "sample" else NEAR_ENOUGH
-    return study(data, options, runner, candidates=True, uniform=uniform, anchors=anchors, tol=tol)
+    return study(data, options, runner, candidates=True, anchors=anchors, tol=tol, **wanted)
 
 
 def refuse_groupings(job: str, options: Options) -> None:

@@ -34,12 +34,15 @@ def train(data: Any, options: Options, runner: Runner) -> Trained:
     if options.absorbs or options.shrinks:
         return holdout.scored(*train_with_factors(data, options, runner))
     _warn_of_unused_options(options)
-    study = study_to_fit(data, options, runner)
+    study = study_to_fit(data, options, runner, unless_costly=_leaves_the_method_open(options))
     stored = StoredFits.of(study, options.record())
     if stored and (earlier := stored.result()):
         model, method, judged = earlier
         return holdout.with_judgement(Trained(model, study.summary, model.fit, method, study.cost), study, judged)
-    fitted, result = run(study, options, warm=stored.warm_start() if stored else None)
+    if study.plan.solved_directly:
+        fitted, result = run(study, replace(options, method="full"), warm=WarmStart(solve=True))
+    else:
+        fitted, result = run(study, options, warm=stored.warm_start() if stored else None)
     raise_unless_done(fitted, result, options)
     result = holdout.scored(study, result)
     if stored:
@@ -69,6 +72,13 @@ def run(
             logging.getLogger("samplegd").warning("--cluster-by reads all the data again, whatever --state holds")
         fitted = clustered(fitted, Groupings.of(study.plan.needs.columns, study.source.columns).clusters)
     return fitted, trained(fitted, options, pca.summary if pca else None, cv, time.perf_counter() - began)
+
+
+def _leaves_the_method_open(options: Options) -> bool:
+    """Whether the user has asked for nothing that is about the PCA, the sample or the solver."""
+    usual = options.part(SamplingOptions) == SamplingOptions()
+    usual &= options.part(SolverOptions) == SolverOptions(tol=options.tol)
+    return usual and not (options.project or options.state or options.alpha == "cv")
 
 
 def _warn_of_unused_options(options: Options) -> None:
