@@ -161,12 +161,22 @@ def test_knots_of_sorted_files_come_from_all_of_them(tmp_path, monkeypatch):
     assert spline(filter="age < 25").knots == pytest.approx(few.quantile([0.25, 0.5, 0.75]).tolist(), rel=1e-14)
 
 
-def test_tied_values_give_fewer_knots_and_bands(frame):
+@pytest.mark.parametrize("term", ["ns(x, df={})", "bs(x, df={})", "bs(x, df={}, degree=1)"])
+@pytest.mark.parametrize("heap", [0, 4, 9])
+@pytest.mark.parametrize("df", [3, 5, 9, 12])
+def test_a_spline_of_heaped_values_has_its_df_if_there_are_enough_values(term, heap, df):
+    random = np.random.default_rng(heap)
+    x = np.r_[np.full(700, heap), np.arange(300) % 10] ** 1.5
+    record = fit(pd.DataFrame({"x": x, "y": random.standard_normal(1000)}), formula=f"y ~ {term.format(df)}").record
+    assert (record["terms"][term.format(df)]["df"], record["aliased"]) == (min(df, 9), [])
+
+
+def test_tied_values_give_fewer_bands_but_as_many_knots(frame):
     tied = frame.assign(car=frame.car.clip(lower=8))
     model = fitted("y ~ bs(car, df=7) + cut(power, 40)", tied)
     assert model.record_["aliased"] == []
     assert {name: test["df"] for name, test in model.record_["terms"].items()} == {
-        "bs(car, df=7)": 5,
+        "bs(car, df=7)": 7,
         "cut(power, 40)": 7,
     }
     with pytest.raises(InputError, match=r"'poly\(power, 9\)' needs 10 distinct values, but its rows have 8"):

@@ -124,7 +124,7 @@ class Spline(Value):
     single = False
     natural: bool
     degree: int
-    df: int  # as asked for; knots that the data cannot bear make the width less
+    df: int  # as asked for; the width is less if the rows have too few distinct values
     knots: tuple[float, ...] | None = None
     bounds: tuple[float, float] | None = None
     spans_rows: bool = False  # the bounds are the training rows' range, and not the user's choice
@@ -150,13 +150,18 @@ class Spline(Value):
         return spline_pieces(self.knots, self.bounds, self.degree, self.natural)
 
     def learnt(self, spread: Spread) -> Self:
-        """Knots are quantiles. One that is not between the bounds is dropped, as are more than `degree` at a place."""
+        """Knots are quantiles, with ties moved apart.
+
+        A given knot that is not between the bounds is dropped, as are more than `degree` at a place.
+        """
         self._require_values(spread, 2)
         low, high = self.bounds or spread[:2]
         knots, count = self.knots, self.df - self._least
         if knots is None:
             inside = spread.values[(spread.values >= low) & (spread.values <= high)]
             knots = tuple(_quantiles(inside if len(inside) else np.array([low, high]), count + 1))
+            distinct = len(np.unique(np.clip(np.r_[spread.values, spread[:2]], low, high)))
+            knots = _untied(knots, inside, (low, high), min(count, distinct - 1 - self._least))
         kept = [k for i, k in enumerate(knots) if low < k < high and knots[:i].count(k) < self.degree]
         return replace(self, knots=tuple(kept), bounds=(low, high), spans_rows=self.bounds is None)
 
@@ -222,3 +227,18 @@ FACTORS = {kind.__name__: kind for kind in (Value, Polynomial, Spline, Grouping,
 def _quantiles(values: np.ndarray, parts: int) -> list[float]:
     """Return the points that cut the values into equal parts, by R's default rule."""
     return np.quantile(values, np.arange(1, parts) / parts).tolist()
+
+
+def _untied(knots: tuple[float, ...], values: np.ndarray, bounds: tuple[float, float], count: int) -> tuple[float, ...]:
+    """Return the distinct `knots` between the bounds, with new ones until there are `count` or no value is left.
+
+    Each new knot is the median of the sorted `values` that lie strictly within the interval that has most of them.
+    """
+    edges = np.unique([*bounds, *knots])
+    while len(edges) - 2 < count:
+        starts, stops = np.searchsorted(values, edges[:-1], "right"), np.searchsorted(values, edges[1:], "left")
+        fullest = int(np.argmax(stops - starts))
+        if stops[fullest] == starts[fullest]:
+            break
+        edges = np.insert(edges, fullest + 1, values[(starts[fullest] + stops[fullest]) // 2])
+    return tuple(edges[1:-1].tolist())
