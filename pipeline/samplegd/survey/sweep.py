@@ -11,6 +11,7 @@ from samplegd.design.encoding import Encoder
 from samplegd.sampling.candidates import CandidateRows, Candidates
 from samplegd.scan.expansion import Expansions
 from samplegd.scan.input_sums import InputSums
+from samplegd.scan.level_sizes import LevelSizes
 from samplegd.scan.moments import Moments, merge_moments
 from samplegd.scan.statistic import Statistic, Together, gather
 from samplegd.scan.totals import Constants, Counts, CrossProducts, Encoded, Ranges
@@ -23,6 +24,7 @@ def statistics_for(plan: Plan) -> dict[str, Statistic[Encoded, Any]]:
     wanted: dict[str, Statistic[Encoded, Any] | None] = {
         "cross_products": CrossProducts(encoding.folds, plan.float32),
         "counts": Counts(),
+        "level_sizes": LevelSizes.of(encoding),
         "constants": Constants(encoding.family),
         "input_sums": InputSums(encoding.design) if encoding.design.products else None,
         "ranges": Ranges(encoding.design) if plan.needs.sampling.scale == "minmax" else None,
