@@ -276,6 +276,20 @@ def test_rows_that_are_not_used_may_be_undefined(frame):
     assert ratio.score(zeros, sample_weight="car") == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.parametrize("formula", ["y ~ brand + x", "y ~ x + brand:x"])
+@pytest.mark.parametrize(
+    ("roles", "largest"),
+    [({}, "a"), ({"exposure": "years"}, "b"), ({"weight": "w"}, "c"), ({"exposure": "years", "weight": "w"}, "d")],
+)
+def test_the_largest_level_has_the_most_exposure_times_weight(formula, roles, largest, tmp_path):
+    brands = pd.DataFrame({"brand": [*"abcd"], "years": [0.1, 1, 0.1, 0.8], "w": [1, 1, 9, 5]})
+    rows, random = brands.loc[brands.index.repeat([900, 500, 400, 300])], np.random.default_rng(0)
+    data = write(rows.assign(x=random.random(len(rows)), y=random.poisson(rows.years)), tmp_path / "data")
+    for _ in range(2):  # the second run has only what the state has kept
+        options = {"family": "poisson", "reference": "largest", "state": str(tmp_path / "state"), **roles}
+        assert fit(data, formula=formula, **options).record["references"] == [f"brand={largest}"]
+
+
 def test_reference_levels_by_choice_or_the_largest(frame):
     first = fitted("y ~ region * sex + fuel:age + age + C(power)", frame)
     largest = [f"{name}={frame[name].mode()[0]}" for name in ("region", "sex", "power", "fuel")]

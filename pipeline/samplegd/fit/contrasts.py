@@ -11,6 +11,7 @@ from samplegd.data.schema import one_order
 from samplegd.design.levels import MISSING, is_positive
 from samplegd.errors import InputError, nearest
 from samplegd.scan.layout import Layout
+from samplegd.scan.level_sizes import LEVEL_SIZES
 
 LARGEST = "largest"
 Level = str | None
@@ -116,12 +117,17 @@ def _orders(layout: Layout) -> dict[str, list[Level]]:
 
 
 def _sizes(layout: Layout) -> dict[str, Counter[Level]]:
-    """Return the weight of each grouping's levels, from the first column that has it. Valued ones count rows."""
+    """Return the weight times the exposure of each grouping's levels, from the first column that has the grouping."""
     design, moments = layout.design, layout.moments
     sizes, first = defaultdict[str, Counter[Level]](Counter), dict[str, str]()
-    each = zip(moments.keys, moments.gram[0, moments.dense :].tolist(), moments.level_rows.tolist(), strict=True)
-    for key, weight, rows in sorted(each, key=lambda item: item[0][0] in design.valued):
+    if LEVEL_SIZES in moments.totals:
+        totals = moments[LEVEL_SIZES]
+    else:  # a valued feature's cross-product with the intercept is the sum of its values
+        valued = [name in design.valued for name, _ in moments.keys]
+        totals = np.where(valued, moments.level_rows, moments.gram[0, moments.dense :])
+    each = zip(moments.keys, totals.tolist(), strict=True)
+    for key, size in sorted(each, key=lambda item: item[0][0] in design.valued):
         for name, level in design.parts(key).items():
             if design.term_of[first.setdefault(name, key[0])] == design.term_of[key[0]]:
-                sizes[name][level] += rows if key[0] in design.valued else weight
+                sizes[name][level] += size
     return sizes
