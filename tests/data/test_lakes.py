@@ -285,6 +285,19 @@ def test_periods_that_a_filter_rules_out_are_never_opened(tmp_path, transform, t
     assert rows_of(lake.url, filter=f"t > '{edge - step}'")["y"].to_pylist() == [2]
 
 
+@both_formats
+def test_the_filtered_count_of_a_table_is_exact_or_says_that_it_is_not(kind, tmp_path):
+    lake = kind(tmp_path / "t", partition_by=["day"])
+    for exact in (True, kind is not Iceberg):
+        record, filtered = fit(lake.url, filter="day = 2").record, (lake.frame().day != 2).sum()
+        printed = samplegd("train", lake.url, "--target", "y", "--filter", "day = 2", "--out", "model").stdout
+        if exact:
+            assert record["dropped"] == {"filtered": filtered} and f"not used: {filtered} filtered" in printed
+        else:
+            assert record["inputs"]["uncounted_files"] == 1 and "not used: some filtered" in printed
+        lake.delete_in_place()
+
+
 def test_a_window_on_a_date_moves_without_reading_what_stays_inside():
     days = np.repeat([date(2026, 1, day) for day in range(1, 6)], 50)
     x, y = np.random.default_rng(0).normal(size=(2, 250))

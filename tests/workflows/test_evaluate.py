@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from commands import in_empty_folder, samplegd  # noqa: F401
-from fits import write
+from fits import fit, table, write
 from portfolio import policies
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, evaluate, load_model
 from samplegd.scan.groups import in_bands
@@ -210,3 +210,15 @@ def test_bands_hold_exactly_the_rows_between_their_edges(seed, scale, centre, ti
         bands = in_bands(gather(Binned(lambda x: (x, np.ones((2, len(x)))), 4096), [x]), even)
         counts = [(x == high if low == high else (x > low) & (x <= high)).sum() for low, high in bands.edges]
         assert bands.sums[:, 0].tolist() == counts and sum(counts) >= (8950 if even else 9000)
+
+
+@pytest.mark.parametrize("condition", ["day >= 3", "n >= 3250", "day >= 1 and n < 1100 and x0 > 3"])
+def test_the_filtered_count_includes_skipped_files_and_row_groups(condition, tmp_path):
+    frame = table(4000).assign(n=np.arange(4000), day=np.arange(4000) // 1000)
+    for day, rows in frame.groupby("day"):
+        write(rows.drop(columns="day"), tmp_path / f"day={day}", files=1, row_group_size=100)
+    trained = fit(tmp_path, features=["x0"], filter=condition)
+    evaluated = evaluate(trained.model, tmp_path, filter=condition)
+    for record in (trained.record, evaluated.record):
+        assert record["dropped"] == {"filtered": len(frame) - len(frame.query(condition))}
+        assert record["files_read"] == 1

@@ -1,6 +1,7 @@
 """What Parquet files and frames have in common: columns, and partitions that yield chunks of rows."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from samplegd.data.values import LEVELS
 
 CHUNK_VALUES = 4_000_000  # enough to hide what each column of a chunk costs in calls
 LARGEST_CHUNK = 8_000_000
+FILTERED = "filtered"  # the reason under which rows that fail a filter are counted
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,28 @@ class LoadedPartition:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """The rows that a filter has ruled out unread. Those of the `uncounted_files` come on top, in unknown number."""
+
+    rows: int = 0
+    uncounted_files: int = 0
+
+    def added_to(self, dropped: Mapping[str, int]) -> Counter[str]:
+        """Return the counts of the rows that were read and `dropped`, with these among the filtered ones."""
+        return Counter({FILTERED: self.rows}) + Counter(dropped)
+
+    def reasons(self, dropped: Mapping[str, int]) -> str:
+        """Return the counts of `added_to` in words, for an error message."""
+        least = {FILTERED: "at least "} if self.uncounted_files else {}
+        return ", ".join(f"{least.get(why, '')}{count:,} {why}" for why, count in self.added_to(dropped).items())
+
+    @property
+    def facts(self) -> dict[str, int]:
+        """What a record's `inputs` say, so that the count of filtered rows is known to be only a lower limit."""
+        return {"uncounted_files": self.uncounted_files} if self.uncounted_files else {}
+
+
+@dataclass(frozen=True)
 class Source:
     """A dataset that is open: its columns, its partitions, and the filters that its rows have yet to pass."""
 
@@ -100,6 +124,7 @@ class Source:
     presumed: bool = False  # most footers are unread, so the sizes are estimates, and a file may yet prove odd
     curated: bool = False  # the caller chose these columns as features, so none is left out as an id or a date
     snapshot: int | None = None  # of a Delta or Iceberg table
+    skipped: Skipped = Skipped()
 
     @property
     def rows(self) -> int | None:

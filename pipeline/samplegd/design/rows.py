@@ -8,7 +8,7 @@ import numpy as np
 from samplegd.data.filters import Filter
 from samplegd.data.hashing import uniform, value_ids
 from samplegd.data.schema import as_numbers, kind_of
-from samplegd.data.source import Chunk
+from samplegd.data.source import FILTERED, Chunk
 from samplegd.design.columns import floats, incomplete, is_missing, refuse
 from samplegd.design.design import Design
 from samplegd.design.expressions import with_column
@@ -54,7 +54,7 @@ class Rows:
         A value that can be neither used nor dropped, such as a negative weight, is refused.
         """
         if self.filter is not None:
-            chunk = _without(chunk, {"filtered": ~self.filter.mask(chunk.batch)}, dropped)
+            chunk = _without(chunk, {FILTERED: ~self.filter.mask(chunk.batch)}, dropped)
         if self.response and self.columns.weight:  # a ratio is often undefined where its weight is zero
             chunk = _without(chunk, {"zero weight": floats(chunk, self.columns.weight) == 0}, dropped)
         chunk = self.with_target(chunk)

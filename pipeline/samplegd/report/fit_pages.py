@@ -6,7 +6,7 @@ from dataclasses import replace
 from samplegd.report import data_charts, descent_charts, findings, model_charts
 from samplegd.report.findings import LEAST_P, by_class
 from samplegd.report.parts import Fact, Item, Page, Record, Section, Table
-from samplegd.report.wording import TYPESET_METRICS, counted, distance, seconds, typeset
+from samplegd.report.wording import TYPESET_METRICS, counted, distance, seconds, typeset, unused_rows
 
 RUNS = {
     "sample": "is the default fit: descent on the picked rows, corrected against the full data",
@@ -153,7 +153,7 @@ def data_facts(record: Record) -> Iterator[Fact]:
     yield "Rows used", typeset(record["rows"])
     if (share := record.get("inputs", {}).get("fraction")) is not None:
         yield "Fraction", f"only {share:.1%} of the data was read; every figure is of those rows"
-    if unused := [f"{count:,} {reason}" for reason, count in record["dropped"].items() if count]:
+    if unused := unused_rows(record):
         yield "Rows not used", "; ".join(unused)
     if record["left_out"]:
         yield "Columns left out", "; ".join(f"{name} ({why})" for name, why in record["left_out"].items())

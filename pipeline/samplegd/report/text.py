@@ -12,7 +12,7 @@ from samplegd.report.formulas import model_of, prediction_facts, terms_table
 from samplegd.report.notebook import as_html
 from samplegd.report.parts import Fact, Record, Table
 from samplegd.report.summary import ENDINGS, MOST_NAMES
-from samplegd.report.wording import METRICS, counted, shown
+from samplegd.report.wording import METRICS, counted, shown, unused_rows
 
 MATCHED = {
     "covariance": "the full means and covariance",
@@ -222,7 +222,7 @@ def _facts(facts: list[Fact]) -> Table:
 
 
 def _data_facts(record: Record) -> Iterator[Fact]:
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in record.get("dropped", {}).items() if count)
+    dropped = ", ".join(unused_rows(record))
     yield "Rows", shown(record["rows"]) + (f" (not used: {dropped})" if dropped else "")
     if (share := record.get("inputs", {}).get("fraction")) is not None:
         yield "Fraction", f"only {share:.1%} of the data was read; every figure here is of those rows"

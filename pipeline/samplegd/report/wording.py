@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from samplegd.result import Record
+
 METRICS = {
     "mae": "MAE", "rmse": "RMSE", "r2": "R2", "log_loss": "log loss", "auc": "AUC", "accuracy": "accuracy",
     "deviance": "deviance",
@@ -51,3 +53,11 @@ def closeness(value: float | None, fraction: bool = False) -> str:
     """Return a distance as the end of a sentence. With `fraction`, only some of the data was read."""
     optimum = "the optimum of those rows" if fraction else "the full-data optimum"
     return f"{distance(value).replace('<', 'less than')} standard errors from {optimum}"
+
+
+def unused_rows(record: Record) -> list[str]:
+    """Return a phrase for each reason why rows were dropped. A count that lacks some skipped files says so."""
+    phrases = {reason: f"{count:,} {reason}" for reason, count in record.get("dropped", {}).items() if count}
+    if record.get("inputs", {}).get("uncounted_files"):
+        phrases["filtered"] = f"at least {phrases['filtered']}" if "filtered" in phrases else "some filtered"
+    return list(phrases.values())

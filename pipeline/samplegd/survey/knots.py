@@ -61,7 +61,7 @@ def with_knots(roles: Roles, source: Source, rows: Rows, schema: pa.Schema, runn
             break
         shares = wanted
     if not counts.any() and dropped:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+        reasons = source.skipped.reasons(dropped)
         raise InputError(f"No row of {source.location} is left to learn {factors[0].name!r} from: {reasons}.")
     learnt = runner.fetch(runner.submit(_learnt, factors, seen))
     return replace(roles, design=design.having_learnt(learnt)), reads * len(narrow) / len(schema)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from samplegd.data.parquet import FilePartition
-from samplegd.data.source import Source
+from samplegd.data.source import Skipped, Source
 from samplegd.scan.expansion import Anchor
 
 GOLDEN = (5**0.5 - 1) / 2
@@ -146,6 +146,5 @@ def fraction_of(source: Source, share: float, seed: int) -> tuple[Source, float]
     partitions = units.partitions(places, len(source.columns))
     sizes = None if source.sizes is None else [partition.rows for partition in partitions]
     files = source.files and len({piece.file.name for partition in partitions for piece in partition.pieces})
-    return replace(source, partitions=partitions, sizes=sizes, files=files), units.sizes[
-        places
-    ].sum() / units.sizes.sum()
+    part = replace(source, partitions=partitions, sizes=sizes, files=files, skipped=Skipped())  # its counts are its own
+    return part, units.sizes[places].sum() / units.sizes.sum()

@@ -127,7 +127,8 @@ class Study:
         inputs = {"data": source.location, "files": source.files, "partitions": len(source.partitions)}
         inputs |= {} if self.plan.needs.split.fraction is None else {"fraction": self.cost.fraction}
         inputs |= {} if source.snapshot is None else {"snapshot": source.snapshot}
-        return DataSummary(moments.rows, self.encoding.design.inputs, self.plan.roles.left_out, moments.dropped, inputs)
+        dropped, inputs = source.skipped.added_to(moments.dropped), inputs | source.skipped.facts
+        return DataSummary(moments.rows, self.encoding.design.inputs, self.plan.roles.left_out, dropped, inputs)
 
     def dataset(self, cache: bool = False) -> Partitioned:
         """Return the training rows. With `cache`, their blocks stay on the workers if there is room."""

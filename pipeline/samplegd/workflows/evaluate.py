@@ -71,8 +71,9 @@ def evaluate(
         source, [_rule(each, source, weight) for each in models], runner, models, "evaluate", factors, bool(against)
     )
     if not scores.rows:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in scores.tally.dropped.items())
+        reasons = source.skipped.reasons(scores.tally.dropped)
         raise InputError(f"No row of {source.location} can be scored: {reasons}.")
+    dropped = source.skipped.added_to(scores.tally.dropped)
     novelties = {kind: rows_with(kind, scores.tally.novelties) for kind in ("unseen", "empty", "beyond")}
     return Evaluated(
         target=model.target,
@@ -83,14 +84,14 @@ def evaluate(
         columns={"weight": weight, "offset": model.predictor.offset, "exposure": model.predictor.exposure},
         totals=Totals.of(scores.tally.found["model 0"]["sums"][AMOUNTS:], views.classes_of(model)),
         metrics=scores.metrics[0],
-        dropped={reason: count for reason, count in scores.tally.dropped.items() if reason != NEW_CLASS},
+        dropped={reason: count for reason, count in dropped.items() if reason != NEW_CLASS},
         unseen_levels=novelties["unseen"],
         empty_cells=novelties["empty"],
         beyond_range=novelties["beyond"],
         by={factor.name: views.groups(scores, factor, source.columns) for factor in factors},
         curves=views.curves(scores),
         against=_against(scores) if against else None,
-        inputs={"data": source.location, "files": source.files},
+        inputs={"data": source.location, "files": source.files, **source.skipped.facts},
         files_read=source.files,
         seconds=time.perf_counter() - began,
     )

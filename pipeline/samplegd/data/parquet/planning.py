@@ -16,9 +16,9 @@ from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup,
 from samplegd.data.parquet.inspection import FooterCache, Inspector
 from samplegd.data.parquet.partition import FilePartition
 from samplegd.data.parquet.pieces import FILE_COST, Piece, names_in
-from samplegd.data.parquet.pruning import in_partitions, pruned
+from samplegd.data.parquet.pruning import in_partitions, pruned, skipped
 from samplegd.data.schema import Column, columns_of
-from samplegd.data.source import Source
+from samplegd.data.source import Skipped, Source
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
@@ -52,6 +52,7 @@ def open_parquet(
     else:
         inspector = Inspector(listing, runner, cache)
         pieces, columns, (wanted, holdout), presumed = _open_table(inspector, options)
+    opened = pieces
     if wanted is not None and not (pieces := pruned(inspector, pieces, wanted, columns)):
         raise InputError(f"--filter leaves no rows of {listing.location}.")
     if not pieces:
@@ -59,7 +60,8 @@ def open_parquet(
     partitions = [FilePartition(listing.fs, tuple(run), presumed, len(columns)) for run in cut(pieces, len(columns))]
     sizes = [partition.rows for partition in partitions]
     source = Source(listing.location, columns, partitions, sizes, wanted, holdout, len(pieces), bool(presumed))
-    return replace(source, snapshot=listing.snapshot)
+    unread = Skipped() if wanted is None else skipped(listing.files, opened, pieces)
+    return replace(source, snapshot=listing.snapshot, skipped=unread)
 
 
 def _open_files(inspector: Inspector, options: SourceOptions, presume: bool) -> _Opened:

@@ -12,6 +12,8 @@ from samplegd.data.parquet.footers import Footer, ParquetFile, RowGroup
 from samplegd.data.parquet.inspection import Inspector
 from samplegd.data.parquet.pieces import Piece, names_in
 from samplegd.data.schema import Column, columns_of
+from samplegd.data.source import Skipped
+from samplegd.data.tables.deletes import DeletionVector
 from samplegd.data.tables.fields import repeated
 
 
@@ -57,6 +59,26 @@ def pruned(inspector: Inspector, pieces: Sequence[Piece], wanted: Filter, column
     groups = {file.path: answer.groups for file, answer in zip(undecided, answers, strict=True)}
     kept = (Piece(file, groups.get(file.path, own)) for file, own in pieces if left(file))
     return [piece for piece in kept if piece.groups]
+
+
+def skipped(files: Sequence[File], opened: Sequence[Piece], kept: Sequence[Piece]) -> Skipped:
+    """Count the live rows of `files` that are not `kept`, from the footers of those `opened` and a table's metadata.
+
+    Only reading a file's deletes would show which row groups they are in, or for Iceberg how many they are.
+    """
+    stored, left = ({piece.file.path: piece.rows for piece in pieces} for pieces in (opened, kept))
+    rows, uncounted = 0, 0
+    for file in files:
+        total, deletes = stored.get(file.path, file.table.rows if file.table else 0), file.table and file.table.deletes
+        if total == left.get(file.path, 0):
+            continue
+        if total is not None and not deletes:
+            rows += total - left.get(file.path, 0)
+        elif total is not None and deletes and file.path not in left and isinstance(deletes[0], DeletionVector):
+            rows += total - deletes[0].count
+        else:
+            uncounted += 1
+    return Skipped(rows, uncounted)
 
 
 def _matching_groups(wanted: Filter, types: Mapping[str, pa.DataType], file: File, parquet: ParquetFile) -> Footer:
