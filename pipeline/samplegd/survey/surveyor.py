@@ -224,7 +224,7 @@ class Surveyor:
 
     def _check(self, plan: Plan, moments: Moments) -> None:
         if not moments.rows:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in moments.dropped.items())
+            reasons = self.source.skipped.reasons(moments.dropped)
             raise InputError(f"No row of {self.source.location} is left to learn from{reasons and ': '}{reasons}.")
         plan.check(moments.keys, moments.classes, moments.rows)
 
