@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from commands import in_empty_folder, samplegd  # noqa: F401
-from fits import fit, table, write
+from fits import table, write
 from portfolio import policies
 from samplegd import InputError, SampleGDClassifier, SampleGDRegressor, evaluate, load_model
 from samplegd.scan.groups import in_bands
@@ -216,9 +216,10 @@ def test_bands_hold_exactly_the_rows_between_their_edges(seed, scale, centre, ti
 def test_the_filtered_count_includes_skipped_files_and_row_groups(condition, tmp_path):
     frame = table(4000).assign(n=np.arange(4000), day=np.arange(4000) // 1000)
     for day, rows in frame.groupby("day"):
-        write(rows.drop(columns="day"), tmp_path / f"day={day}", files=1, row_group_size=100)
-    trained = fit(tmp_path, features=["x0"], filter=condition)
-    evaluated = evaluate(trained.model, tmp_path, filter=condition)
-    for record in (trained.record, evaluated.record):
+        write(rows.drop(columns="day"), tmp_path / f"data/day={day}", files=1, row_group_size=100)
+    model = SampleGDRegressor(features=["x0"], filter=condition).fit(tmp_path / "data", "y")
+    model.save("model")
+    evaluated = samplegd("evaluate", "model", tmp_path / "data", "--filter", condition, "--json")
+    for record in (model.record_, json.loads(evaluated.stdout)):
         assert record["dropped"] == {"filtered": len(frame) - len(frame.query(condition))}
         assert record["files_read"] == 1
