@@ -18,7 +18,8 @@ from samplegd.data.listing import Listing, is_path, list_files
 from samplegd.data.opening import open_source
 from samplegd.data.schema import Column, find
 from samplegd.data.source import Partition, Source
-from samplegd.data.values import Moment, as_levels, value_of
+from samplegd.data.tables.fields import repeated
+from samplegd.data.values import Moment, as_levels, kind_of, value_of
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
@@ -99,9 +100,11 @@ class _Columns:
         self.source: Callable[[], Source] = cache(partial(open_source, data, options, runner))
 
     def latest(self, name: str, option: str, any_will_do: bool) -> str | None:
-        """Return None if the column holds neither times nor whole numbers. A hive key needs no file opened."""
+        """Return None if the column holds neither times nor whole numbers. A partition key needs no file opened."""
         if isinstance(self.data, Listing) and all(isinstance(f.keys.get(name), str) for f in self.data.files):
             return _latest_of([file.keys[name] for file in self.data.files])
+        if isinstance(self.data, Listing) and (stated := _latest_partition(self.data, name)):
+            return stated
         source = self.source()
         column = find(source.columns, name, option)
         if any_will_do and column.kind == "time":
@@ -120,6 +123,22 @@ class _Columns:
     def _read(self, source: Source, column: Column) -> str | None:
         task = partial(_latest_in, source.schema([column.name], [column.name]), column.hive)
         return self.runner.fetch(self.runner.fold(task, source.partitions, _latest_of, "latest"))
+
+
+def _latest_partition(listing: Listing, name: str) -> str | None:
+    """Return a table's greatest partition value of times or whole numbers, if a live row is sure to have it."""
+    if not all(file.table and name in file.keys for file in listing.files):
+        return None
+    valued = [file for file in listing.files if file.keys[name] is not None]
+    if not valued or not all(isinstance(f.keys[name], date) or type(f.keys[name]) is int for f in valued):
+        return None
+    greatest = max(file.keys[name] for file in valued)
+    for table in (file.table for file in valued if file.keys[name] == greatest):
+        if table and table.rows and not table.deletes:
+            type_ = next(field.type for field in table.fields if field.name == name)
+            if pa.types.is_integer(type_) or kind_of(type_) == "time":
+                return str(as_levels(repeated(greatest, type_, 1))[0].as_py())
+    return None
 
 
 def _latest_in(schema: pa.Schema, hive: bool, partition: Partition) -> str | None:
