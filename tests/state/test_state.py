@@ -155,7 +155,37 @@ def test_files_read_counts_the_holdouts_sweep(opened):
     opened.clear()
     record = nightly(holdout=0.2)
     assert record["files_read"] == len(opened) == 5
+    assert record["passes"] == pytest.approx(0.2 + 1)
     assert_as_fresh(record, holdout=0.2)
+
+
+def test_a_holdout_filter_reads_only_the_row_groups_that_may_match(opened):
+    frame = table(4000).assign(n=np.arange(4000))
+    options = {"holdout_filter": "n >= 2950", "exclude": ["n"]}
+    write(frame[1000:], "data", files=3, row_group_size=100)
+    nightly(**options)
+    save(frame[:1000], "data/new.parquet")
+    opened.clear()
+    record = nightly(**options)
+    assert (record["files_read"], opened) == (3, {"new.parquet", "part-0001.parquet", "part-0002.parquet"})
+    assert record["passes"] == pytest.approx((1000 + 1100) / 4000)
+    assert record["holdout"] == pytest.approx(fit(frame, **options).record["holdout"], nan_ok=True)
+
+
+@pytest.mark.parametrize("kind", ["hive", "delta"])
+def test_a_guarded_night_reads_only_the_new_and_the_held_out_files(kind, opened):
+    frame = table(11_000).assign(day=np.arange(11_000) // 1000)
+    command = ["train", "data", "--target", "y", "--exclude", "day", "--holdout-filter", "day > latest - 2"]
+    command += ["--state", "state", "--max-loss-increase", "0.5", "--out", "model", "--json"]
+    for rows in (frame[:10_000], frame[10_000:]):
+        if kind == "delta":
+            pytest.importorskip("deltalake").write_deltalake("data", rows, mode="append", partition_by=["day"])
+        else:
+            rows.to_parquet("data", partition_cols=["day"], index=False)
+        opened.clear()
+        record = json.loads(samplegd(*command).stdout)
+    assert sorted(name.split("/")[0] for name in opened) == ["day=10", "day=8", "day=9"]  # day 8 has changed sides
+    assert (record["files_read"], record["passes"]) == (3, pytest.approx((2 + 2 + 2) / 11))  # fit, holdout and guard
 
 
 def test_pca_and_sample_share_a_state_and_read_only_the_new_file():
@@ -192,7 +222,7 @@ def test_a_filter_that_hive_keys_only_partly_decide():
         ({}, 4),
         ({"filter": ["day >= 1 or x0 > 3"]}, 1),
         ({"filter": ["day >= 1 or x0 > 2.99"]}, 1),
-        ({"holdout_filter": "day >= 3"}, 4),
+        ({"holdout_filter": "day >= 3"}, 2),  # the day that lost its filter, and the one that is held out
     ]:
         record = nightly(**options)
         assert record["files_read"] == files

@@ -22,11 +22,12 @@ FORMAT = 1
 
 
 def open_with_state(
-    listing: Listing, options: SourceOptions, runner: Runner, state: str, target: str | None
+    listing: Listing, options: SourceOptions, runner: Runner, state: str, target: str | None, update: bool = True
 ) -> tuple[Listing, Source]:
     """Return the listing with the stamps under which the folder `state` knows its files, and its source.
 
-    Each `target` has its own footers, as it has its own summaries, since its job may select other files.
+    Each `target` has its own footers, as it has its own summaries, since its job may select other files. Without
+    `update`, the stored footers are used and left as they are.
     """
     folder, first = StateFolder.open(state, "footers", options.storage_options), listing.files[0]
     name = f"footers-{digest(first.path.removesuffix(first.name), target)}"
@@ -37,7 +38,7 @@ def open_with_state(
         listing = replace(listing, files=tuple(f._replace(stamp=f"{f.stamp} {schema['epoch']}") for f in listing.files))
     cache = StoredFooters(stored)
     source = open_parquet(listing, options, runner, cache=cache)
-    if stored is None or cache.changed or schema != stored.facts["schema"]:
+    if update and (stored is None or cache.changed or schema != stored.facts["schema"]):
         folder.write(name, cache.document(schema))
     return listing, source
 

@@ -50,6 +50,7 @@ class DataSummary:
     left_out: Mapping[str, str]
     dropped: Mapping[str, int]
     inputs: Mapping[str, Any]
+    swept_rows: Unrecorded[int | None] = None  # the stored rows that one sweep reads, if that is known
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,8 @@ class Study:
         inputs |= {} if self.plan.needs.split.fraction is None else {"fraction": self.cost.fraction}
         inputs |= {} if source.snapshot is None else {"snapshot": source.snapshot}
         dropped, inputs = source.skipped.added_to(moments.dropped), inputs | source.skipped.facts
-        return DataSummary(moments.rows, self.encoding.design.inputs, self.plan.roles.left_out, dropped, inputs)
+        features, left_out = self.encoding.design.inputs, self.plan.roles.left_out
+        return DataSummary(moments.rows, features, left_out, dropped, inputs, source.rows)
 
     def dataset(self, cache: bool = False) -> Partitioned:
         """Return the training rows. With `cache`, their blocks stay on the workers if there is room."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from samplegd.data.filters import parse_filters
+from samplegd.data.listing import Listing, list_files
 from samplegd.data.opening import open_source
 from samplegd.data.schema import find
 from samplegd.data.source import Source
@@ -14,10 +15,11 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, NotPublished
 from samplegd.model import Model
 from samplegd.options import ColumnOptions, Options, SplitOptions
+from samplegd.state.footers import open_with_state
 from samplegd.workflows.evaluate import why_not_comparable
 from samplegd.workflows.holdout import with_holdout
 from samplegd.workflows.results import Trained
-from samplegd.workflows.scoring import Scores, score
+from samplegd.workflows.scoring import Scores, score, sweeps
 from samplegd.workflows.settings import holds_out
 
 FLAG = "--max-loss-increase"
@@ -79,14 +81,13 @@ def guard(
         loss, constant = held["deviance"], held.get("constant_deviance", math.nan)
         found = Comparison(int(held["rows"]), loss, loss, 0.0, 0.0, constant)
     else:
-        scores, files = _score_both(data, with_holdout(options, wanted=False), runner, [model, old])
+        scores, source = _score_both(data, with_holdout(options, wanted=False), runner, [model, old])
         if scores.all_alike:
             raise _all_alike(model, scores.rows)
         (new, before), rows = scores.metrics, int(scores.metrics[0]["rows"])
         losses = new["deviance"], before["deviance"]
         found = Comparison(rows, *losses, _increase(*losses), scores.difference.std_error, new["constant_deviance"])
-        share = rows / (result.data.rows + sum(result.data.dropped.values()))
-        result = replace(result, cost=result.cost.plus(share, files))
+        result = replace(result, cost=result.cost.plus(sweeps(source, result.data.swept_rows), source.files))
     if objection := next(_objections(found, limit, held, published.holdout), None):
         raise NotPublished(
             f"The new model's deviance on {found.rows:,} held-out rows is {found.loss:.6g}, the published model's is "
@@ -128,10 +129,10 @@ def _same_function(first: Model, second: Model) -> bool:
     return replace(first, fit={}, covariance=None).to_json() == replace(second, fit={}, covariance=None).to_json()
 
 
-def _score_both(data: Any, options: Options, runner: Runner, models: list[Model]) -> tuple[Scores, int]:
-    """Return the two models' scores on the rows that both held out, and the number of files that this read.
+def _score_both(data: Any, options: Options, runner: Runner, models: list[Model]) -> tuple[Scores, Source]:
+    """Return the two models' scores on the rows that both held out, and the source that this read.
 
-    A holdout filter becomes a plain one, which skips the files that it rules out.
+    A holdout filter becomes a plain one, which skips the files and row groups that it rules out.
     """
     earlier = Options(**models[1].fit["trained_on"])
     filters = tuple(each.holdout_filter for each in (options, earlier) if each.holdout_filter)
@@ -160,13 +161,16 @@ def _score_both(data: Any, options: Options, runner: Runner, models: list[Model]
         raise InputError(f"{FLAG} cannot score the published model. {error} {REPLACE}") from None
     if not scores.rows:
         raise _no_overlap(options, earlier)
-    return scores, source.files
+    return scores, source
 
 
 def _filtered(data: Any, options: Options, runner: Runner) -> Source:
     if isinstance(data, Source):  # a frame, which is open already
         return replace(data, filter=parse_filters(options, data.columns, {})[0], holdout_filter=None)
-    return open_source(data, options, runner)
+    if options.state is None:
+        return open_source(data, options, runner)
+    listing = data if isinstance(data, Listing) else list_files(data, options.storage_options, options.snapshot)
+    return open_with_state(listing, options, runner, options.state, options.target, update=False)[1]
 
 
 def _no_overlap(options: Options, earlier: Options) -> InputError:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from samplegd.data.parquet import file_names, held_out_part
 from samplegd.design.factors import Factor
 from samplegd.design.rows import HELD_OUT
 from samplegd.errors import InputError
 from samplegd.model import Model
 from samplegd.options import Options
 from samplegd.result import Record, plain
-from samplegd.survey.study import Study
+from samplegd.survey.study import Cost, Study
 from samplegd.workflows import scoring, views
 from samplegd.workflows.results import Trained
 from samplegd.workflows.scoring import Metrics, Scores
@@ -28,10 +29,11 @@ def with_holdout(options: Options, wanted: bool) -> Options:
     return options
 
 
-def held_share(study: Study) -> float:
-    """Return the share of the rows that is held out. Scoring them counts as that much of a pass."""
-    moments = study.layout.moments
-    return moments.dropped[HELD_OUT] / (moments.rows + moments.dropped.total())
+def with_scoring(cost: Cost, study: Study, seconds: float = 0.0) -> Cost:
+    """Return the cost with one scoring of the holdout added. That reads every row group that may have its rows."""
+    held = held_out_part(study.source)
+    files = file_names(held.partitions).union(*(stage.files for stage in study.stages))
+    return cost.plus(scoring.sweeps(held, study.source.rows), len(files), seconds)
 
 
 def score(study: Study, models: Sequence[Model]) -> Sequence[Metrics | None]:
@@ -43,7 +45,7 @@ def scored(study: Study, result: Trained) -> Trained:
     """Return the result with its metrics on the holdout, the cost of those, and the views that a report draws."""
     began = time.perf_counter()
     judged = _judge(study, result.model)
-    cost = result.cost.plus(held_share(study), study.source.files if judged else 0, time.perf_counter() - began)
+    cost = with_scoring(result.cost, study, time.perf_counter() - began) if judged else result.cost
     return with_judgement(replace(result, cost=cost), study, judged)
 
 
@@ -85,4 +87,4 @@ def _scores(study: Study, models: Sequence[Model], groups: Sequence[Factor] = ()
         unlabelled = study.layout.moments.dropped["no target"]
         why = f" {unlabelled:,} rows have no target, and so cannot be held out." if unlabelled else ""
         raise InputError(f"{option} holds out no rows of {study.source.location}.{why}")
-    return scoring.score(study.source, [rows], study.runner, models, "holdout", groups)
+    return scoring.score(held_out_part(study.source), [rows], study.runner, models, "holdout", groups)

@@ -107,6 +107,11 @@ def score(
     return Scores(models, runner.fetch(runner.fold(task, source.partitions, partial(_merge, Together(parts)), what)))
 
 
+def sweeps(source: Source, whole: int | None) -> float:
+    """Return what scoring `source` costs, as a share of a sweep over `whole` stored rows. A frame is read in full."""
+    return source.rows / whole if source.rows and whole else 1.0
+
+
 def _schema(source: Source, rules: Sequence[Rows], models: Sequence[Model], groups: Sequence[Factor]) -> pa.Schema:
     read = [leaf for factor in groups for leaf in leaves(factor.expression)]
     extra = [*(name for rows in rules for name in rows.inputs), *(leaf[1] for leaf in read)]

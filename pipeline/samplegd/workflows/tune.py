@@ -85,8 +85,8 @@ def tune(data: Any, options: Options, runner: Runner, search: Search) -> Tuned:
     scores = {i: each.holdout["deviance"] for i, each in enumerate(candidates) if each.holdout}
     best = min(scores, key=lambda i: np.nan_to_num(scores[i], nan=np.inf))
     winner = _winner(shared, trials[best], candidates[best], cv)
-    passes = winner.cost.passes + holdout.held_share(study) * options.correct
-    cost = Cost(passes, study.cost.files_read, time.perf_counter() - began)
+    spent = holdout.with_scoring(winner.cost, study) if options.correct else winner.cost
+    cost = Cost(spent.passes, spent.files_read, time.perf_counter() - began)
     return Tuned(winner.model, shared_facts(winner, "inputs"), candidates, best, winner, cost)
 
 
@@ -175,5 +175,5 @@ def _winner(shared: _Shared, options: Options, candidate: Candidate, cv: CrossVa
     if options.correct:
         (scores,) = holdout.score(study, [raise_unless_done(fit, result, options).model])
     assert isinstance(result.method, Method)
-    method, cost = replace(result.method, cv=cv), result.cost.plus(holdout.held_share(study))
+    method, cost = replace(result.method, cv=cv), holdout.with_scoring(result.cost, study)
     return replace(result, method=method, cost=cost, holdout=scores, views=views.overview(study))

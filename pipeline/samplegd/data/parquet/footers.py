@@ -28,6 +28,7 @@ class RowGroup:
     first: int
     rows: int
     bytes: int
+    may_hold_out: bool = True  # false if its keys or statistics show that no row matches the holdout's filter
 
 
 class Footer(NamedTuple):

@@ -16,7 +16,7 @@ from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup,
 from samplegd.data.parquet.inspection import FooterCache, Inspector
 from samplegd.data.parquet.partition import FilePartition
 from samplegd.data.parquet.pieces import FILE_COST, Piece, names_in
-from samplegd.data.parquet.pruning import in_partitions, pruned, skipped
+from samplegd.data.parquet.pruning import in_partitions, pruned, skipped, with_holdout_marked
 from samplegd.data.schema import Column, columns_of
 from samplegd.data.source import Skipped, Source
 from samplegd.engine.runner import Runner
@@ -57,11 +57,33 @@ def open_parquet(
         raise InputError(f"--filter leaves no rows of {listing.location}.")
     if not pieces:
         raise InputError(f"{listing.location} has no rows.")
+    if holdout is not None:
+        pieces = with_holdout_marked(inspector, pieces, holdout, columns)
     partitions = [FilePartition(listing.fs, tuple(run), presumed, len(columns)) for run in cut(pieces, len(columns))]
     sizes = [partition.rows for partition in partitions]
     source = Source(listing.location, columns, partitions, sizes, wanted, holdout, len(pieces), bool(presumed))
     unread = Skipped() if wanted is None else skipped(listing.files, opened, pieces)
     return replace(source, snapshot=listing.snapshot, skipped=unread)
+
+
+def held_out_part(source: Source) -> Source:
+    """Return the source without the files and row groups that are known to have no held-out row."""
+    if source.holdout_filter is None or not isinstance(first := source.partitions[0], FilePartition):
+        return source
+    pieces = [
+        Piece(file, held)
+        for partition in source.partitions
+        for file, groups in partition.pieces
+        if (held := tuple(group for group in groups if group.may_hold_out))
+    ]
+    partitions = [replace(first, pieces=tuple(run)) for run in cut(pieces, first.width)]
+    sizes = [partition.rows for partition in partitions]
+    return replace(source, partitions=partitions, sizes=sizes, files=len(file_names(partitions)))
+
+
+def file_names(partitions: Sequence[Any]) -> frozenset[str]:
+    """Return the names of the files that these partitions read. A frame's partitions have none."""
+    return frozenset(piece.file.name for each in partitions if isinstance(each, FilePartition) for piece in each.pieces)
 
 
 def _open_files(inspector: Inspector, options: SourceOptions, presume: bool) -> _Opened:

@@ -1,6 +1,7 @@
 """Skip the files and row groups in which a filter can match no row."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from samplegd.data.filters import Filter, residual
 from samplegd.data.listing import File
-from samplegd.data.parquet.footers import Footer, ParquetFile, RowGroup
+from samplegd.data.parquet.footers import UNREAD, Footer, ParquetFile, RowGroup
 from samplegd.data.parquet.inspection import Inspector
 from samplegd.data.parquet.pieces import Piece, names_in
 from samplegd.data.schema import Column, columns_of
@@ -59,6 +60,19 @@ def pruned(inspector: Inspector, pieces: Sequence[Piece], wanted: Filter, column
     groups = {file.path: answer.groups for file, answer in zip(undecided, answers, strict=True)}
     kept = (Piece(file, groups.get(file.path, own)) for file, own in pieces if left(file))
     return [piece for piece in kept if piece.groups]
+
+
+def with_holdout_marked(
+    inspector: Inspector, pieces: Sequence[Piece], holdout: Filter, columns: Mapping[str, Column]
+) -> list[Piece]:
+    """Return the pieces with `may_hold_out` false in each row group where no row can match `holdout`."""
+    possible = {file.path for file in in_partitions([piece.file for piece in pieces], holdout, columns)}
+    matching = pruned(inspector, [piece for piece in pieces if piece.file.path in possible], holdout, columns)
+    held = {(file.path, index) for file, groups in matching for index in (UNREAD, *(group.index for group in groups))}
+    return [
+        Piece(file, tuple(replace(group, may_hold_out=(file.path, group.index) in held) for group in groups))
+        for file, groups in pieces
+    ]
 
 
 def skipped(files: Sequence[File], opened: Sequence[Piece], kept: Sequence[Piece]) -> Skipped:
