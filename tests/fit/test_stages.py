@@ -125,6 +125,24 @@ def test_the_pca_finds_the_rows_that_a_uniform_pick_and_random_axes_miss(unusual
     assert 10 * picked < min(uniform, typical())
 
 
+def test_a_sample_that_misses_the_unusual_rows_costs_no_more_than_newtons_method(tmp_path):
+    def passes(seed, rows=300_000):
+        random = np.random.default_rng(seed)
+        x = random.standard_normal((rows, 2)) @ random.standard_normal((2, 10))
+        x += 0.01 * random.standard_normal((rows, 10))
+        odd = random.random(rows) < 1 / 1000
+        x[odd] += random.standard_normal((odd.sum(), 10))
+        y = outcome(x @ random.standard_normal(10) / 4, "binomial", random)
+        folder = write(pd.DataFrame(x).add_prefix("x").assign(y=y), tmp_path, files=20)
+        options = Options(target="y", sample_size=5000)
+        study = study_to_fit(folder, options, LocalRunner(), uniform=True)
+        uniform = run(study, options, study.uniform_sample(5000, 2e-3))[1]
+        return uniform.cost.passes, fit(folder, method="full", solver="newton").cost.passes
+
+    uniform, newton = np.mean([passes(seed) for seed in range(6)], axis=0)
+    assert uniform <= newton
+
+
 def test_the_sample_job_keeps_the_rows_that_leave_the_main_components(unusual):
     folder, _, odd = unusual
     rows = sample(folder, Options(target="y", sample_size=5000, variance=0.99), LocalRunner()).table.to_pandas()

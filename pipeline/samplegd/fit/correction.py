@@ -43,14 +43,17 @@ def estimate(
 ) -> Estimate | None:
     """Descend from the parameters `start`. Returns None if the stand-in is no better than the sample alone.
 
+    A sample that lacks the unusual rows can put `start` so far out that the descent fails. It then begins again at the
+    minimum of the quadratics, which have seen every row.
+
     With `errors`, the Hessian must be good enough for standard errors. The rows of a `separation` are not judged.
     """
     standin = StandIn.of_stages(problem.family, kept, expansion, problem.space.theta(start))
-    objective, curvature = (
-        Objective(problem, standin.measure),
-        Curvature.at(problem, problem.point(start, standin.full)),
-    )
+    objective, quadratic = Objective(problem, standin.measure), problem.point(start, standin.full)
+    curvature = Curvature.at(problem, quadratic)
     found = standin.minimum(problem, start, curvature, tol)
+    if found is None:
+        found = standin.minimum(problem, start + curvature.step(quadratic), curvature, tol)
     if found is None:
         return None
     point = objective.at(found.v, hessian=True)
