@@ -1,9 +1,8 @@
 """How numbers, counts and names are written, on a terminal and on a page."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
-
-from samplegd.result import Record
 
 METRICS = {
     "mae": "MAE", "rmse": "RMSE", "r2": "R2", "log_loss": "log loss", "auc": "AUC", "accuracy": "accuracy",
@@ -55,7 +54,7 @@ def closeness(value: float | None, fraction: bool = False) -> str:
     return f"{distance(value).replace('<', 'less than')} standard errors from {optimum}"
 
 
-def unused_rows(record: Record) -> list[str]:
+def unused_rows(record: Mapping[str, Any]) -> list[str]:
     """Return a phrase for each reason why rows were dropped. A count that lacks some skipped files says so."""
     phrases = {reason: f"{count:,} {reason}" for reason, count in record.get("dropped", {}).items() if count}
     if record.get("inputs", {}).get("uncounted_files"):
