@@ -44,7 +44,7 @@ def estimate(
     """Descend from the parameters `start`. Returns None if the stand-in is no better than the sample alone.
 
     A sample that lacks the unusual rows can put `start` so far out that the descent fails. It then begins again at the
-    minimum of the quadratics, which have seen every row.
+    minimum of the quadratics, which have seen every row, if the stand-in is lower there.
 
     With `errors`, the Hessian must be good enough for standard errors. The rows of a `separation` are not judged.
     """
@@ -52,8 +52,8 @@ def estimate(
     objective, quadratic = Objective(problem, standin.measure), problem.point(start, standin.full)
     curvature = Curvature.at(problem, quadratic)
     found = standin.minimum(problem, start, curvature, tol)
-    if found is None:
-        found = standin.minimum(problem, start + curvature.step(quadratic), curvature, tol)
+    if found is None and objective.at(again := start + curvature.step(quadratic)).loss < objective.at(start).loss:
+        found = standin.minimum(problem, again, curvature, tol)
     if found is None:
         return None
     point = objective.at(found.v, hessian=True)
