@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,18 @@ def test_an_edit_reaches_the_cached_callers_in_other_files(site):
     assert value_and_cache_hits() == (30, 0)
     write("inner", "@inlined", "def inner(x): return -x")
     assert value_and_cache_hits() == (-10, 0)
+
+
+def test_processes_that_start_together_compile_once(site):
+    (site / "samplegd" / "slow.py").write_text(
+        "import time\nfrom numba.extending import overload\nfrom samplegd.common.jit import compiled\n"
+        "def pause(): pass\n"
+        "@overload(pause)\ndef _pause():\n    time.sleep(1)\n    return lambda: None\n"
+        "@compiled\ndef slow(): pause()\n"
+    )
+    script = "from samplegd.slow import slow; slow(); print(sum(slow.stats.cache_misses.values()))"
+    with ThreadPoolExecutor(2) as pool:
+        assert sum(pool.map(lambda _: int(python(site, "-c", script).stdout), range(2))) == 1
 
 
 def test_jobs_run_where_only_their_output_can_be_written(site):

@@ -6,7 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from samplegd.glm import elementary, gram
-from samplegd.glm.linalg import skipping_cholesky
+from samplegd.glm.block import Block
+from samplegd.glm.linalg import mirrored, residual_rows, skipping_cholesky
 
 
 def assert_within_two_places(ours, theirs):
@@ -43,6 +44,39 @@ def test_cross_products(precision, error, columns, rows, least_weight):
     product = gram.cross_products(dense, weights, precision)
     np.testing.assert_allclose(np.tril(product), np.tril(expected), rtol=0, atol=error * rows)
     np.testing.assert_allclose(product[:, 0], expected[:, 0], rtol=0, atol=1e-13 * rows)
+
+
+@pytest.mark.parametrize("across", [3, 4])
+@pytest.mark.parametrize("columns", [1, 4, 7, 13])
+def test_a_tile_is_multiplied_alike_on_every_processor(monkeypatch, across, columns):
+    monkeypatch.setattr(gram, "ACROSS", across)
+    tile, out = np.random.default_rng(columns).standard_normal((columns + 3, 9)), np.zeros((columns + 3, columns + 3))
+    gram._add_products.py_func(tile, 6, out)
+    np.testing.assert_allclose(np.tril(out[:columns, :columns]), np.tril(tile[:columns, :6] @ tile[:columns, :6].T))
+
+
+@given(st.integers(1, 19), st.integers(0, 1300), st.lists(st.sampled_from([0, 0.1, 0.9, 1]), min_size=1, max_size=4))
+def test_the_levels_products_are_those_of_indicators(columns, rows, presence):
+    random, levels = np.random.default_rng(rows), 3 * len(presence)
+    dense, weights = np.vstack([np.ones(rows), random.standard_normal((columns - 1, rows))]), random.random(rows)
+    groups = random.permutation(levels).reshape(-1, 3)
+    codes = np.array(
+        [np.where(random.random(rows) < p, random.choice(g, rows), -1) for p, g in zip(presence, groups, strict=True)]
+    )
+    x = np.vstack([dense, (codes[:, None] == np.arange(levels)[:, None]).any(axis=0)])
+    found = np.zeros((len(x), len(x)))
+    Block(dense, codes.astype(np.int32), len(x), dense[0]).add_gram(found, weights)
+    np.testing.assert_allclose(mirrored(found), (x * weights) @ x.T, atol=1e-10)
+
+
+@given(st.integers(1, 200), st.sampled_from([1, 2, 5]))
+def test_wide_matrices_are_mirrored_and_give_their_residuals(size, step):
+    x = np.random.default_rng(size).standard_normal((size, 2 * size + 5))
+    square, columns = x @ x.T, np.arange(0, size, step)
+    np.testing.assert_array_equal(mirrored(np.tril(square)[None])[0], square)
+    rows = residual_rows(skipping_cholesky(square, 1e-12), columns)
+    np.testing.assert_allclose(rows[np.arange(len(columns)), columns], 1)
+    np.testing.assert_allclose((rows @ square)[np.arange(size) < columns[:, None]], 0, atol=1e-9)
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=12), st.integers(0, 99))
