@@ -1,6 +1,6 @@
-# The first of these that is Python 3.11 or later. Override it with `make PYTHON=...`.
-PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+# The version in .python-version, or else a later one. Override it with `make PYTHON=...`.
+PYTHON ?= $(shell for p in python$$(cat .python-version) python3; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -18,7 +18,7 @@ lint: .venv/installed-for-tests
 	$(BIN)/lint-imports --no-cache
 
 $(BIN)/pip:
-	$(or $(PYTHON),$(error samplegd needs Python 3.11 or later)) -m venv .venv
+	$(or $(PYTHON),$(error samplegd needs Python 3.14 or later)) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

@@ -44,7 +44,7 @@ class Job:
     settings: tuple[Setting, ...]
     writes: tuple[str, ...] = ()  # of `MODEL` and `REPORT`, those that it publishes beside its record
 
-    def request(self, values: Mapping[str, Any]) -> "Request":
+    def request(self, values: Mapping[str, Any]) -> Request:
         """Return a request with those of `values` that the job takes, and its defaults for the rest."""
         return Request(self, {each.name: values.get(each.name, each.default) for each in (*self.settings, JSON)})
 
@@ -109,7 +109,7 @@ def _pairs(text: str) -> dict[str, Any]:
             if value.lower() in ("true", "false"):
                 return {name: value.lower() == "true"}
             return {name: json.loads(value) if value.startswith("{") else value}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     raise InputError("--storage-option takes key=value, or a JSON object.")
 

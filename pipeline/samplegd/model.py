@@ -141,7 +141,7 @@ class Model:
         return to_json({**header, **family, **target, **predictor, "fit": self.fit, **covariance})
 
     @classmethod
-    def from_json(cls, text: str | bytes, where: str, beside: Callable[[str], bytes] | None = None) -> "Model":
+    def from_json(cls, text: str | bytes, where: str, beside: Callable[[str], bytes] | None = None) -> Model:
         """Read a model file of this or an earlier release. `where` names it in the error, if it is not one.
 
         `beside` reads another file of its folder.

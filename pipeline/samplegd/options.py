@@ -12,12 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from samplegd.errors import InputError, nearest
 from samplegd.formula.settling import factors_in, settled_by
-
-Part = TypeVar("Part")
 
 FAMILIES = (
     "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "tweedie", "negative_binomial",
@@ -233,7 +231,7 @@ class Options(SplitOptions, SamplingOptions, SolverOptions, ModelOptions, Family
             vars(self).update(settled_by(self.formula, self.target, self.intercept))
             validate(self, _clashes)
 
-    def part(self, kind: type[Part]) -> Part:
+    def part[Part](self, kind: type[Part]) -> Part:
         """Return just the options of one `kind`, such as `ModelOptions`, for the layer that acts on them."""
         return kind(**{option.name: getattr(self, option.name) for option in fields(cast(Any, kind))})
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,8 +24,6 @@ from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.options import SourceOptions
 
-Filtered = TypeVar("Filtered", bound=SourceOptions)
-
 RELATIVE = re.compile(r"(today|latest)(?:\s*([-+])\s*(\d{1,6}))?(?![^\s<>=!()\[\],&|])", re.I | re.A)
 COMPARISONS = ("<", "<=", ">", ">=", "=", "==", "!=", "<>")
 WHOLE, COMPACT_DATE = re.compile(r"-?\d+", re.A), re.compile(r"(19|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
@@ -36,7 +34,7 @@ def today() -> date:
     return date.today()
 
 
-def settled(data: Any, options: Filtered, runner: Runner) -> Filtered:
+def settled[Filtered: SourceOptions](data: Any, options: Filtered, runner: Runner) -> Filtered:
     """Return the options with plain values for `today` and `latest`. Only filters that use them cost any reading."""
     texts = [*options.filter, options.holdout_filter or ""]
     if not any(True for text in texts for _ in _mentions(text)):
@@ -88,7 +86,7 @@ def _value(day: date, latest: Callable[..., str | None], column: str, found: re.
             return str(int(base) + days)
         start = day if is_today else date.fromisoformat(base[:10])
         return f"{start + timedelta(days)}{'' if is_today else base[10:].replace(' ', 'T')}"
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         raise InputError(f"{option}: {found[0]!r} is no date, for column {column!r}.") from None
 
 

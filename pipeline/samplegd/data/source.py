@@ -41,19 +41,19 @@ class Chunk:
     ranges: tuple[RowRange, ...] = ()  # where the rows came from, for messages
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, origin: RowRange) -> "Chunk":
+    def of(cls, batch: pa.RecordBatch, origin: RowRange) -> Chunk:
         first = origin.first_id
         return cls(batch, np.arange(first, first + origin.rows, dtype=np.uint64), (origin,))
 
     @classmethod
-    def empty(cls, schema: pa.Schema) -> "Chunk":
+    def empty(cls, schema: pa.Schema) -> Chunk:
         batch = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
         return cls(batch, np.zeros(0, np.uint64))
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def where(self, mask: np.ndarray) -> "Chunk":
+    def where(self, mask: np.ndarray) -> Chunk:
         return self if mask.all() else Chunk(self.batch.filter(pa.array(mask)), self.ids[mask], self.ranges)
 
     def origins(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
@@ -12,7 +12,6 @@ from fsspec.core import url_to_fs
 
 from samplegd.data.failures import is_outage
 
-T = TypeVar("T")
 Info = dict[str, Any]
 
 REQUESTS = 32  # that one task keeps in flight
@@ -41,7 +40,7 @@ def request_pool(fs: AbstractFileSystem) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS if fs.async_impl else 1, "samplegd-request")
 
 
-def each(fs: AbstractFileSystem, request: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def each[T](fs: AbstractFileSystem, request: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Return `request` of each item, with several in flight where the driver allows that."""
     if not fs.async_impl:
         return list(map(request, items))
@@ -49,7 +48,7 @@ def each(fs: AbstractFileSystem, request: Callable[[Any], T], items: Iterable[An
         return list(pool.map(request, items))
 
 
-def retried(request: Callable[..., T], *args: Any, **keywords: Any) -> T:
+def retried[T](request: Callable[..., T], *args: Any, **keywords: Any) -> T:
     """Make a request that is safe to repeat, and after an outage make it again, up to three times."""
     for pause in PAUSES:
         try:

@@ -29,7 +29,7 @@ class Basis:
     anchor: np.ndarray  # (width,)
 
     @classmethod
-    def shifted(cls, shift: np.ndarray, resolution: np.ndarray, target_shift: float) -> "Basis":
+    def shifted(cls, shift: np.ndarray, resolution: np.ndarray, target_shift: float) -> Basis:
         """Return the basis that only takes a constant off each number and off the target."""
         dense = len(shift) + 1
         anchor = target_shift * np.eye(1, dense)[0]
@@ -39,7 +39,7 @@ class Basis:
     def dense(self) -> int:
         return len(self.shift) + 1
 
-    def over(self, keys: Sequence[Key]) -> "Basis":
+    def over(self, keys: Sequence[Key]) -> Basis:
         """Return the same basis for blocks that have these levels. A level that is new to it plays no part."""
         both = self.rearranged(np.vstack([self.rows, self.anchor]), self.keys, keys)
         return replace(self, keys=tuple(keys), rows=both[:-1], anchor=both[-1])

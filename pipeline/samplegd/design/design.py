@@ -54,7 +54,7 @@ class Design:
         plain = (Grouping(t.name, ("label", t.name), t.base) for t in self.terms if isinstance(t, Category))
         return {each.name: each for each in (*plain, *self.factors.values()) if isinstance(each, Grouping)}
 
-    def having_learnt(self, factors: Mapping[str, Factor]) -> "Design":
+    def having_learnt(self, factors: Mapping[str, Factor]) -> Design:
         """Return the design with these in place of its unlearnt factors that have the same name and expression."""
 
         def learnt(own: Factor) -> Factor:
@@ -227,7 +227,7 @@ class Design:
         return _saved(self.terms)
 
     @classmethod
-    def from_json(cls, stored: Sequence[Mapping[str, Any]]) -> "Design":
+    def from_json(cls, stored: Sequence[Mapping[str, Any]]) -> Design:
         """Invert `to_json`. A kind that is not registered is a ValueError."""
         return cls(restored(stored))
 

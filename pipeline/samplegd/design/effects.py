@@ -53,7 +53,7 @@ class Effects:
         return sink.getvalue().to_pybytes()
 
     @classmethod
-    def from_parquet(cls, name: str, columns: list[str], content: bytes) -> "Effects":
+    def from_parquet(cls, name: str, columns: list[str], content: bytes) -> Effects:
         """Invert `to_parquet`."""
         import pyarrow.parquet as pq
 

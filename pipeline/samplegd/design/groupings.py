@@ -18,7 +18,7 @@ class Groupings:
     clusters: tuple[Grouped, ...]
 
     @classmethod
-    def of(cls, options: ColumnOptions, columns: Mapping[str, Column]) -> "Groupings":
+    def of(cls, options: ColumnOptions, columns: Mapping[str, Column]) -> Groupings:
         """Check the names against the data's `columns`. A name that is no column may be several, joined by colons."""
 
         def named(option: str) -> list[Grouped]:

@@ -54,7 +54,7 @@ class LinearPredictor:
     def fitted(
         cls, design: Design, keys: tuple[Key, ...], means: np.ndarray, coefficients: np.ndarray,
         columns: Mapping[str, Column], missing: str, input_means: Mapping[str, float],
-    ) -> "LinearPredictor":  # fmt: skip
+    ) -> LinearPredictor:  # fmt: skip
         """Build it from a fit on data with these `columns`.
 
         `means` is (width,) and `coefficients` (outputs, width), in the data's own units. Both start with the intercept.
@@ -125,7 +125,7 @@ class LinearPredictor:
             totals.setdefault(name, Counter(levels))
         return {name: {v: n / total for v, n in own.items()} for name, own in totals.items() for total in [own.total()]}
 
-    def with_constants(self, offset: float | None, exposure: float | None) -> "LinearPredictor":
+    def with_constants(self, offset: float | None, exposure: float | None) -> LinearPredictor:
         """Return the predictor for rows that all have this offset, or this exposure, in place of its column."""
         predictor = self
         if offset is not None:

@@ -46,7 +46,7 @@ class Roles:
     left_out: Mapping[str, str]
     constant: bool = False  # it may have no terms: the formula asks for none, or there are factors
 
-    def without(self, reasons: Mapping[str, str]) -> "Roles":
+    def without(self, reasons: Mapping[str, str]) -> Roles:
         """Return these roles with more features left out. If none remains, that is an error."""
         kept = (t for t in self.design.terms if reasons.keys().isdisjoint(frozenset([t.name]).union(*factor_names(t))))
         design = Design(tuple(kept))
@@ -56,7 +56,7 @@ class Roles:
             raise InputError(f"No column is usable as a feature{why and ': '}{why}. Name some with --features.")
         return roles
 
-    def as_before(self, names: Collection[str], left_out: Mapping[str, str], new: str) -> "Roles":
+    def as_before(self, names: Collection[str], left_out: Mapping[str, str], new: str) -> Roles:
         """Return these roles with only the optional features that an earlier run had among its terms' `names`.
 
         The others keep the reason that they were `left_out` for then, or else get the `new` one.

@@ -6,7 +6,7 @@ the model file and `--state` then handle it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ class Term(Protocol):
     name: str  # as the user asks for it
 
     @classmethod
-    def parse(cls, text: str) -> "Term | None":
+    def parse(cls, text: str) -> Term | None:
         """Return the term that `text` spells, if it is of this kind. `text` is a feature that names no column."""
         return None
 
@@ -49,10 +49,9 @@ class Term(Protocol):
 
 
 KINDS: dict[str, type[Term]] = {}
-Kind = TypeVar("Kind", bound=type[Term])
 
 
-def register(kind: Kind) -> Kind:
+def register[Kind: type[Term]](kind: Kind) -> Kind:
     """Make a kind of term known. Saved designs refer to it by its class's name."""
     KINDS[kind.__name__] = kind
     return kind

@@ -21,7 +21,7 @@ class Directions:
     aliased: tuple[int, ...] = ()  # features
 
     @classmethod
-    def of(cls, model: Parametrisation, absorbs: bool) -> "Directions":
+    def of(cls, model: Parametrisation, absorbs: bool) -> Directions:
         return cls(model, absorbs, np.eye(len(model.problem.start))[:, int(absorbs) :], absorbs and model.classical)
 
     @property
@@ -36,7 +36,7 @@ class Directions:
         estimated[[*self.aliased, *[0] * self.absorbs]] = False
         return estimated
 
-    def without_aliased(self, hessian: np.ndarray, sizes: np.ndarray) -> tuple["Directions", np.ndarray]:
+    def without_aliased(self, hessian: np.ndarray, sizes: np.ndarray) -> tuple[Directions, np.ndarray]:
         """Return the directions that add something, and the matrix that makes them from these.
 
         `sizes` is the diagonal that the `hessian` had before the effects were eliminated. A working column may draw on

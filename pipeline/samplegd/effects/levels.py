@@ -63,7 +63,7 @@ class CodedReader:
     levels: Sequence[pa.Table]
 
     @classmethod
-    def of(cls, study: Study, levels: Sequence[pa.Table]) -> "CodedReader":
+    def of(cls, study: Study, levels: Sequence[pa.Table]) -> CodedReader:
         schema = study.encoding.schema
         more = study.source.schema(name for own in levels for name in own.column_names if name not in schema.names)
         return cls(replace(study.encoding, schema=pa.schema([*schema, *more])), levels)

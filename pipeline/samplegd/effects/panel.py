@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,6 @@ from samplegd.effects.shards import Rows, Segment, Sharding, shuffle
 from samplegd.engine.runner import Handle, Runner
 from samplegd.formula.syntax import Grouped
 from samplegd.survey.study import Study
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Panel:
     passes: int = 2  # one has found the levels, and one has coded the rows
 
     @classmethod
-    def read(cls, study: Study, factors: Sequence[Grouped], clusters: Sequence[Grouped]) -> "Panel":
+    def read(cls, study: Study, factors: Sequence[Grouped], clusters: Sequence[Grouped]) -> Panel:
         """Read the training rows, and leave them on the workers."""
         named = {each.name for each in factors}
         groupings = [*factors, *(each for each in clusters if each.name not in named)]
@@ -97,7 +95,7 @@ class Panel:
             study.runner, coding, levels, shuffle(study.runner, study.source.partitions, read, how), how, moments.rows
         )
 
-    def fold(
+    def fold[T](
         self, fn: Callable[[Any], T], merge: Callable[[list[T]], T], what: str, items: Sequence[Handle] | None = None
     ) -> T:
         """Make a pass over the shards, or over `items` that were made from them, and return its result."""

@@ -32,7 +32,7 @@ class Position:
     def at(
         cls, panel: Panel, problem: Problem, v: np.ndarray, effects: np.ndarray, ridges: np.ndarray,
         expected: bool = False, from_targets: bool = False,
-    ) -> "Position":  # fmt: skip
+    ) -> Position:  # fmt: skip
         """Make a pass. The last two arguments are those of a `Request`."""
         point, allowance = Coefficients.of(panel.coding, problem.space.theta(v), effects), panel.sharding.allowance
         request = Request(panel.coding, problem.family, point, ridges[0], allowance, expected, from_targets)

@@ -46,7 +46,7 @@ class _Partial:
     complete: int
 
     @staticmethod
-    def merge(parts: Sequence["_Partial"]) -> "_Partial":
+    def merge(parts: Sequence[_Partial]) -> _Partial:
         square, sums = (sum((getattr(p, n) for p in parts[1:]), getattr(parts[0], n)) for n in ("square", "sums"))
         return _Partial(square, sums, sum(part.complete for part in parts))
 

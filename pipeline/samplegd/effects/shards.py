@@ -41,7 +41,7 @@ class Sharding:
     allowance: int  # the bytes of rows that a process keeps in memory
 
     @classmethod
-    def of(cls, runner: Runner, rows: int, levels: int, dense: int, width: int, coded: int) -> "Sharding":
+    def of(cls, runner: Runner, rows: int, levels: int, dense: int, width: int, coded: int) -> Sharding:
         rounds = math.ceil(rows * (8 * dense + 4 * coded + 24) / SHARD_BYTES / runner.workers)
         shards = min(runner.workers * rounds, math.ceil(rows / LEAST_SHARD), levels)
         wanted = max(min(rows / SEGMENT_ROWS, USUAL_SEGMENTS), 8 * levels * (width + 1) / LEVEL_BYTES)
@@ -69,7 +69,7 @@ class Segment:
         """Return one row of `groups`, with the key's levels numbered among all of them."""
         return groups[grouping] if grouping else groups[0] * np.int32(self.levels.step) + np.int32(self.levels.start)
 
-    def where(self, keep: Callable[[Block, np.ndarray], np.ndarray]) -> "Segment":
+    def where(self, keep: Callable[[Block, np.ndarray], np.ndarray]) -> Segment:
         """Return the segment with the rows that `keep` marks."""
         runs = []
         for run, rows in zip(self.runs, self.rows(), strict=True):

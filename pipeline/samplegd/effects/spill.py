@@ -19,7 +19,7 @@ DISK_WEIGHT = 16  # Dask is told this fraction of the spilled bytes: enough to k
 
 _lock = threading.RLock()
 _in_memory = 0
-_file: "weakref.ref[_File] | None" = None
+_file: weakref.ref[_File] | None = None
 
 
 class Kept:
@@ -77,7 +77,7 @@ class _File:
         weakref.finalize(self, self.handle.close)
 
     @classmethod
-    def shared(cls) -> "_File":
+    def shared(cls) -> _File:
         global _file
         with _lock:
             if (file := _file() if _file else None) is None or file.process != os.getpid():

@@ -37,7 +37,7 @@ class Coefficients:
     rest: np.ndarray
 
     @classmethod
-    def of(cls, coding: Coding, theta: np.ndarray, effects: np.ndarray) -> "Coefficients":
+    def of(cls, coding: Coding, theta: np.ndarray, effects: np.ndarray) -> Coefficients:
         return cls(theta, effects[: coding.sizes[0]], effects[coding.sizes[0] :])
 
     def dot(self, block: Block, groups: np.ndarray, coding: Coding, own: np.ndarray | None) -> np.ndarray:
@@ -99,7 +99,7 @@ class Sums:
     information: BySegment  # AᵀWA, if the first factor is shrunk
 
     @staticmethod
-    def merge(parts: Sequence["Sums"]) -> "Sums":
+    def merge(parts: Sequence[Sums]) -> Sums:
         names = [each.name for each in fields(Sums)]
         return Sums(*(sum((getattr(part, n) for part in parts[1:]), getattr(parts[0], n)) for n in names))
 
@@ -210,7 +210,7 @@ class Completed:
     otherwise: float
 
     @staticmethod
-    def merge(parts: Sequence["Completed"]) -> "Completed":
+    def merge(parts: Sequence[Completed]) -> Completed:
         first = [own for part in parts for own in part.first]
         return Completed(first, max(part.toward for part in parts), max(part.otherwise for part in parts))
 

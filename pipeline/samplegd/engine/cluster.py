@@ -162,7 +162,7 @@ def _start_local(manager: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return manager(*args, **kwargs)
 
 
-def _stop(starting: "Future[Any]", seconds: float) -> None:
+def _stop(starting: Future[Any], seconds: float) -> None:
     """Close the cluster. One that is still starting is waited for, since it may already hold machines."""
     with suppress(TimeoutError):
         started = starting.exception(seconds) is None

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
@@ -15,8 +15,6 @@ from distributed import Client
 
 from samplegd import __version__
 from samplegd.errors import InputError, RunError
-
-T = TypeVar("T")
 
 TIMEOUT_SETTING = "samplegd.timeout"
 WATCH_SECONDS = 1.0
@@ -37,7 +35,7 @@ def seconds_in(value: Any, where: str) -> float:
     raise InputError(f"{where} must be a time such as 90s or 10m, not {value!r}.")
 
 
-def in_background(fn: Callable[[], T]) -> "Future[T]":
+def in_background[T](fn: Callable[[], T]) -> Future[T]:
     """Call `fn` on a daemon thread, so that a call that never returns cannot keep the process alive."""
     outcome: Future[T] = Future()
 
@@ -51,7 +49,7 @@ def in_background(fn: Callable[[], T]) -> "Future[T]":
     return outcome
 
 
-def _ask(client: Client, question: Callable[[], T], seconds: float) -> T:
+def _ask[T](client: Client, question: Callable[[], T], seconds: float) -> T:
     """Return the answer to a blocking call on `client`, or fail after `seconds`."""
     try:
         return in_background(question).result(seconds)
@@ -63,7 +61,7 @@ def _address(client: Client) -> str:
     return client.scheduler.address if client.scheduler else "its address"
 
 
-def run_on_workers(client: Client, seconds: float, fn: Callable[..., T], *args: Any, **options: Any) -> dict[str, T]:
+def run_on_workers[T](client: Client, seconds: float, fn: Callable[..., T], *args: Any, **options: Any) -> dict[str, T]:
     """Return `fn(*args)` from each worker, by address. One that is leaving is left out."""
     return _ask(client, lambda: client.run(fn, *args, on_error="ignore", **options), seconds)
 

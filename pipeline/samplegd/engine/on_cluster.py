@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import count, cycle, pairwise
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -30,8 +30,6 @@ from samplegd.engine.heap import heap_room
 from samplegd.engine.progress import start_pass
 from samplegd.engine.runner import FAN_IN, Handle, Readable, all_remote, mapped, memory_limit
 from samplegd.errors import RunError
-
-T = TypeVar("T")
 
 PREFIX = "samplegd_"  # of our tasks' keys
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
@@ -67,7 +65,7 @@ class ClusterRunner:
         self.total_memory = sum(limit for limit, _ in limits)
         self.task_memory = min(limit // threads for limit, threads in limits)
 
-    def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
+    def fold[T](self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
         if not len(items):
             return self.submit(merge, [])
         if all(isinstance(item, Readable) for item in items):
@@ -225,18 +223,18 @@ def _call(pieces: list[bytes], *args: Any) -> Any:
     return _run(_load(pieces), *args)
 
 
-def _run(fn: Callable[..., T], *args: Any) -> T:
+def _run[T](fn: Callable[..., T], *args: Any) -> T:
     """Call `fn` with room on the heap for its temporary arrays."""
     _topmost = heap_room()
     return fn(*args)
 
 
-def _apply(fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]) -> T:
+def _apply[T](fn: Callable[..., T], values: dict[int, Any], results: dict[int, Any]) -> T:
     """Call `fn` on arguments that travelled in two groups, each keyed by position."""
     return fn(*(arg for _, arg in sorted((values | results).items())))
 
 
-def _each_merged(fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
+def _each_merged[T](fn: Callable[[Any], T], merge: Callable[[list[T]], T], batch: bytes) -> T:
     """Apply `fn` to each item of a pickled batch, and merge the results."""
     items = pickle.loads(batch)
     parts = list(mapped(partial(_run, fn) if all_remote(items) else fn, items, 1))  # each thread has its own heap

@@ -10,12 +10,10 @@ from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from samplegd.engine.progress import start_pass
 from samplegd.engine.turns import in_turn
-
-T = TypeVar("T")
 
 Handle = Any
 """A result that stays where it was computed. Pass it to `submit`, or `fetch` it."""
@@ -44,7 +42,7 @@ class Runner(Protocol):
     task_memory: int  # the bytes that one task may use
     total_memory: int
 
-    def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
+    def fold[T](self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> Handle:
         """Make one pass, labelled `what`: apply `fn` to each item, and merge the results in the items' order.
 
         An item may be a handle or a Dask `Delayed`. `merge` must be associative, and must not change its inputs.
@@ -76,7 +74,7 @@ class LocalRunner:
         self.total_memory = memory or memory_limit()
         self.task_memory = self.total_memory // self.workers
 
-    def fold(self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> T:
+    def fold[T](self, fn: Callable[[Any], T], items: Sequence[Any], merge: Callable[[list[T]], T], what: str) -> T:
         merged: list[T] = []
         report = start_pass(what, len(items))
         with closing(self._map(fn, items)) as results:  # or a failed merge would leave the threads and their limit
@@ -100,13 +98,13 @@ class LocalRunner:
     def scheduler(self, what: str) -> Any:
         return "synchronous"
 
-    def _map(self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
+    def _map[T](self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T]:
         """Yield `fn` of each item, in order."""
         with _one_blas_thread() if min(len(items), self.workers) > 1 else nullcontext():
             yield from mapped(fn, items, self.workers)
 
 
-def mapped(fn: Callable[[Any], T], items: Sequence[Any], workers: int) -> Generator[T, None, None]:
+def mapped[T](fn: Callable[[Any], T], items: Sequence[Any], workers: int) -> Generator[T]:
     """Yield `fn` of each item, in order, with `workers` threads computing. More wait for a remote store."""
     threads = workers
     if all_remote(items):

@@ -7,14 +7,12 @@ waits for a turn, which it keeps until the item is done. So no more threads comp
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _thread = threading.local()
 
 
-def in_turn(turns: threading.Semaphore, fn: Callable[[Any], T], item: Any) -> T:
+def in_turn[T](turns: threading.Semaphore, fn: Callable[[Any], T], item: Any) -> T:
     """Return `fn(item)`, which runs freely until it calls `await_turn`, and from then on holds one of `turns`."""
     with ExitStack() as held:
         _thread.take_turn = lambda: held.enter_context(turns)

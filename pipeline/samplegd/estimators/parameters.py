@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from inspect import Parameter, Signature
-from typing import Any, TypeVar
+from typing import Any
 
 from samplegd.errors import InputError, RunError, nearest
 from samplegd.options import SPECS, Options, flag
-
-T = TypeVar("T", bound=Callable[..., Any])
 
 COLUMNS = (
     "features", "formula", "exclude", "categorical", "filter", "snapshot", "missing", "weight", "storage_options",
@@ -41,7 +39,7 @@ def python_wording() -> Iterator[None]:
         raise
 
 
-def with_options(names: Iterable[str], **defaults: Any) -> Callable[[T], T]:
+def with_options[T: Callable[..., Any]](names: Iterable[str], **defaults: Any) -> Callable[[T], T]:
     """Give a class, or a function that ends in `**options`, these options as keywords, and document them."""
     keywords = {
         field.name: Parameter(

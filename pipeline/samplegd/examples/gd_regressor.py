@@ -47,7 +47,7 @@ class GDRegressor(RegressorMixin, BaseEstimator):
         self.learning_rate = learning_rate
         self.epochs = epochs
 
-    def fit(self, X: Any, y: Any) -> "GDRegressor":
+    def fit(self, X: Any, y: Any) -> GDRegressor:
         given = Options(learning_rate=self.learning_rate, epochs=self.epochs)
         if given.learning_rate is None or given.epochs is None:
             raise ValueError("GDRegressor has no automatic settings: give both learning_rate and epochs.")

@@ -32,7 +32,7 @@ class Contrasts:
     levels: Mapping[str, Level]  # each grouping's reference level
 
     @classmethod
-    def of(cls, layout: Layout, asked: Sequence[str] | None, lacking: np.ndarray) -> "Contrasts":
+    def of(cls, layout: Layout, asked: Sequence[str] | None, lacking: np.ndarray) -> Contrasts:
         """A reference is the level that was `asked` for, or the largest or else the first that is least `lacking`.
 
         With None for `asked`, the formula's own choices are ignored too: some rows may not have those levels.

@@ -35,7 +35,7 @@ class NullSpace:
         return len(self.own)
 
     @classmethod
-    def empty(cls, parameters: int) -> "NullSpace":
+    def empty(cls, parameters: int) -> NullSpace:
         return cls(np.zeros(0, np.intp), np.zeros((0, parameters)), np.zeros((0, parameters), bool))
 
 
@@ -49,7 +49,7 @@ class Coordinates:
     rows: np.ndarray  # (replaced, directions): each new column as a combination of the model's directions
 
     @classmethod
-    def of(cls, model: Parametrisation, basis: Basis) -> "Coordinates":
+    def of(cls, model: Parametrisation, basis: Basis) -> Coordinates:
         return cls(model, basis, np.zeros(0, np.intp), np.zeros((0, model.directions.shape[1])))
 
     @property
@@ -88,7 +88,7 @@ class Coordinates:
         widen = sparse.vstack([identity[:d], sparse.csr_array(self.added), identity[d:]], format="csr")
         return replace(problem, space=space, gram=widen @ (widen @ problem.gram).T)
 
-    def refined(self, square: np.ndarray) -> "Coordinates | None":
+    def refined(self, square: np.ndarray) -> Coordinates | None:
         """Return better coordinates, if rounding has spoilt the working Hessian `square` in these."""
         whole, directions = square.sum(axis=0), self.directions
         gram, floor = directions.T @ (directions.T @ whole).T, whole[0, 0] * self._noise(whole) ** 2

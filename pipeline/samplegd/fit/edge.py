@@ -25,13 +25,13 @@ class Edge:
     nearest: float
 
     @classmethod
-    def empty(cls, problem: Problem) -> "Edge":
+    def empty(cls, problem: Problem) -> Edge:
         return cls(np.zeros((0, len(problem.start))), np.zeros(0), NEAREST * abs(problem.null_eta[0]))
 
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def with_rows(self, problem: Problem, block: Block) -> "Edge":
+    def with_rows(self, problem: Problem, block: Block) -> Edge:
         """Return the constraints, with one more for each new row of `block`."""
         offsets = np.zeros(len(block)) if block.offset is None else block.offset
         new = problem.family.edge * np.c_[block.dot(problem.space.matrix.toarray()).T, offsets]

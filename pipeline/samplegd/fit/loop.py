@@ -42,7 +42,7 @@ class Position:
     request: DerivativeRequest
 
     @classmethod
-    def first(cls, model: Parametrisation, basis: Basis, point: Point, request: DerivativeRequest) -> "Position":
+    def first(cls, model: Parametrisation, basis: Basis, point: Point, request: DerivativeRequest) -> Position:
         """Return the position at `point`, whose sums are over the survey's columns, without the separated levels."""
         problem = model.problem
         request = replace(request, hessian=True, edge=bool(problem.family.edge) and not problem.penalty.l1.any())
@@ -57,7 +57,7 @@ class Position:
         """What was done to each block."""
         return self.separation, partial(with_columns, self.coordinates.added)
 
-    def requesting(self, **changes: Any) -> "Position":
+    def requesting(self, **changes: Any) -> Position:
         """Return the same position, as a pattern for reads with another request."""
         return replace(self, request=replace(self.request, **changes))
 
@@ -183,7 +183,7 @@ class Ending:
     estimated: bool = False  # `distance` is a confidence limit, at a point that no pass has visited
 
     @classmethod
-    def at(cls, here: Position, status: Status, steps: int = 0) -> "Ending":
+    def at(cls, here: Position, status: Status, steps: int = 0) -> Ending:
         return cls(here, status, here.distance, here.distance, steps)
 
 

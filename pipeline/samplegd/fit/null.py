@@ -30,7 +30,7 @@ class NullModel:
     known: float | None = None  # the deviance, where the survey gives it
 
     @classmethod
-    def of(cls, layout: Layout, family: Family, intercept: bool, offsets: bool) -> "NullModel":
+    def of(cls, layout: Layout, family: Family, intercept: bool, offsets: bool) -> NullModel:
         weight, classes = layout.moments.weight, layout.moments["outcome_weights"]
         if family.least_squares:
             mean_square = layout.target_spread**2 + layout.target_mean**2 * (not intercept)

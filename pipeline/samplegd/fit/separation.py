@@ -43,10 +43,10 @@ class Separation:
     steps: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # working coefficients before and after a Newton step
 
     @classmethod
-    def of_levels(cls, model: Parametrisation) -> "Separation":
+    def of_levels(cls, model: Parametrisation) -> Separation:
         return cls(model.problem.family, model.absent, VANISHED * model.problem.row_curvature)
 
-    def and_fading(self, before: np.ndarray, after: np.ndarray) -> "Separation":
+    def and_fading(self, before: np.ndarray, after: np.ndarray) -> Separation:
         """Add the rows that fade along this step, and those that have vanished already."""
         return replace(self, steps=(*self.steps, (before, after)))
 

@@ -42,14 +42,14 @@ class StandIn:
     @classmethod
     def of_pass(
         cls, family: Family, rows: Block, chances: np.ndarray, anchor: np.ndarray, full: Sums, float32: bool
-    ) -> "StandIn":
+    ) -> StandIn:
         """Return the stand-in after a pass that has gathered the `full` sums at one `anchor`."""
         return cls(family, replace(rows, weight=rows.weights / chances), chances, anchor, full, float32=float32)
 
     @classmethod
     def of_stages(
         cls, family: Family, kept: Candidates, expansion: Expansion, centre: np.ndarray, folds: Sequence[int] = ()
-    ) -> "StandIn":
+    ) -> StandIn:
         """Return the stand-in of all the rows, or of some `folds`. `centre` may be any point near the optimum."""
         rows, chances, eta = kept.rows, kept.chances, kept.eta.T
         if len(folds):

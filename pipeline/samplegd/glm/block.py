@@ -51,19 +51,19 @@ class Block:
         """The levels and the valued columns that each row is in, numbered as in `codes`."""
         return self.codes if self.places is None else np.vstack([self.codes, self.places])
 
-    def take(self, rows: np.ndarray) -> "Block":
+    def take(self, rows: np.ndarray) -> Block:
         """Return a copy of these rows."""
         return replace(self, **{name: array.take(rows, axis=-1) for name, array in self._arrays().items()})
 
-    def intercept_only(self) -> "Block":
+    def intercept_only(self) -> Block:
         return self.dense_only(1)
 
-    def dense_only(self, count: int) -> "Block":
+    def dense_only(self, count: int) -> Block:
         """Return the block with only its first `count` dense columns."""
         none: Any = dict.fromkeys(["limit", "places", "values"])
         return replace(self, dense=self.dense[:count], codes=self.codes[:0], width=count, **none)
 
-    def with_columns(self, columns: np.ndarray) -> "Block":
+    def with_columns(self, columns: np.ndarray) -> Block:
         """Return the block with more dense columns, which come after its own and before the levels."""
         return replace(self, dense=np.vstack([self.dense, columns]), width=self.width + len(columns))
 

@@ -26,7 +26,7 @@ class Covariance:
     def variances(self) -> np.ndarray:
         return np.einsum("ij,ij->j", self.root, self.root)
 
-    def of(self, columns: np.ndarray) -> "Covariance":
+    def of(self, columns: np.ndarray) -> Covariance:
         """Return the covariance of these coefficients, with a square, upper triangular root."""
         return Covariance(triangle(self.root[:, columns]), self.undetermined[:, columns])
 
@@ -65,7 +65,7 @@ class StandardErrors:
     probe: np.ndarray | None  # a mix of the undetermined directions
 
     @classmethod
-    def of(cls, covariance: Covariance, dense: int) -> "StandardErrors":
+    def of(cls, covariance: Covariance, dense: int) -> StandardErrors:
         """`covariance` is over a block's columns, of which the first are `dense`."""
         root, free = linalg.qr(covariance.root, mode="r")[0], covariance.undetermined
         mix = np.random.default_rng(0).uniform(1, 2, len(free)) @ free

@@ -20,7 +20,7 @@ class Curvature:
     l1: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, square: np.ndarray, v: np.ndarray, pins: np.ndarray | float = 0.0) -> "Curvature":
+    def of(cls, problem: Problem, square: np.ndarray, v: np.ndarray, pins: np.ndarray | float = 0.0) -> Curvature:
         """Return the curvature at `v` of a loss whose working Hessian is `square`. `pins` is added to the diagonal.
 
         The working columns are kept well conditioned, but the parameters need not be: a penalty applies to users' own
@@ -42,7 +42,7 @@ class Curvature:
         return cls(factor, problem.penalty.l1)
 
     @classmethod
-    def at(cls, problem: Problem, point: Point, pins: np.ndarray | float = 0.0) -> "Curvature":
+    def at(cls, problem: Problem, point: Point, pins: np.ndarray | float = 0.0) -> Curvature:
         """Return the observed curvature, or the expected one (Fisher scoring) where the loss is not convex."""
         squares = point.sums.squares
         observed = cls.of(problem, squares["hessian"], point.v, pins)
@@ -51,11 +51,11 @@ class Curvature:
         return observed
 
     @classmethod
-    def first(cls, problem: Problem) -> "Curvature":
+    def first(cls, problem: Problem) -> Curvature:
         """Return the curvature at the start, which the cross-products give without a look at the rows."""
         return cls.of(problem, problem.null_square, problem.start)
 
-    def times(self, by: float) -> "Curvature":
+    def times(self, by: float) -> Curvature:
         return replace(self, factor=replace(self.factor, scale=np.sqrt(by) * self.factor.scale))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

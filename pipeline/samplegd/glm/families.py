@@ -73,7 +73,7 @@ class Terms(NamedTuple):
     expected: np.ndarray  # the curvature's mean under the model
     residuals: np.ndarray | None = None  # each row's part of `pearson`
 
-    def kept(self) -> "Terms":
+    def kept(self) -> Terms:
         """Return a copy that later calls do not overwrite."""
         curvature = self.curvature.copy()
         expected = curvature if self.expected is self.curvature else self.expected.copy()
@@ -110,7 +110,7 @@ class Family:
     rates: bool = False  # a binomial target holds shares of successes, not labels
 
     @classmethod
-    def of(cls, name: str, options: FamilyOptions, classes: int = 0) -> "Family":
+    def of(cls, name: str, options: FamilyOptions, classes: int = 0) -> Family:
         """Return the family that the options ask for, of a target that has this many `classes`, or none."""
         known = DISTRIBUTIONS[name]
         link = options.link or known.links[0]

@@ -105,7 +105,7 @@ class Factor:
     lift: float = 0.0  # the share by which the diagonal had to be raised
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Factor":
+    def of(cls, matrix: np.ndarray) -> Factor:
         """If `matrix` is singular or indefinite, its diagonal is raised by about the least that makes it definite."""
         scaled, scale = unit_diagonal(matrix)
         empty = np.flatnonzero(np.diagonal(scaled) == 0)
@@ -117,7 +117,7 @@ class Factor:
         return cls(np.eye(len(scale)), scale, np.inf)
 
     @classmethod
-    def of_root(cls, root: np.ndarray) -> "Factor":
+    def of_root(cls, root: np.ndarray) -> Factor:
         """Factorise `rootᵀ root` by QR, which does not square the condition number. `root` has full column rank."""
         scale = np.linalg.norm(root, axis=0)
         return cls(np.ascontiguousarray(qr(root / scale, mode="r")[0][: len(scale)].T), scale)

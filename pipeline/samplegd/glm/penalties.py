@@ -24,13 +24,13 @@ class ElasticNet:
     l2: np.ndarray
 
     @classmethod
-    def none(cls, parameters: int) -> "ElasticNet":
+    def none(cls, parameters: int) -> ElasticNet:
         return cls(np.zeros(parameters), np.zeros(parameters))
 
     def smooth(self, v: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         return float((self.l2 * v) @ v / 2), self.l2 * v, self.l2
 
-    def times(self, strength: float) -> "ElasticNet":
+    def times(self, strength: float) -> ElasticNet:
         return ElasticNet(strength * self.l1, strength * self.l2)
 
 

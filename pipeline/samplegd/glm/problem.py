@@ -26,7 +26,7 @@ class Space:
     start: np.ndarray  # the parameters where solvers begin
 
     @classmethod
-    def of(cls, basis: sparse.sparray, free: np.ndarray, start: np.ndarray) -> "Space":
+    def of(cls, basis: sparse.sparray, free: np.ndarray, start: np.ndarray) -> Space:
         """Give each output a coefficient for each column of `basis`. The parameters are those that are `free`."""
         each = basis.T if len(free) == 1 else sparse.kron(sparse.eye_array(len(free)), basis.T)
         return cls(sparse.csr_array(each)[np.flatnonzero(free)], len(free), start)
@@ -92,7 +92,7 @@ class Problem:
         products = matrix @ sparse.kron(sparse.eye_array(len(theta)), gram, format="csr")
         return Factor.of((products @ matrix.T).toarray()).solve(products @ theta.ravel())
 
-    def point(self, v: np.ndarray, sums: Sums) -> "Point":
+    def point(self, v: np.ndarray, sums: Sums) -> Point:
         """Scale the rows' `sums` at the parameters `v`, and add the penalty."""
         with np.errstate(all="ignore"):
             penalty, pull, _ = self.penalty.smooth(v)

@@ -19,12 +19,12 @@ class Sums:
     pearson: float = 0.0
     mistakes: int = 1  # 0 if every row is on its own class's side; otherwise just above 0
     squares: dict[str, np.ndarray] = field(default_factory=dict)  # hessian, information or meat: (pairs, width, width)
-    null: "Sums | None" = None
+    null: Sums | None = None
     separated: int = 0  # the linear predictors that are at their limits
     beyond: Block | None = None  # the rows that are furthest beyond the edge; its `y` holds how far
     pearson_gradient: np.ndarray | float = 0.0
 
-    def plus(self, other: "Sums", sign: int = 1) -> "Sums":
+    def plus(self, other: Sums, sign: int = 1) -> Sums:
         """Return the sums of both sets of rows, or with `sign` -1 their difference."""
         beyond = [rows for rows in (self.beyond, other.beyond) if rows is not None]
         return Sums(
@@ -39,7 +39,7 @@ class Sums:
             self.pearson_gradient + sign * other.pearson_gradient,
         )
 
-    def moved(self, move: np.ndarray) -> "Sums":
+    def moved(self, move: np.ndarray) -> Sums:
         """Return the sums a `move` away, by Taylor's formula: the loss to second order, and Pearson's sum to first."""
         pull = hessian_times(self.squares["hessian"], move)
         loss = self.loss + float(np.vdot(self.gradient + pull / 2, move))

@@ -34,7 +34,7 @@ class InclusionRule:
     extra: int = 0  # the rows that remainder scores are meant to add
 
     @classmethod
-    def of(cls, size: int, rows: float, extra: int = 0) -> "InclusionRule":
+    def of(cls, size: int, rows: float, extra: int = 0) -> InclusionRule:
         """Return the rule for a sample of `size` from about this many `rows`."""
         return cls(size, UNIFORM * (size + 4 * size**0.5 + 10) / max(rows, 1), SCORED * size, extra)
 
@@ -76,10 +76,10 @@ class Candidates:
         """The chance that each row had of being kept. For one that only its cell has kept, that is about its u."""
         return np.clip(self.rule.chance(self.score), self.u, 1)
 
-    def labelled(self, part: int) -> "Candidates":
+    def labelled(self, part: int) -> Candidates:
         return replace(self, part=np.full(len(self), part, np.uint64))
 
-    def encoded(self, encoding: Encoding) -> "Candidates":
+    def encoded(self, encoding: Encoding) -> Candidates:
         """Return the same candidates, with their `block`."""
         chunk = Chunk(pa.concat_batches(self.table.to_batches()), self.ids)
         return replace(self, block=next(Encoder(encoding, grow=False).encode(chunk, persist=True, split=False)))
@@ -89,7 +89,7 @@ class Candidates:
         assert self.block is not None
         return self.block
 
-    def thinned(self, rule: InclusionRule | None = None) -> "Candidates":
+    def thinned(self, rule: InclusionRule | None = None) -> Candidates:
         """Tighten the rule, to `rule` and until each half holds a bounded number of rows. Merge order cannot matter."""
         size, other = self.rule.size, rule or self.rule
         with np.errstate(divide="ignore"):

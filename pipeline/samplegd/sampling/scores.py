@@ -29,18 +29,18 @@ class Masses:
     outcomes: np.ndarray  # each outcome's weight
 
     @classmethod
-    def of(cls, totals: Mapping[str, Total]) -> "Masses":
+    def of(cls, totals: Mapping[str, Total]) -> Masses:
         squares = np.einsum("kii->i", totals["grams"].values)
         return cls(squares, float(totals["residual_squares"].values.sum()), totals["outcome_weights"].values)
 
-    def times(self, growth: float) -> "Masses":
+    def times(self, growth: float) -> Masses:
         return Masses(growth * self.columns, growth * self.target, growth * self.outcomes)
 
-    def levels_only(self, dense: int) -> "Masses":
+    def levels_only(self, dense: int) -> Masses:
         """Return the masses that still hold when the dense columns change."""
         return Masses(self.columns * (np.arange(len(self.columns)) >= dense), 0.0, self.outcomes)
 
-    def at_least(self, other: "Masses") -> "Masses":
+    def at_least(self, other: Masses) -> Masses:
         """`other` may know fewer levels and outcomes."""
         columns = np.maximum(self.columns, padded(other.columns, self.columns.shape))
         outcomes = np.maximum(self.outcomes, padded(other.outcomes, self.outcomes.shape))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from samplegd.engine.runner import Handle, Runner
 from samplegd.glm.block import Block
-from samplegd.scan.statistic import Statistic, Value, gather, sweep
+from samplegd.scan.statistic import Statistic, gather, sweep
 
 View = Callable[[Block], Block]
 """A change to each block as it is read. It must not alter its argument."""
@@ -28,13 +28,13 @@ class Dataset(Protocol):
     def passes(self) -> float:
         """The sweeps over all the input's rows so far."""
 
-    def sweep(self, statistic: Statistic[Block, Value], what: str) -> Value:
+    def sweep[Value](self, statistic: Statistic[Block, Value], what: str) -> Value:
         """Gather a statistic of all the blocks. `what` labels the sweep's progress."""
 
-    def viewed(self, *views: View) -> "Dataset":
+    def viewed(self, *views: View) -> Dataset:
         """Return the same rows, with these views applied to each block in turn."""
 
-    def subset(self, view: View) -> "Dataset":
+    def subset(self, view: View) -> Dataset:
         """Sweep once, and keep in memory the few rows that `view` copies from each block."""
 
 
@@ -46,13 +46,13 @@ class InMemory:
     passes: float = 0.0
     parts: int = 1
 
-    def sweep(self, statistic: Statistic[Block, Value], what: str) -> Value:
+    def sweep[Value](self, statistic: Statistic[Block, Value], what: str) -> Value:
         return gather(statistic, self.blocks)
 
-    def viewed(self, *views: View) -> "InMemory":
+    def viewed(self, *views: View) -> InMemory:
         return InMemory([through(views, block) for block in self.blocks])
 
-    def subset(self, view: View) -> "InMemory":
+    def subset(self, view: View) -> InMemory:
         return self.viewed(view)
 
 
@@ -79,7 +79,7 @@ class Partitioned:
     shared: _Shared = field(default_factory=_Shared)
 
     @classmethod
-    def held(cls, runner: Runner, handles: Sequence[Handle]) -> "Partitioned":
+    def held(cls, runner: Runner, handles: Sequence[Handle]) -> Partitioned:
         """Return a dataset of lists of blocks that are on the workers already."""
         return cls(runner, handles, _as_held, cost=0.0)
 
@@ -92,11 +92,11 @@ class Partitioned:
         return self.shared.passes
 
     @property
-    def set_aside(self) -> "Partitioned | None":
+    def set_aside(self) -> Partitioned | None:
         """The rows that `setting_aside` has kept, if there has been a sweep."""
         return Partitioned.held(self.runner, self.shared.set_aside) if self.shared.set_aside else None
 
-    def sweep(self, statistic: Statistic[Block, Value], what: str) -> Value:
+    def sweep[Value](self, statistic: Statistic[Block, Value], what: str) -> Value:
         runner, (read, items) = self.runner, self._begin()
         if self.setting_aside is None or self.shared.set_aside:
             return runner.fetch(sweep(statistic, runner, items, partial(_viewed, read, self.views), what))
@@ -104,10 +104,10 @@ class Partitioned:
         self.shared.set_aside = runner.hold(itemgetter(1), both)
         return runner.fetch(runner.fold(itemgetter(0), both, statistic.merge, what))
 
-    def viewed(self, *views: View) -> "Partitioned":
+    def viewed(self, *views: View) -> Partitioned:
         return replace(self, views=self.views + views)
 
-    def subset(self, view: View) -> "Partitioned":
+    def subset(self, view: View) -> Partitioned:
         read, items = self._begin()
         copies = self.runner.hold(partial(_listed, read, (*self.views, view), False), items)
         return Partitioned.held(self.runner, copies)

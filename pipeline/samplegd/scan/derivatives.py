@@ -38,7 +38,7 @@ class Derivatives:
     request: DerivativeRequest
 
     @cached_property
-    def _null(self) -> "Derivatives | None":
+    def _null(self) -> Derivatives | None:
         null = self.request.null
         request = DerivativeRequest(hessian=True, information=True)
         return None if null is None else Derivatives(self.family, null, request)

@@ -43,10 +43,10 @@ class Anchor:
         """The guess at the null model, which all rows must share."""
         return self.derivatives.request.null
 
-    def at(self, theta: np.ndarray, rows: float | None = None) -> "Anchor":
+    def at(self, theta: np.ndarray, rows: float | None = None) -> Anchor:
         return replace(self, derivatives=replace(self.derivatives, theta=theta), rows=rows or self.rows)
 
-    def in_double_precision(self) -> "Anchor":
+    def in_double_precision(self) -> Anchor:
         request = replace(self.derivatives.request, float32=False)
         return replace(self, derivatives=replace(self.derivatives, request=request))
 
@@ -59,7 +59,7 @@ class Expansion:
     float32: bool  # some Hessian was gathered in single precision
 
     @classmethod
-    def of(cls, totals: Mapping[str, Total]) -> "Expansion | None":
+    def of(cls, totals: Mapping[str, Total]) -> Expansion | None:
         """Return None unless all the rows behind `totals` were expanded, with finite sums."""
         own = {name.removeprefix(EXPANSION): t.values for name, t in totals.items() if name.startswith(EXPANSION)}
         if not own or not all(np.isfinite(values).all() for name, values in own.items() if name != "null"):
@@ -114,7 +114,7 @@ class Expansions:
             state.folds = [anchor.add(state.folds[0], block, eta, terms)]
         else:
             parts = (block.take(np.flatnonzero(block.fold == k)) for k in range(self.folds))
-            state.folds = list(map(anchor.update, state.folds, parts))
+            state.folds = list(map(anchor.update, state.folds, parts, strict=True))
         return state
 
     def finish(self, state: Expanding) -> dict[str, Total]:

@@ -5,12 +5,10 @@ Every distinct value has its own bin while there are few. Beyond that, values ar
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic
 
 import numpy as np
 
 from samplegd.common.jit import compiled, inlined
-from samplegd.scan.statistic import Rows
 
 MOST_BINS = 1 << 14
 ROUNDING = 16  # the binary digits in which two computations of one prediction may differ
@@ -25,7 +23,7 @@ class Histogram:
     sums: np.ndarray  # (bins, any)
     dropped: int
 
-    def with_values(self, x: np.ndarray, sums: np.ndarray, most: int) -> "Histogram":
+    def with_values(self, x: np.ndarray, sums: np.ndarray, most: int) -> Histogram:
         """Return the histogram with more rows, whose `sums` are (any, n), in at most `most` bins."""
         old = self.sums if len(self.edges) else np.zeros((0, len(sums)))
         edges, sums = _grouped(self.edges, old, rounded_up(x, self.dropped), np.ascontiguousarray(sums))
@@ -38,14 +36,14 @@ class Histogram:
             low, high = (middle, high) if np.count_nonzero(rounded[1:] != rounded[:-1]) >= room else (low, middle)
         return Histogram(edges[:0], sums[:0], high).with_values(edges, sums.T, len(edges))
 
-    def in_order(self) -> "Histogram":
+    def in_order(self) -> Histogram:
         """Return the bins from the least value to the greatest, and last that of NaN."""
         order = np.argsort(self.edges)
         return Histogram(self.edges[order], self.sums[order], self.dropped)
 
 
 @dataclass(frozen=True)
-class Binned(Generic[Rows]):
+class Binned[Rows]:
     """The statistic whose value is the `Histogram` of `each(rows)`: the numbers to bin, and what to add up."""
 
     each: Callable[[Rows], tuple[np.ndarray, np.ndarray]]

@@ -20,7 +20,7 @@ class LevelSizes(Totals):
     exposure: str | None
 
     @classmethod
-    def of(cls, encoding: Encoding) -> "LevelSizes | None":
+    def of(cls, encoding: Encoding) -> LevelSizes | None:
         """Return the statistic, or None if the cross-products and the counts of rows give the sizes already."""
         columns = encoding.rows.columns
         return cls(columns.exposure) if columns.exposure or (columns.weight and encoding.design.valued) else None

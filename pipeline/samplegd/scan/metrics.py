@@ -81,7 +81,7 @@ class Difference:
     std_error: float
 
     @classmethod
-    def of(cls, sums: np.ndarray) -> "Difference":
+    def of(cls, sums: np.ndarray) -> Difference:
         """`sums` is the value of `paired`."""
         rows, weight, total, weights, products, squares = sums
         mean = total / weight

@@ -63,7 +63,7 @@ class Moments:
     def likelihood_constant(self) -> float:
         return float(self["constants"][1])
 
-    def arranged(self, keys: Sequence[Key], classes: Sequence[str]) -> "Moments":
+    def arranged(self, keys: Sequence[Key], classes: Sequence[str]) -> Moments:
         """Return the same over these levels and classes. An expansion holds only for its own classes."""
         if (tuple(keys), tuple(classes)) == (self.keys, self.classes):
             return self
@@ -75,13 +75,13 @@ class Moments:
         totals = {n: total.taken(places) for n, total in self.totals.items() if same or not n.startswith(EXPANSION)}
         return Moments(self.dense, tuple(keys), tuple(classes), self.dropped, totals)
 
-    def seen(self, keep_classes: bool = False) -> "Moments":
+    def seen(self, keep_classes: bool = False) -> Moments:
         """Return the same without the levels and classes that no row has: a stored plan can name some that are gone."""
         keys = [key for key, rows in zip(self.keys, self.level_rows, strict=True) if rows]
         counts = zip(self.classes, self["outcome_rows"], strict=False)
         return self.arranged(keys, [label for label, rows in counts if rows or keep_classes])
 
-    def without_expansion(self) -> "Moments":
+    def without_expansion(self) -> Moments:
         return replace(self, totals={n: total for n, total in self.totals.items() if not n.startswith(EXPANSION)})
 
 

@@ -33,7 +33,7 @@ class Decoded:
     gaps: np.ndarray  # (2, numbers): the counts of missing values, and of infinite ones
 
     @classmethod
-    def of(cls, chunk: Chunk, numbers: Sequence[str]) -> "Decoded":
+    def of(cls, chunk: Chunk, numbers: Sequence[str]) -> Decoded:
         """Decode the chunk into this thread's scratch memory, so the result holds only until the next call."""
         values = scratch("dense", (len(numbers), len(chunk)))
         for name, row in zip(numbers, values, strict=True):
@@ -58,11 +58,11 @@ class PairwiseMoments:
     products: np.ndarray
 
     @classmethod
-    def of(cls, rows: Decoded) -> "PairwiseMoments":
+    def of(cls, rows: Decoded) -> PairwiseMoments:
         """Return the moments of one batch. Only the numbers with gaps need more than the one cross-product."""
         (p, n), gappy = rows.values.shape, np.flatnonzero(rows.gaps.any(axis=0))
         shift = np.where(np.isfinite(rows.ranges[0]), rows.ranges[0], 0)
-        x = np.subtract(rows.values, shift[:, None], out=scratch("scaled", (p, n)))
+        x = np.subtract(rows.values, shift[:, None], out=scratch("shifted", (p, n)))
         present = ~np.isnan(x[gappy]) * 1.0
         x[gappy] = np.nan_to_num(x[gappy])
         products, counts = mirrored(cross_products(x, None, np.float64)), np.full((p, p), float(n))
@@ -74,9 +74,9 @@ class PairwiseMoments:
             squares[:, gappy] = np.square(x, out=x) @ present.T
         return cls(shift, counts, sums, squares, products)
 
-    def plus(self, other: "PairwiseMoments") -> "PairwiseMoments":
+    def plus(self, other: PairwiseMoments) -> PairwiseMoments:
         shift = np.where(np.diagonal(self.counts) > 0, self.shift, other.shift)
-        return PairwiseMoments(shift, *map(np.add, self._about(shift), other._about(shift)))
+        return PairwiseMoments(shift, *map(np.add, self._about(shift), other._about(shift), strict=True))
 
     def _about(self, shift: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the counts, sums, squares and products about another shift."""

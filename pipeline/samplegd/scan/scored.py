@@ -52,7 +52,7 @@ class Predicted:
         np.multiply(self.mean, self.weight, out[OUTCOMES + k :])
         return out
 
-    def constant(self, centre: np.ndarray) -> "Predicted":
+    def constant(self, centre: np.ndarray) -> Predicted:
         """Return the rows as predicted by an intercept of `centre` and their offsets."""
         eta = centre[:, None] + (np.zeros(len(self.y)) if self.offset is None else self.offset)
         return replace(self, rate=eta, exposure=None)

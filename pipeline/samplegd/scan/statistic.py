@@ -4,17 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from samplegd.engine.runner import Handle, Runner
 
-Rows = TypeVar("Rows", contravariant=True)
-Value = TypeVar("Value")
 
-
-class Statistic(Protocol[Rows, Value]):
+class Statistic[Rows, Value](Protocol):
     """A summary of rows that is the same however they are split among tasks."""
 
     def empty(self) -> Any:
@@ -31,7 +28,7 @@ class Statistic(Protocol[Rows, Value]):
 
 
 @dataclass(frozen=True)
-class Together(Generic[Rows]):
+class Together[Rows]:
     """Several statistics as one, whose value is a dictionary of theirs."""
 
     statistics: Mapping[str, Statistic[Rows, Any]]
@@ -54,7 +51,7 @@ def _added(values: Sequence[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Reduction(Generic[Rows]):
+class Reduction[Rows]:
     """The statistic that merges `each(rows)` of all batches, whenever it holds `most` values. By default it adds."""
 
     each: Callable[[Rows], Any]
@@ -72,7 +69,7 @@ class Reduction(Generic[Rows]):
         return self.merge(state)
 
 
-def gather(statistic: Statistic[Rows, Value], batches: Iterable[Rows]) -> Value:
+def gather[Rows, Value](statistic: Statistic[Rows, Value], batches: Iterable[Rows]) -> Value:
     """Return the statistic of these batches of rows, in this thread."""
     state = statistic.empty()
     with np.errstate(all="ignore"):  # what overflows is not finite in the result, and is judged there
@@ -82,7 +79,7 @@ def gather(statistic: Statistic[Rows, Value], batches: Iterable[Rows]) -> Value:
         return statistic.finish(state)
 
 
-def sweep(
+def sweep[Rows](
     statistic: Statistic[Rows, Any], runner: Runner, partitions: Sequence[Any], read: Callable[[Any], Iterable[Rows]],
     what: str,
 ) -> Handle:  # fmt: skip
@@ -90,5 +87,7 @@ def sweep(
     return runner.fold(partial(_gather_partition, statistic, read), partitions, statistic.merge, what)
 
 
-def _gather_partition(statistic: Statistic[Rows, Value], read: Callable[..., Iterable[Rows]], partition: Any) -> Value:
+def _gather_partition[Rows, Value](
+    statistic: Statistic[Rows, Value], read: Callable[..., Iterable[Rows]], partition: Any
+) -> Value:
     return gather(statistic, read(partition))

@@ -50,7 +50,7 @@ class Total:
         """The value for no rows."""
         return np.nan if self.least else 0.0
 
-    def taken(self, places: Mapping[str, np.ndarray]) -> "Total":
+    def taken(self, places: Mapping[str, np.ndarray]) -> Total:
         """Return the entries at these places along the named axes. The place -1 stands for one that has no rows."""
         values = self.values
         for axis, name in enumerate(self.shape):
@@ -59,7 +59,7 @@ class Total:
                 values = padded(values, spare, self.fill).take(places[name], axis)
         return replace(self, values=values)
 
-    def grown(self, lengths: Mapping[str, int]) -> "Total":
+    def grown(self, lengths: Mapping[str, int]) -> Total:
         """Return the same, with the named axes as long as this."""
         shape = tuple(lengths.get(axis, 0) if isinstance(axis, str) else axis for axis in self.shape)
         return self if shape == self.values.shape else replace(self, values=padded(self.values, shape, self.fill))

@@ -28,7 +28,7 @@ class Objective:
     request: DerivativeRequest = field(default_factory=DerivativeRequest)  # gathered along with every Hessian
 
     @classmethod
-    def over(cls, problem: Problem, data: Dataset, request: DerivativeRequest | None = None) -> "Objective":
+    def over(cls, problem: Problem, data: Dataset, request: DerivativeRequest | None = None) -> Objective:
         """Return the objective that sweeps `data` for each value."""
 
         def measure(theta: np.ndarray, request: DerivativeRequest) -> Sums:

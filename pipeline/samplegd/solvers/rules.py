@@ -34,7 +34,7 @@ class Settings:
     confirm: bool = True  # end with the Hessian, so that the distance is the true one
 
     @classmethod
-    def of(cls, options: SolverOptions, seed: int) -> "Settings":
+    def of(cls, options: SolverOptions, seed: int) -> Settings:
         return cls(options.solver, options.learning_rate, options.epochs, options.batch_size, options.tol, seed)
 
 

@@ -42,7 +42,7 @@ class Whitening:
     ridge: np.ndarray  # (outputs, coordinates): the penalty's curvature, for one row
 
     @classmethod
-    def of(cls, problem: Problem, hessian: np.ndarray) -> "Whitening":
+    def of(cls, problem: Problem, hessian: np.ndarray) -> Whitening:
         matrix, outputs = problem.space.matrix, problem.family.outputs
         width = matrix.shape[1] // outputs
         sizes = np.bincount(matrix.indices[matrix.indptr[:-1]] // width, minlength=outputs)
@@ -110,7 +110,7 @@ class _Sweep:
     number: int = 0  # of the epoch, which seeds its shuffle
 
     @classmethod
-    def of(cls, objective: Objective, settings: Settings) -> "_Sweep":
+    def of(cls, objective: Objective, settings: Settings) -> _Sweep:
         problem, data = objective.problem, objective.data
         assert data is not None
         block = data.blocks[0] if isinstance(data, InMemory) and len(data.blocks) == 1 else None

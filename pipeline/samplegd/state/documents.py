@@ -41,7 +41,7 @@ class Document:
         return HEADER + hashlib.sha256(packed).digest() + packed
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Document | None":
+    def from_bytes(cls, data: bytes) -> Document | None:
         """Return None if `data` is damaged or of an unknown version. Of version 1, only the feature list is read."""
         if (body := unpacked(data, HEADER)) is None:
             return _feature_list_of_version_1(data)

@@ -24,7 +24,7 @@ class StoredFits:
     key: str  # of the rows and the options
 
     @classmethod
-    def of(cls, study: Study, options: Mapping[str, Any]) -> "StoredFits | None":
+    def of(cls, study: Study, options: Mapping[str, Any]) -> StoredFits | None:
         """Return the fits that are stored beside a study, if that came through the state."""
         return cls(study, digest(study.rows_id, {**options, "state": None})) if isinstance(study, CachedStudy) else None
 

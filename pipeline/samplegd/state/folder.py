@@ -31,7 +31,7 @@ class StateFolder:
     folder: Folder
 
     @classmethod
-    def open(cls, location: str, name: str, storage_options: StorageOptions) -> "StateFolder":
+    def open(cls, location: str, name: str, storage_options: StorageOptions) -> StateFolder:
         state = Folder.at(location, storage_options)
         own = cls(replace(state, root=state.path(name)))
         with reported(InputError, f"Cannot write to --state {state.shown}", storage_options):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from samplegd.data.parquet import PARTITION_BYTES, PARTITIONS, FilePartition, Pi
 from samplegd.data.parquet.pruning import residuals
 from samplegd.data.source import Source, text_hash
 from samplegd.state.documents import digest
-
-T = TypeVar("T")
 
 SUMMARY_SHARE, SUMMARY_BYTES = 0.015, 2 << 20  # summaries may take this share of the data, or these bytes if more
 MOST_ENTRIES = 2000
@@ -38,10 +35,10 @@ class Entry:
 
     coverage: Coverage
     partition: FilePartition
-    parts: tuple["Entry", ...] = ()  # the stored entries that it can be merged from
+    parts: tuple[Entry, ...] = ()  # the stored entries that it can be merged from
 
     @property
-    def leaves(self) -> tuple["Entry", ...]:
+    def leaves(self) -> tuple[Entry, ...]:
         return self.parts or (self,)
 
     @property
@@ -147,7 +144,7 @@ def _joined(runs: list[list[_Group]], apart: list[str], small: float, aim: float
         yield from _packed(alike, _bytes, aim)
 
 
-def _packed(items: list[T], size: Callable[[T], float], aim: float) -> Iterator[list[T]]:
+def _packed[T](items: list[T], size: Callable[[T], float], aim: float) -> Iterator[list[T]]:
     """Return consecutive runs that each reach `aim`, apart from the last."""
     start, held = 0, 0.0
     for end, item in enumerate(items, 1):

@@ -93,8 +93,8 @@ class Index:
 
     @classmethod
     def of(
-        cls, request: Request, plan: Plan, coverages: list[Coverage], earlier: "Index | None", **facts: object
-    ) -> "Index":
+        cls, request: Request, plan: Plan, coverages: list[Coverage], earlier: Index | None, **facts: object
+    ) -> Index:
         """`facts` are the `choice` of features, the selected `file_rows`, and their `fingerprint` once all are in."""
         encoding, guide, anchor = plan.encoding, plan.guide, plan.anchor
         assert guide is not None
@@ -131,7 +131,7 @@ class Index:
     def coverages(self) -> list[Coverage]:
         """What each entry covers. The most recently used come first."""
         ids = np.split(self.stored.arrays["ids"], np.cumsum(self["entries"]))
-        return list(map(Coverage, ids[0::2], ids[1::2]))
+        return list(map(Coverage, ids[0::2], ids[1::2], strict=True))
 
     def plan(self, request: Request, settled: bool) -> Plan | None:
         """Return the stored plan, if it suits this run. `settled` says that the request has the stored feature list."""

@@ -100,5 +100,7 @@ def _merged(parts: Sequence[_Seen]) -> _Seen:
 
 
 def _learnt(factors: Sequence[Factor], seen: _Seen) -> dict[str, Factor]:
-    spreads = map(Spread, seen.lows.tolist(), seen.highs.tolist(), (np.sort(x[~np.isnan(x)]) for x in seen.values))
+    spreads = map(
+        Spread, seen.lows.tolist(), seen.highs.tolist(), (np.sort(x[~np.isnan(x)]) for x in seen.values), strict=True
+    )
     return {factor.name: factor.learnt(spread) for factor, spread in zip(factors, spreads, strict=True)}

@@ -123,7 +123,7 @@ class Plan:
     def layout(self, moments: Moments) -> Layout:
         return Layout(moments, self.encoding.basis.over(moments.keys), self.encoding.design)
 
-    def over(self, keys: tuple[Key, ...], classes: tuple[str, ...]) -> "Plan":
+    def over(self, keys: tuple[Key, ...], classes: tuple[str, ...]) -> Plan:
         """Return the same plan for these levels and classes. An anchor holds only for its own classes."""
         old, guide, anchor = self.encoding, self.guide, self.anchor if classes == self.encoding.classes else None
 
@@ -137,7 +137,7 @@ class Plan:
         anchor = anchor and anchor.at(moved(anchor.derivatives.theta))
         return replace(self, encoding=replace(old, keys=keys, classes=classes), guide=guide, anchor=anchor)
 
-    def expecting(self, moments: Moments, rows: float | None = None) -> "Plan":
+    def expecting(self, moments: Moments, rows: float | None = None) -> Plan:
         """Return the plan for rows like those that `moments` are of, and as many, or else this many `rows`."""
         plan, count = self.over(moments.keys, moments.classes), max(moments.rows, 1)
         masses = Masses.of(moments.totals).times((rows or count) / count)
@@ -149,7 +149,7 @@ class Plan:
         scheduler: Any = None,
         grams: Sequence[np.ndarray] = (),
         with_rows: WithRows | None = None,
-    ) -> "Plan":
+    ) -> Plan:
         """Return the plan for the rest of the rows, with the anchor and the PCA of those that `moments` are of.
 
         The PCA is made anew only once the rows have multiplied. `scheduler` and `grams` are for `principal_components`.
@@ -166,7 +166,7 @@ class Plan:
             anchor=needs.anchors.improved(plan.anchor, layout, with_rows) if needs.anchors and plan.anchor else None,
         )
 
-    def grown(self, growth: float, most: int) -> "Plan":
+    def grown(self, growth: float, most: int) -> Plan:
         """Return the plan for `growth` times the rows, with the rule for a sample of at `most` this many."""
         guide = self.guide and replace(self.guide, masses=self.guide.masses.times(growth))
         plan, extra = replace(self, rows=self.rows * growth, guide=guide), self.rule.extra if self.rule else 0

@@ -102,7 +102,7 @@ class Units:
     sizes: np.ndarray  # their rows, or 1 each if that is not known
 
     @classmethod
-    def of(cls, source: Source) -> "Units":
+    def of(cls, source: Source) -> Units:
         partitions = source.partitions
         if not isinstance(partitions[0], FilePartition):
             return cls(source, partitions, np.array(source.sizes or [1] * len(partitions), float))

@@ -36,7 +36,7 @@ class Cost:
     seconds: float
     fraction: Unrecorded[float] = 1.0  # of the rows, that a sweep covers
 
-    def plus(self, sweeps: float = 0.0, files_read: int = 0, seconds: float = 0.0) -> "Cost":
+    def plus(self, sweeps: float = 0.0, files_read: int = 0, seconds: float = 0.0) -> Cost:
         passes, files = self.passes + sweeps * self.fraction, max(self.files_read, files_read)
         return Cost(passes, files, self.seconds + seconds, self.fraction)
 
@@ -100,7 +100,7 @@ class Study:
         """The share of the rows in each part that can be read again."""
         return {part: share for stage in self.stages for part, share in stage.shares.items()}
 
-    def reread(self, parts: frozenset[int], anchor: Anchor) -> "Study":
+    def reread(self, parts: frozenset[int], anchor: Anchor) -> Study:
         """Return the same study, with these parts' loss expanded around a new `anchor`."""
         plan, stages, cost = replace(self.plan, anchor=anchor), list(self.stages), self.cost
         for number, old in enumerate(self.stages):

@@ -124,12 +124,12 @@ class Junction:
     """Several filters joined by "and" or by "or"."""
 
     every: bool  # "and" if true, else "or"
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
     def tests(self) -> Iterator[Test | TextTest]:
         return (test for part in self.parts for test in part.tests())
 
-    def negated(self) -> "Junction":
+    def negated(self) -> Junction:
         return Junction(not self.every, tuple(part.negated() for part in self.parts))
 
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:

@@ -34,7 +34,7 @@ class KeyType(NamedTuple):
     plain: bool  # as integers are written, so that they cannot be codes such as 007 or 1.10
 
     @classmethod
-    def of(cls, values: Sequence[str]) -> "KeyType":
+    def of(cls, values: Sequence[str]) -> KeyType:
         return cls(spelling_of(values), all(re.fullmatch(r"0|-?[1-9]\d*", value) for value in values))
 
 

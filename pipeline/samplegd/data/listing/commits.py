@@ -122,5 +122,5 @@ def _parsed(walk: Walk, path: str, parse: Callable[[str], Any]) -> Any:
         content = read_bytes(walk.fs, path)
     try:
         return parse(content.decode())
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise InputError(f"{redact(path)} is damaged or of an unknown format, so the live files are unknown.") from None

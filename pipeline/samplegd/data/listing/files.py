@@ -51,7 +51,7 @@ class Version(NamedTuple):
     modified: float | None  # in seconds since 1970
 
     @classmethod
-    def of(cls, fs: AbstractFileSystem, info: Mapping[str, Any]) -> "Version":
+    def of(cls, fs: AbstractFileSystem, info: Mapping[str, Any]) -> Version:
         """Return the version in an entry of `fs.ls` or `fs.info`, which may spell a tag or a time differently."""
         if isinstance(fs, LocalFileSystem):
             return cls(info["size"], None, info["mtime"])
@@ -60,7 +60,7 @@ class Version(NamedTuple):
         return cls(info["size"], tag, next((_seconds(key, info[key]) for key in keys if info.get(key)), None))
 
     @classmethod
-    def now(cls, fs: AbstractFileSystem, path: str) -> "Version":
+    def now(cls, fs: AbstractFileSystem, path: str) -> Version:
         if isinstance(fs, LocalFileSystem):  # a tenth of the time, which counts over thousands of files
             status = os.stat(path)
             return cls(status.st_size, None, status.st_mtime)
@@ -68,7 +68,7 @@ class Version(NamedTuple):
         fs.invalidate_cache(posixpath.dirname(path))  # FTP answers from the folder's listing
         return cls.of(fs, fs.info(path))
 
-    def differs(self, other: "Version") -> bool:
+    def differs(self, other: Version) -> bool:
         """Say whether anything that both versions report shows a change."""
         if self.size != other.size:
             return True

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
-from typing import TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -16,8 +15,6 @@ from samplegd.common.redaction import redact
 from samplegd.data.failures import is_missing, reported
 from samplegd.data.stores import Info, each, protocols, retried
 from samplegd.errors import InputError
-
-T = TypeVar("T")
 
 OBJECT_STORES = {"s3", "gcs", "abfs"}  # their `find` lists a whole tree in one request, and reports its failure
 WILDCARD = re.compile(r"[*?\[]")
@@ -40,7 +37,7 @@ class Walk:
         self.partly_listed: set[str] = set()  # folders of which only some names were asked for
         self._known: dict[str, Info | None] = {}
 
-    def each(self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+    def each[T](self, fn: Callable[[str], T], paths: Iterable[str]) -> list[T]:
         """Return `fn` of each path, with several requests in flight where the driver allows that."""
         return each(self.fs, fn, paths)
 

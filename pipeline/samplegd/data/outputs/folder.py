@@ -43,7 +43,7 @@ class Folder:
     shown: str  # as the user typed it, without credentials
 
     @classmethod
-    def at(cls, location: Location, storage_options: StorageOptions = None) -> "Folder":
+    def at(cls, location: Location, storage_options: StorageOptions = None) -> Folder:
         url = os.fspath(location)
         if not url:
             raise InputError("A folder's name cannot be empty.")
@@ -71,7 +71,7 @@ class Folder:
         """Return the JSON file `name` if it is one of ours, which carry a run id and list the run's files."""
         try:
             content = json.loads(self.read(name))
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
+        except FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError:
             return None
         ours = isinstance(content, dict) and "run_id" in content and isinstance(content.get("output_files"), list)
         return content if ours else None
@@ -104,7 +104,7 @@ class PartWriter:
     run_id: str
 
     def write(
-        self, index: int, folder: str, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"], **parquet: Any
+        self, index: int, folder: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **parquet: Any
     ) -> str:
         """Stream `batches` into part number `index` under the relative `folder`, and return its relative name."""
         import pyarrow.parquet as pq

@@ -33,7 +33,7 @@ def reading(fs: AbstractFileSystem, file: File) -> Iterator[None]:
     """Turn any failure into a message that names the file."""
     try:
         yield
-    except (OddFileError, MemoryError, InputError, RunError):
+    except OddFileError, MemoryError, InputError, RunError:
         raise
     except Exception as error:  # every store's client has exceptions of its own
         if is_missing(error):

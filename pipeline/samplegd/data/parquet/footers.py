@@ -4,15 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from samplegd.data.schema import Extent
 from samplegd.data.values import listed_levels
-
-T = TypeVar("T")
 
 UNREAD = -1  # the index of an estimate that stands for all the row groups of a file
 EXTENT_GROUPS = 16  # the row groups of one file whose statistics give the extents
@@ -113,7 +111,7 @@ def _order(parquet: ParquetFile, group: RowGroup, name: str) -> tuple[str, ...]:
     return listed_levels(next(parquet.iter_batches(1, [group.index], [name], use_threads=False)).column(0))
 
 
-def spread(items: Sequence[T], count: int) -> Sequence[T]:
+def spread[T](items: Sequence[T], count: int) -> Sequence[T]:
     """Return at most `count` of the items, evenly spaced from the first to the last."""
     return items if len(items) <= count else [items[i * (len(items) - 1) // (count - 1)] for i in range(count)]
 

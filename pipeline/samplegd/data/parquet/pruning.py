@@ -111,6 +111,6 @@ def _bounds(parquet: ParquetFile, group: RowGroup, stored: Mapping[str, Column],
         return None
     try:
         ends = pa.array([statistics.min, statistics.max], stored[name].type, from_pandas=True)
-    except (ValueError, OverflowError, pa.ArrowException):  # half floats, and dates that Python cannot hold
+    except ValueError, OverflowError, pa.ArrowException:  # half floats, and dates that Python cannot hold
         return None
     return None if ends.null_count else ends

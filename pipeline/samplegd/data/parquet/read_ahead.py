@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +26,6 @@ from samplegd.data.parquet.ranges import downloads
 from samplegd.data.stores import REQUESTS, request_pool
 from samplegd.engine.heap import heap_room
 from samplegd.engine.turns import await_turn
-
-T = TypeVar("T")
 
 AHEAD_BYTES = 64 << 20  # requested beyond what is being decoded, or the next row group if that is more
 TINY_FILE = 128 << 10  # fetched whole, however few columns are wanted
@@ -53,7 +51,7 @@ class ReadAhead:
         self._pool, self._deleted = request_pool(fs), DeletedRows(fs)
         self._topmost = sync(fs.loop, _room_for_replies) if fs.async_impl else None
 
-    def portions(self, pieces: Sequence[Piece]) -> Generator[Portion, None, None]:
+    def portions(self, pieces: Sequence[Piece]) -> Generator[Portion]:
         """Yield the pieces' rows in order. At the end, fail if any of their files has changed since it was listed."""
         checks, last = [], None
         try:
@@ -104,7 +102,7 @@ async def _room_for_replies() -> np.ndarray:
     return heap_room()
 
 
-def _ahead(items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[T]:
+def _ahead[T](items: Iterable[T], size: Callable[[T], int], most: int) -> Iterator[T]:
     """Yield each item only once those after it, up to a total `size` of `most`, have been taken from `items`."""
     waiting: deque[T] = deque()
     held = 0

@@ -16,7 +16,7 @@ class Field(NamedTuple):
     id: int | None  # where both it and a file have ids, they alone decide
     stored_as: tuple[str, ...]  # its names in other files, in any letter case
     default: Any = None  # its value in files that lack it
-    children: tuple["Field", ...] = ()  # a struct's fields, a list's element, or a map's key and value
+    children: tuple[Field, ...] = ()  # a struct's fields, a list's element, or a map's key and value
 
 
 def stored_names(fields: Sequence[Field], stored: Iterable[pa.Field]) -> dict[str, str]:
@@ -59,7 +59,7 @@ def nested_as(array: pa.Array, field: Field) -> pa.Array:
         return pa.StructArray.from_arrays(parts, fields=list(field.type), mask=missing)
     array = pa.concat_arrays([array])  # a slice's offsets cannot go with a mask
     if pa.types.is_map(field.type):
-        keys, items = map(nested_as, (array.keys, array.items), field.children)
+        keys, items = map(nested_as, (array.keys, array.items), field.children, strict=True)
         return pa.MapArray.from_arrays(array.offsets, keys, items, mask=missing).cast(field.type)
     return (
         type(array).from_arrays(array.offsets, nested_as(array.values, *field.children), mask=missing).cast(field.type)

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 class TableFile(NamedTuple):
     """What a table knows about one of its files, and a reader needs."""
 
-    fields: tuple["Field", ...]  # the table's columns
+    fields: tuple[Field, ...]  # the table's columns
     rows: int | None  # deleted ones included
-    deletes: tuple["Deletes", ...]
+    deletes: tuple[Deletes, ...]
     periods: tuple[tuple[str, str, int], ...] = ()  # a column, a unit of NumPy's, and which one since 1970 it lies in
 
 

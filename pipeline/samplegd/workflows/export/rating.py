@@ -95,7 +95,8 @@ def _of_term(table: TermTable, width: int) -> Entries:
     lines = list(itertools.product(*axes))
     at = {factor.name: np.array([line[i][1] for line in lines]) for i, factor in enumerate(table.factors)}
     names = [
-        ":".join(map(_named, (each.name for each in table.factors), (label for label, _ in line))) for line in lines
+        ":".join(map(_named, (each.name for each in table.factors), (label for label, _ in line), strict=True))
+        for line in lines
     ]
     return Entries(
         table.name, names, [" : ".join(label for label, _ in line) for line in lines], table.rows(at, len(lines), width)

@@ -33,7 +33,7 @@ class Totals:
     expected: Any
 
     @classmethod
-    def of(cls, amounts: np.ndarray, classes: tuple[str, ...] = ()) -> "Totals":
+    def of(cls, amounts: np.ndarray, classes: tuple[str, ...] = ()) -> Totals:
         """`amounts` are summed `Predicted.amounts`, and `classes` are those of a multinomial."""
         both = amounts[OUTCOMES : OUTCOMES + 2 * max(len(classes), 1)].reshape(2, -1).tolist()
         actual, expected = (dict(zip(classes, own, strict=True)) if classes else own[0] for own in both)
