@@ -198,7 +198,7 @@ def _ours_shrunk(data: Data, scratch: Path) -> Call:
 
 
 def _sklearn_shrunk(data: Data, scratch: Path) -> Call:
-    """Sparse indicators, each scaled by its factor's true spread, so that C = 1 is the prior."""
+    """Sparse indicators, each scaled by its factor's true spread, so that alpha = 1 is the prior."""
     import polars as pl
     from scipy import sparse
     from sklearn.linear_model import LogisticRegression

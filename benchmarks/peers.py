@@ -95,7 +95,7 @@ def _estimator(family: str, solver: str, settings: dict[str, Any]) -> Any:
     if family == "gaussian":
         return lm.Ridge(alpha=0, solver=solver, copy_X=False, **settings)
     if family in ("binomial", "multinomial"):
-        return lm.LogisticRegression(C=np.inf, solver=solver, max_iter=1000, **settings)
+        return lm.LogisticRegression(alpha=0, solver=solver, max_iter=1000, **settings)
     if family == "poisson":
         return lm.PoissonRegressor(alpha=0, solver=solver, max_iter=1000, **settings)
     return lm.TweedieRegressor(power=1.5, link="log", alpha=0, solver=solver, max_iter=1000, **settings)

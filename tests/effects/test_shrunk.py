@@ -52,7 +52,7 @@ def test_alpha_penalises_the_features_too():
     frame = panel(1)
     result = fit(frame, None, formula="won ~ x1 + x2 + shrink(firm, sd=0.1)", alpha=100 / len(frame), tol=1e-4)
     x = np.c_[frame[["x1", "x2"]], pd.get_dummies(frame["firm"])]
-    ridge = LogisticRegression(C=0.01, solver="newton-cholesky", tol=1e-10).fit(x, frame["won"])
+    ridge = LogisticRegression(alpha=100, solver="newton-cholesky", tol=1e-10).fit(x, frame["won"])
     np.testing.assert_allclose(result.model.predict(frame), ridge.predict_proba(x)[:, 1], atol=1e-5)
 
 
@@ -82,7 +82,7 @@ def test_the_holdout_loss_is_that_of_the_best_ridge():
     x, new = (
         sparse.hstack([rows[["x"]].to_numpy(), coder.transform(rows[["user", "ad"]])]).tocsr() for rows in (train, held)
     )
-    ridges = (LogisticRegression(C=c, solver="newton-cg").fit(x, train["y"]) for c in np.geomspace(0.1, 0.6, 6))
+    ridges = (LogisticRegression(alpha=1 / c, solver="newton-cg").fit(x, train["y"]) for c in np.geomspace(0.1, 0.6, 6))
     best = min(log_loss(held["y"], special.expit(ridge.decision_function(new))) for ridge in ridges)
     with pytest.warns(UserWarning, match="Unseen levels: 'user'"):
         assert log_loss(held["y"], fit(train, shrink=["user", "ad"]).model.predict(held)) < 1.001 * best

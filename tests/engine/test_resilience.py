@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from itertools import cycle, islice
@@ -145,11 +146,18 @@ def test_a_worker_joins_during_a_pass(data, cluster, tmp_path):
     notes, count = str(tmp_path), len(client.nthreads())
     joining = processes.add_worker().pid
 
+    def note_arrival():
+        client.wait_for_workers(count + 1, timeout=60)
+        time.sleep(2)  # Dask may steal for it meanwhile. If not, it gets tasks of the next stage
+        (tmp_path / "arrived").touch()
+
+    threading.Thread(target=note_arrival, daemon=True).start()
+
     def wrap(fn):
-        def waiting(item):  # the first workers hold their tasks until the new one has taken some of the rest
+        def waiting(item):  # the first workers hold their tasks until the new one is there
             open(f"{notes}/{os.getpid()}", "w").close()
             deadline = time.monotonic() + 60
-            while not os.path.exists(f"{notes}/{joining}") and time.monotonic() < deadline:
+            while {"arrived", str(joining)}.isdisjoint(os.listdir(notes)) and time.monotonic() < deadline:
                 time.sleep(0.02)
             return fn(item)
 

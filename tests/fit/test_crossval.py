@@ -104,7 +104,7 @@ def test_a_classifier_equals_scikit_learn_when_the_sample_is_all_rows(tmp_path, 
     for i in (10, search["alphas"].index(search["best"]), 45):
         loss = 0
         for learn, held in PredefinedSplit(folds).split():
-            peer = LogisticRegression(C=1 / (search["alphas"][i] * len(learn)), solver="newton-cholesky", tol=1e-9)
+            peer = LogisticRegression(alpha=search["alphas"][i] * len(learn), solver="newton-cholesky", tol=1e-9)
             loss += log_loss(y[held], peer.fit(x.iloc[learn], y[learn]).predict_proba(x.iloc[held]), normalize=False)
         assert search["mean_deviance"][i] == pytest.approx(2 * loss / len(y), rel=1e-4)
 
@@ -134,7 +134,7 @@ def test_the_penalty_is_chosen_for_all_the_rows_and_not_for_the_sample(tmp_path,
     def deviance(alpha):
         loss = 0
         for learn, held in PredefinedSplit(folds).split():
-            peer = LogisticRegression(C=1 / (alpha * len(learn)), solver="newton-cholesky", tol=1e-9)
+            peer = LogisticRegression(alpha=alpha * len(learn), solver="newton-cholesky", tol=1e-9)
             loss += log_loss(frame.y[held], peer.fit(x[learn], frame.y[learn]).predict_proba(x[held]), normalize=False)
         return 2 * loss
 

@@ -101,7 +101,7 @@ def distance_after_one_pass(unusual, seed, uniform=False):
     """The true distance of the first estimate, or where there is none that of the sample alone."""
     folder, reference, _ = unusual
     options = Options(target="y", seed=seed)
-    study = study_to_fit(folder, options, LocalRunner(), uniform)
+    study = study_to_fit(folder, options, LocalRunner(), uniform=uniform)
     alone = run(study, replace(options, correct=False), study.uniform_sample(20_000, 2e-3) if uniform else None)[0]
     model = alone.parametrisation
     found = staged.estimated(study, model.problem, alone.point.v, options.tol)

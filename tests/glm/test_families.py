@@ -209,7 +209,7 @@ def test_penalised_multinomial_matches_scikit_learn():
     frame = classes().drop(columns="g")
     x = frame.drop(columns="y")
     record = fit(frame, alpha=0.01, sample_size=SAMPLE).record
-    theirs = LogisticRegression(C=1 / (0.01 * ROWS), solver="newton-cholesky", tol=1e-12).fit(x, frame.y)
+    theirs = LogisticRegression(alpha=0.01 * ROWS, solver="newton-cholesky", tol=1e-12).fit(x, frame.y)
     assert pd.DataFrame(record["coefficients"]).T.to_numpy() == pytest.approx(theirs.coef_, abs=1e-5)
 
 

@@ -71,6 +71,8 @@ class Anchors:
         expansion = Expansion.of(layout.moments.totals)
         if expansion is None or layout.moments.rows <= anchor.rows / 2:
             return anchor
+        if anchor.derivatives.family.classifies and not layout.moments["outcome_rows"].all():
+            return anchor  # the pilot has seen a class that the stages so far lack
         try:
             problem = self._problem(layout, anchor.derivatives.family)
         except InputError:  # the rows so far may all have one outcome

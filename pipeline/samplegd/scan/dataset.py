@@ -138,7 +138,7 @@ def _listed(read: BlockReader, views: Sequence[View], copy: bool, partition: Any
     return list(filter(len, _viewed(read, views, partition, copy)))
 
 
-def _gather_and_copy(
+def _gather_and_copy[Value](
     statistic: Statistic[Block, Value], read: BlockReader, views: Sequence[View], copy: View, partition: Any
 ) -> tuple[Value, list[Block]]:
     copies: list[Block] = []

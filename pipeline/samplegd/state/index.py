@@ -130,7 +130,7 @@ class Index:
     @property
     def coverages(self) -> list[Coverage]:
         """What each entry covers. The most recently used come first."""
-        ids = np.split(self.stored.arrays["ids"], np.cumsum(self["entries"]))
+        ids = np.split(self.stored.arrays["ids"], np.cumsum(self["entries"]))[:-1]
         return list(map(Coverage, ids[0::2], ids[1::2], strict=True))
 
     def plan(self, request: Request, settled: bool) -> Plan | None:
