@@ -29,6 +29,7 @@ def assert_same_predictions(frame, fitted, theirs):
     assert (np.abs(fitted.model.decision_function(frame) - x @ theirs.params) / errors).max() < 0.01
 
 
+@pytest.mark.slow
 def test_all_of_the_flights(tmp_path, flights):
     flights.to_parquet(tmp_path, partition_cols=["month"])
     fitted = fit(tmp_path, "arr_delay")

@@ -64,6 +64,7 @@ def land(day, fault=None):
     write(rows, f"events/day={FIRST + timedelta(day)}", files=1)
 
 
+@pytest.mark.slow
 def test_thirty_nights(monkeypatch):
     Path("job.yaml").write_text(JOB)
     published = []
