@@ -50,9 +50,10 @@ def test_cross_products(precision, error, columns, rows, least_weight):
 @pytest.mark.parametrize("columns", [1, 4, 7, 13])
 def test_a_tile_is_multiplied_alike_on_every_processor(monkeypatch, across, columns):
     monkeypatch.setattr(gram, "ACROSS", across)
-    tile, out = np.random.default_rng(columns).standard_normal((columns + 3, 9)), np.zeros((columns + 3, columns + 3))
-    gram._add_products.py_func(tile, 6, out)
-    np.testing.assert_allclose(np.tril(out[:columns, :columns]), np.tril(tile[:columns, :6] @ tile[:columns, :6].T))
+    monkeypatch.setattr(gram, "_plus", gram._plus.py_func)
+    x, out = np.random.default_rng(columns).standard_normal((columns + 1, 9)), np.zeros((columns + 4, columns + 4))
+    gram._add_products.py_func(x[:-1], x[-1:], 7, 4, out)
+    np.testing.assert_allclose(np.tril(out[:-3, :-3]), np.tril(x[:, :7] @ x[:, :7].T))
 
 
 @given(st.integers(1, 19), st.integers(0, 1300), st.lists(st.sampled_from([0, 0.1, 0.9, 1]), min_size=1, max_size=4))

@@ -9,7 +9,7 @@ import platform
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from samplegd.common.jit import compiled
+from samplegd.common.jit import compiled, inlined
 from samplegd.glm.scratch import LINE, scratch
 
 NARROW = 128  # up to this many columns, BLAS spends so long on packing them that a plain loop is faster
@@ -34,10 +34,14 @@ def cross_products(
         x = dense if extra is None else np.vstack([dense, more])
         return np.multiply(x, weights, out=scratch("scaled", x.shape)) @ x.T
     sums = np.zeros(d)
-    if d <= NARROW:  # each row of the tile is a cache line longer than it need be, so that they use different lines
-        tile = scratch("scaled", (d + 3, (TILE + LINE) // precision().itemsize), precision)
-        product, root, tile[d:] = np.zeros((d + 3, d + 3)), np.ones(TILE // tile.itemsize), 0
-        _add_tiles(dense, more, root[:0] if weights is None else weights, root, tile, sums, product)
+    if d <= NARROW:
+        product, step = np.zeros((d + 3, d + 3)), TILE // precision().itemsize
+        if weights is None and precision == dense.dtype:
+            _add_products(dense, more, n, step, product)
+            return product[:d, :d]
+        # Each row of the tile is a cache line longer than it need be, so that they use different lines.
+        tile = scratch("scaled", (d, (TILE + LINE) // precision().itemsize), precision)
+        _add_scaled(dense, more, np.zeros(0) if weights is None else weights, np.ones(step), tile, sums, product)
         product = product[:d, :d]
     else:
         scaled = scratch("scaled", (d, n), precision)
@@ -61,11 +65,13 @@ def _scale(x: np.ndarray, more: np.ndarray, start: int, root: np.ndarray, out: n
 
 @compiled
 def _plus(sums: Four, four: Four, by: float) -> Four:
-    return sums[0] + four[0] * by, sums[1] + four[1] * by, sums[2] + four[2] * by, sums[3] + four[3] * by
+    """Add the first `ACROSS` of `four * by` to the `sums`."""
+    last = sums[3] + four[3] * by if ACROSS == 4 else sums[3]
+    return sums[0] + four[0] * by, sums[1] + four[1] * by, sums[2] + four[2] * by, last
 
 
 @compiled
-def _add_tiles(
+def _add_scaled(
     x: np.ndarray, more: np.ndarray, weights: np.ndarray, root: np.ndarray, tile: np.ndarray, sums: np.ndarray,
     out: np.ndarray,
 ) -> None:  # fmt: skip
@@ -75,24 +81,34 @@ def _add_tiles(
         for i in range(count if len(weights) else 0):
             root[i] = np.sqrt(weights[np.uint64(start + i)])
         _scale(x, more, start, root[:count], tile, sums)
-        _add_products(tile, count, out)
+        _add_products(tile, tile[:0], count, len(root), out)
+
+
+@inlined
+def _row(x: np.ndarray, more: np.ndarray, j: int, rows: slice) -> np.ndarray:
+    """Return part of row `j` of `x` followed by `more`. Past the end, any row will do."""
+    return more[0, rows] if j >= len(x) and len(more) else x[min(j, len(x) - 1), rows]
 
 
 @compiled
-def _add_products(tile: np.ndarray, count: int, out: np.ndarray) -> None:
-    """Add the products of the first `count` values to the lower triangle of `out`. Both have three spare rows."""
-    d, zero = len(tile) - 3, tile.dtype.type(0)
-    for a in range(0, d, 4):
-        a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
-        for b in range(0, min(a + 4, d), ACROSS):
-            b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
-            s0 = s1 = s2 = s3 = zero, zero, zero, zero
-            for i in range(count):
-                four = a0[i], a1[i], a2[i], a3[i]
-                s0, s1, s2 = _plus(s0, four, b0[i]), _plus(s1, four, b1[i]), _plus(s2, four, b2[i])
-                s3 = _plus(s3, four, b3[i]) if ACROSS == 4 else s3
-            for k in range(4):
-                out[a + k, b] += s0[k]
-                out[a + k, b + 1] += s1[k]
-                out[a + k, b + 2] += s2[k]
-                out[a + k, b + 3] += s3[k]
+def _add_products(x: np.ndarray, more: np.ndarray, n: int, step: int, out: np.ndarray) -> None:
+    """Add the products of the first `n` values, `step` at a time, to the lower triangle of `out`, which is padded."""
+    d, zero = len(x) + len(more), x.dtype.type(0)
+    for start in range(0, n, step):
+        rows = slice(start, min(start + step, n))
+        for a in range(0, d, 4):
+            a0, a1 = _row(x, more, a, rows), _row(x, more, a + 1, rows)
+            a2, a3 = _row(x, more, a + 2, rows), _row(x, more, a + 3, rows)
+            for b in range(0, min(a + 4, d), ACROSS):
+                b0, b1 = _row(x, more, b, rows), _row(x, more, b + 1, rows)
+                b2, b3 = _row(x, more, b + 2, rows), _row(x, more, b + ACROSS - 1, rows)
+                s0 = s1 = s2 = s3 = zero, zero, zero, zero
+                for i in range(len(a0)):
+                    four = b0[i], b1[i], b2[i], b3[i]  # these stay in registers, and the others pass through one
+                    s0, s1 = _plus(s0, four, a0[i]), _plus(s1, four, a1[i])
+                    s2, s3 = _plus(s2, four, a2[i]), _plus(s3, four, a3[i])
+                for k in range(ACROSS):
+                    out[a, b + k] += s0[k]
+                    out[a + 1, b + k] += s1[k]
+                    out[a + 2, b + k] += s2[k]
+                    out[a + 3, b + k] += s3[k]
