@@ -29,7 +29,7 @@ MOST_CLASSES = 100
 PCA_GROWTH = 5
 # Random directions that estimate a leverage. With few, an unusual row is now and then taken for a usual one, which
 # cannot change the answer of least squares.
-DIRECTIONS, FEW_DIRECTIONS = 8, 4
+DIRECTIONS, FEW_DIRECTIONS = 8, 2
 
 
 WithRows = Callable[..., Any]
@@ -61,6 +61,7 @@ class Needs:
     all_columns: bool = False  # keep with those rows the columns that the model does not use
     uniform: bool = False  # keep rows without regard to their values, to compare with
     anchors: Anchors | None = None  # the loss is to be expanded, around these
+    corrected: bool = False  # the fit will be taken on to the full data's optimum
     tol: float = np.inf  # the distance that the expansion and the kept rows should leave
 
 
@@ -158,7 +159,7 @@ class Plan:
         layout = plan.layout(moments)
         if plan.guide and plan.rule and not needs.uniform and moments.rows > PCA_GROWTH * plan.pca_rows:
             components = principal_components(layout, layout.numbers, needs.sampling, scheduler, grams)
-            count = FEW_DIRECTIONS if plan.least_squares and needs.anchors else DIRECTIONS
+            count = FEW_DIRECTIONS if plan.least_squares and needs.corrected else DIRECTIONS
             guide = replace(plan.guide, directions=components.leverage_directions(layout, count, needs.split.seed))
             plan = replace(plan, guide=guide, pca_rows=moments.rows)
         return replace(

@@ -32,7 +32,7 @@ def study_to_fit(data: Any, options: Options, runner: Runner, **wanted: bool) ->
         return study(data, options, runner)
     anchors = Anchors(options.part(ModelOptions), options.has_offsets)
     tol = options.tol if options.correct and options.method == "sample" else NEAR_ENOUGH
-    return study(data, options, runner, candidates=True, anchors=anchors, tol=tol, **wanted)
+    return study(data, options, runner, candidates=True, anchors=anchors, corrected=options.correct, tol=tol, **wanted)
 
 
 def refuse_groupings(job: str, options: Options) -> None:
