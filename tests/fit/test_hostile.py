@@ -14,7 +14,7 @@ from samplegd.errors import RunError
 
 UNSOLVED = {275, 290, 425}  # large tables on which the oracle itself does not converge
 ORACLE_PRECISION = 2e-5
-QUICK = {*range(60), 604, 938}  # in the last two, a step well within the tolerance still changes a standard error
+QUICK = {*range(60), 527, 604, 938}  # in the last three, a step within the tolerance still changes a standard error
 
 
 @pytest.mark.parametrize("seed", [pytest.param(s, marks=() if s in QUICK else pytest.mark.slow) for s in range(1000)])

@@ -78,8 +78,10 @@ class Uncertainty:
             leverage = self._probed[2] * size.sum(axis=0)
             share = 1 if as_read else np.minimum(leverage, 1) * (1 - standin.chances)
             doubt = _change(standin.anchored, terms, size) ** 2 * share
+            # The point's error acts on the curvature that a row has now, which may be far below that at its anchor.
             for error in self._replicates():
-                doubt += _change(terms, standin.terms(self._moves + error), size) ** 2 / REPLICATES
+                moved = standin.terms(self._moves + error)
+                doubt += _change(terms, moved, size) * _change(terms, moved, terms.size).clip(max=1) / REPLICATES
         # The mean over all directions also shows one whose curvature is too small for a factorisation to resolve.
         if not (leverage @ doubt <= 2 * len(self.point.v) * allowed**2 and self._rounding <= allowed / 3):
             return False
