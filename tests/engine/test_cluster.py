@@ -172,7 +172,7 @@ def test_each_loss_ends_in_a_message(described, tmp_path, monkeypatch):
         with pytest.raises(RunError, match=r"All workers .* were lost"), open_cluster(hasty) as runner:
             second.kill()
             second.wait()
-            dask.delayed(abs)(1).compute(scheduler=runner.scheduler("svd"))  # as dask-ml waits
+            runner.fetch(runner.submit(abs, 1))
 
         processes.add_worker()
         with pytest.raises(RunError, match=r"scheduler was lost|stopped answering"), open_cluster(patient) as runner:

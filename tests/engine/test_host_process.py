@@ -23,7 +23,7 @@ from samplegd.engine.current import current_runner
 from samplegd.engine.on_cluster import ClusterRunner
 from samplegd.engine.runner import LocalRunner
 from samplegd.options import SourceOptions
-from samplegd.sampling.pca import _dask_ml
+from samplegd.sampling.svd import svd, svd_graph
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
@@ -161,12 +161,12 @@ except ZeroDivisionError:  # while the traceback lives, as in an interactive ses
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True)
 
 
+@pytest.mark.parametrize("blocks", [1, 2, 5])
 @pytest.mark.parametrize(("columns", "rank"), [(1, 1), (1, 0), (2, 2), (6, 6), (6, 3), (6, 0)])
-def test_dask_ml_gives_every_component_on_the_scheduler_that_it_is_handed(columns, rank):
-    random, graphs = np.random.default_rng(), []
-    factor = random.normal(size=(columns + 1, rank)) @ random.normal(size=(rank, columns))
-    singular, axes = _dask_ml([factor], lambda graph, keys: graphs.append(graph) or dask.get(graph, keys))
-    assert len(graphs) == 1
+def test_one_graph_of_dask_ml_gives_every_component_of_any_matrix_of_its_shape(columns, rank, blocks):
+    random = np.random.default_rng()
+    factor = random.normal(size=(blocks * (columns + 1), rank)) @ random.normal(size=(rank, columns))
+    singular, axes = svd(svd_graph(blocks, (columns + 1, columns)), np.split(factor, blocks))
     np.testing.assert_allclose(singular, np.linalg.svd(factor, compute_uv=False), atol=1e-12)
     np.testing.assert_allclose(axes @ axes.T, np.eye(columns), atol=1e-12)
     np.testing.assert_allclose(axes.T * singular**2 @ axes, factor.T @ factor, atol=1e-11)

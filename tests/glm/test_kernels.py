@@ -56,17 +56,29 @@ def test_a_tile_is_multiplied_alike_on_every_processor(monkeypatch, across, colu
     np.testing.assert_allclose(np.tril(out[:-3, :-3]), np.tril(x[:, :7] @ x[:, :7].T))
 
 
-@given(st.integers(1, 19), st.integers(0, 1300), st.lists(st.sampled_from([0, 0.1, 0.9, 1]), min_size=1, max_size=4))
-def test_the_levels_products_are_those_of_indicators(columns, rows, presence):
-    random, levels = np.random.default_rng(rows), 3 * len(presence)
+PRESENCE = st.sampled_from([0, 0.1, 0.9, 1])
+
+
+@given(
+    columns=st.integers(1, 30),
+    rows=st.integers(0, 1300),
+    coded=st.lists(PRESENCE, min_size=1, max_size=4),
+    valued=st.lists(PRESENCE, max_size=3),
+    levels=st.sampled_from([1, 3, 12]),  # few enough to be summed by combination, or too many
+)
+def test_the_sparse_products_are_those_of_the_whole_matrix(columns, rows, coded, valued, levels):
+    random, presence = np.random.default_rng(rows), coded + valued
     dense, weights = np.vstack([np.ones(rows), random.standard_normal((columns - 1, rows))]), random.random(rows)
-    groups = random.permutation(levels).reshape(-1, 3)
+    groups = random.permutation(levels * len(presence)).reshape(-1, levels)
     codes = np.array(
-        [np.where(random.random(rows) < p, random.choice(g, rows), -1) for p, g in zip(presence, groups, strict=True)]
+        [np.where(random.random(rows) < p, random.choice(g, rows), -1) for p, g in zip(presence, groups, strict=True)],
+        np.int32,
     )
-    x = np.vstack([dense, (codes[:, None] == np.arange(levels)[:, None]).any(axis=0)])
+    values = np.vstack([np.ones((len(coded), rows)), random.standard_normal((len(valued), rows))])
+    x = np.vstack([dense, ((codes[:, None] == np.arange(groups.size)[:, None]) * values[:, None]).sum(axis=0)])
+    products = {"places": codes[len(coded) :], "values": values[len(coded) :]} if valued else {}
     found = np.zeros((len(x), len(x)))
-    Block(dense, codes.astype(np.int32), len(x), dense[0]).add_gram(found, weights)
+    Block(dense, codes[: len(coded)], len(x), dense[0], **products).add_gram(found, weights)
     np.testing.assert_allclose(mirrored(found), (x * weights) @ x.T, atol=1e-10)
 
 

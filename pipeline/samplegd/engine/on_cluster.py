@@ -18,7 +18,6 @@ from uuid import uuid4
 from weakref import WeakSet
 
 import cloudpickle
-import dask
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
@@ -105,9 +104,6 @@ class ClusterRunner:
         except KeyboardInterrupt:  # an interactive session keeps the traceback, and through it our futures
             self.client.cancel(list(self._futures))
             raise
-
-    def scheduler(self, what: str) -> Any:
-        return lambda graph, keys: self.fetch(self._submit(what, partial(dask.get, graph.__dask_graph__(), keys)))
 
     def _batches(self, items: Sequence[Readable]) -> list[bytes]:
         """Return each task's items, pickled so that the scheduler need not unpack their thousands of files.

@@ -57,12 +57,6 @@ class Runner(Protocol):
     def fetch(self, handle: Handle) -> Any:
         """Wait for a result, and bring it to this process."""
 
-    def scheduler(self, what: str) -> Any:
-        """Return a `scheduler` argument for `dask.compute`, which runs a whole graph as one task of this runner.
-
-        For a collection of one block, handing out each step would only add round trips.
-        """
-
 
 class LocalRunner:
     """The `Runner` that uses threads of this process, by default one for each core. A handle is the value itself."""
@@ -94,9 +88,6 @@ class LocalRunner:
 
     def fetch(self, handle: Handle) -> Any:
         return handle
-
-    def scheduler(self, what: str) -> Any:
-        return "synchronous"
 
     def _map[T](self, fn: Callable[[Any], T], items: Sequence[Any]) -> Generator[T]:
         """Yield `fn` of each item, in order."""

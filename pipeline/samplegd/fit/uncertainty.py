@@ -14,14 +14,16 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from samplegd.common.jit import compiled
 from samplegd.fit.standin import StandIn
-from samplegd.glm.curvature import INDEFINITE, Curvature, magnification
+from samplegd.glm.curvature import Curvature, magnification
 from samplegd.glm.families import Terms, bent
-from samplegd.glm.linalg import mirrored
+from samplegd.glm.linalg import INDEFINITE, mirrored
 from samplegd.glm.problem import Point, Problem
 
 CONFIDENCE = 0.99
 PROBES = 32  # random directions that stand for all, in a model that has more
+PROBED_VALUES = 200_000  # at a time, so that they stay in the cache
 REPLICATES, WORST = 6, 2.5  # of the error, and the multiple of their typical size that the Hessian must bear
 COVERAGE = 0.1  # the least share of the Hessian that the sample must hold in every direction, to speak for the rest
 # The relative error that is allowed in the Hessian, in any direction. A standard error has half of it.
@@ -73,7 +75,7 @@ class Uncertainty:
         what the error of the point could change. With `as_read`, the question is about the Hessian at the anchors.
         """
         standin, problem, terms = self.standin, self.problem, self._terms
-        size = np.maximum(terms.size, standin.anchored.size)
+        size = np.maximum(now := terms.size, standin.anchored.size)
         with np.errstate(all="ignore"):
             leverage = self._probed[2] * size.sum(axis=0)
             share = 1 if as_read else np.minimum(leverage, 1) * (1 - standin.chances)
@@ -81,7 +83,7 @@ class Uncertainty:
             # The point's error acts on the curvature that a row has now, which may be far below that at its anchor.
             for error in self._replicates():
                 moved = standin.terms(self._moves + error)
-                doubt += _change(terms, moved, size) * _change(terms, moved, terms.size).clip(max=1) / REPLICATES
+                doubt += _change(terms, moved, size) * _change(terms, moved, now).clip(max=1) / REPLICATES
         # The mean over all directions also shows one whose curvature is too small for a factorisation to resolve.
         if not (leverage @ doubt <= 2 * len(self.point.v) * allowed**2 and self._rounding <= allowed / 3):
             return False
@@ -126,15 +128,11 @@ class Uncertainty:
         count, outputs = min(k, PROBES), problem.family.outputs
         mix = np.linalg.qr(np.random.default_rng(k).standard_normal((k, count)))[0] * np.sqrt(k / count)
         thetas = np.stack([problem.space.theta(probe) for probe in self.curvature.factor.unwhiten(mix).T])
-        if outputs == 1:
-            pulls = rows.dot(thetas[:, 0])
-            leverage = np.einsum("bn,bn->n", pulls, pulls)
-            pulls *= self._noise
-        else:
-            pulls, leverage, size = np.empty((count, len(rows))), np.zeros(len(rows)), self._terms.size
-            for pull, along in zip(pulls, map(rows.dot, thetas), strict=True):
-                pull[:] = np.einsum("kn,kn->n", along, self._noise)
-                leverage += np.einsum("kn,kn->n", bent(size, along), along) / size.sum(axis=0)
+        pulls, leverage, size = np.empty((count, len(rows))), np.zeros(len(rows)), self._terms.size
+        thetas, step = thetas.reshape(count * outputs, -1), max(PROBED_VALUES // (count * outputs), 64)
+        for start in range(0, len(rows), step):
+            along = rows.take(np.arange(start, min(start + step, len(rows)))).dot(thetas)
+            _add_probes(along.reshape(count, outputs, -1), self._noise, size, start, pulls, leverage)
         return np.einsum("bn,bn->n", pulls, pulls) / self.point.dispersion, pulls @ pulls.T, leverage * problem.scale
 
     def _replicates(self) -> Iterator[np.ndarray]:
@@ -152,7 +150,45 @@ class Uncertainty:
         return ROUNDING[self.standin.float32] * max(magnified, 1)
 
 
+@compiled
+def _add_probes(
+    along: np.ndarray, noise: np.ndarray, size: np.ndarray, start: int, pulls: np.ndarray, leverage: np.ndarray
+) -> None:
+    """`along` is what each probe does to the linear predictors of the rows from `start` on, as (probes, outputs, n).
+
+    Their `pulls` are its products with the `noise`, and their `leverage` its squares, weighted by each class's `size`.
+    """
+    _, outputs, n = along.shape
+    shares, mean, squares = np.ones((outputs, n)), np.zeros(n), leverage[start:]
+    for i in range(n if outputs > 1 else 0):
+        total = size[:, start + i].sum()
+        for k in range(outputs):
+            shares[k, i] = size[k, start + i] / total
+    for b in range(len(along)):
+        pull = pulls[b, start:]
+        for i in range(n):
+            pull[i] = mean[i] = 0
+        for k in range(outputs if outputs > 1 else 0):  # classes that move together change nothing
+            for i in range(n):
+                mean[i] += shares[k, i] * along[b, k, i]
+        for k in range(outputs):
+            own = noise[k, start:]
+            for i in range(n):
+                pull[i] += own[i] * along[b, k, i]
+                squares[i] += shares[k, i] * (along[b, k, i] - mean[i]) ** 2
+
+
 def _change(before: Terms, after: Terms, size: np.ndarray) -> np.ndarray:
     """Return the largest share of `size` by which each row's curvatures change."""
-    change = np.maximum(np.abs(after.curvature - before.curvature), np.abs(after.expected - before.expected))
-    return (change / np.maximum(size, 1e-200)).max(axis=0)
+    out = np.zeros(size.shape[1])
+    _raise_to_change(before.curvature, after.curvature, size, out)
+    if after.expected is not after.curvature:
+        _raise_to_change(before.expected, after.expected, size, out)
+    return out
+
+
+@compiled
+def _raise_to_change(before: np.ndarray, after: np.ndarray, size: np.ndarray, out: np.ndarray) -> None:
+    for k in range(len(size)):
+        for i in range(len(out)):
+            out[i] = np.maximum(out[i], abs(after[k, i] - before[k, i]) / np.maximum(size[k, i], 1e-200))

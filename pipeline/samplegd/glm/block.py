@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from samplegd.glm.gram import cross_products
-from samplegd.glm.products import add_level_effects, add_level_gram, add_level_sums
-from samplegd.glm.valued import add_sparse_gram, add_sparse_quadratic, add_valued_effects, add_valued_sums
+from samplegd.glm.products import add_level_effects, add_level_sums
+from samplegd.glm.sparse_gram import add_sparse_gram
+from samplegd.glm.valued import add_sparse_quadratic, add_valued_effects, add_valued_sums
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Block:
     def members(self) -> np.ndarray:
         """The levels and the valued columns that each row is in, numbered as in `codes`."""
         return self.codes if self.places is None else np.vstack([self.codes, self.places])
+
+    @property
+    def _valued(self) -> tuple[Any, Any]:
+        """The `places` and `values`, which have no rows if there are none."""
+        return (self.codes[:0], self.dense[:0]) if self.places is None else (self.places, self.values)
 
     def take(self, rows: np.ndarray) -> Block:
         """Return a copy of these rows."""
@@ -102,8 +108,7 @@ class Block:
     def level_quadratic(self, matrix: np.ndarray) -> np.ndarray:
         """Return `xᵀ matrix x` for each row, where x is its part in the columns after the dense ones."""
         out = np.zeros(len(self))
-        valued = (self.codes[:0], self.dense[:0]) if self.places is None else (self.places, self.values)
-        add_sparse_quadratic(self.codes, *valued, matrix, out)
+        add_sparse_quadratic(self.codes, *self._valued, matrix, out)
         return out
 
     def add_gram(
@@ -118,11 +123,8 @@ class Block:
         if float32 and not np.isfinite(product).all():
             product = cross_products(dense, weights, np.float64, extra)
         gram[:d, :d] += product[:d, :d]
-        each = dense[0] if weights is None else weights
-        if self.places is not None and self.values is not None:
-            add_sparse_gram(dense, self.codes, self.places, self.values, each, gram)
-        elif len(self.codes):
-            add_level_gram(dense, self.codes, each, gram)
+        if len(self.codes) and self.width > d:
+            add_sparse_gram(dense, self.codes, *self._valued, dense[0] if weights is None else weights, gram[d:])
         if extra is None:
             return np.zeros(0)
         by_level = self.level_sums((extra if weights is None else extra * weights)[None])[0]

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samplegd.glm.linalg import RESOLVED, Factor
+from samplegd.glm.linalg import INDEFINITE, Factor
 from samplegd.glm.problem import Point, Problem
-from samplegd.glm.sums import assembled, output_diagonals
+from samplegd.glm.sums import output_diagonals
 
 FLOAT32_INFLATION = 100
-INDEFINITE = 1e-10  # a matrix that needs a larger lift has negative curvature, and not just rounding errors
 
 
 @dataclass(frozen=True)
@@ -21,25 +20,12 @@ class Curvature:
 
     @classmethod
     def of(cls, problem: Problem, square: np.ndarray, v: np.ndarray, pins: np.ndarray | float = 0.0) -> Curvature:
-        """Return the curvature at `v` of a loss whose working Hessian is `square`. `pins` is added to the diagonal.
-
-        The working columns are kept well conditioned, but the parameters need not be: a penalty applies to users' own
-        columns. Then the working Hessian is factorised, and the factor is taken to the parameters by QR.
-        """
-        space, diagonal = problem.space, problem.penalty.smooth(v)[2] + pins
-        hessian = space.square(square) * problem.scale
-        hessian[np.diag_indices_from(hessian)] += diagonal
-        factor = Factor.of(hessian)
-        if not factor.accurate:
-            used = np.unique(space.matrix.indices)
-            matrix = assembled(square, space.outputs)[np.ix_(used, used)] * problem.scale
-            first = output_diagonals(problem.null_square, space.outputs).ravel()[used] * problem.scale
-            matrix[np.diag_indices_from(matrix)] += (np.diagonal(matrix) == 0) * RESOLVED * first
-            working = Factor.of(matrix)
-            if working.lift <= INDEFINITE:
-                root = np.vstack([(space.matrix[:, used] @ working.root.T).T, np.diag(np.sqrt(diagonal))])
-                factor = Factor.of_root(root)
-        return cls(factor, problem.penalty.l1)
+        """Return the curvature at `v` of a loss whose working Hessian is `square`. `pins` is added to the diagonal."""
+        diagonal = problem.penalty.smooth(v)[2] + pins
+        constant = problem.family.least_squares and np.array_equal(diagonal, problem.penalty.smooth(problem.start)[2])
+        if constant and np.array_equal(square[0], problem.gram):
+            return cls.first(problem)
+        return cls(problem.factor(square, diagonal), problem.penalty.l1)
 
     @classmethod
     def at(cls, problem: Problem, point: Point, pins: np.ndarray | float = 0.0) -> Curvature:
@@ -53,7 +39,7 @@ class Curvature:
     @classmethod
     def first(cls, problem: Problem) -> Curvature:
         """Return the curvature at the start, which the cross-products give without a look at the rows."""
-        return cls.of(problem, problem.null_square, problem.start)
+        return cls(problem.first_factor, problem.penalty.l1)
 
     def times(self, by: float) -> Curvature:
         return replace(self, factor=replace(self.factor, scale=np.sqrt(by) * self.factor.scale))

@@ -191,8 +191,9 @@ class Family:
     def terms(self, y: np.ndarray, eta: np.ndarray, weight: np.ndarray) -> Terms:
         k, n = eta.shape
         if k > 1:
-            slope, shares = scratch("slope", (2, k, n))
-            return Terms(losses.multinomial_terms(y, eta, weight, slope, shares), 0.0, slope, shares, shares)
+            loss, (slope, shares) = scratch("loss", (n,)), scratch("slope", (2, k, n))
+            losses.multinomial_terms(y, eta, weight, loss, slope, shares)
+            return Terms(float(loss.sum()), 0.0, slope, shares, shares)
         if self.least_squares:  # it needs no compiled loop, so a first run is spared the wait for one
             slope = (gaps := eta - y) * weight
             squares = float(slope[0] @ gaps[0])

@@ -9,6 +9,7 @@ from scipy.linalg import lapack, qr, solve_triangular
 
 ROUNDING = 8 * np.finfo(float).eps  # the relative error of a value that was stored, shifted and combined with others
 STRIP = 64  # rows that are transposed at a time, so that they stay in the cache
+INDEFINITE = 1e-10  # a matrix that needs a larger lift has negative curvature, and not just rounding errors
 RESOLVED = 1e-12  # a smaller share of a column's squared length is lost in the rounding of cross-products
 
 
@@ -84,9 +85,10 @@ def gram_schmidt(gram: np.ndarray, floor: np.ndarray, candidates: np.ndarray) ->
 
 def replacing(columns: np.ndarray, rows: np.ndarray) -> sparse.csr_array:
     """Return the identity matrix, with `rows` in place of those numbered `columns`."""
-    matrix = sparse.eye_array(rows.shape[1], format="lil")
-    matrix[columns] = rows
-    return sparse.csr_array(matrix)
+    width = rows.shape[1]
+    identity, places = sparse.eye_array(width, format="csr"), np.arange(width)
+    places[columns] = width + np.arange(len(columns))
+    return sparse.vstack([identity, sparse.csr_array(rows)], format="csr")[places] if len(columns) else identity
 
 
 def inverse_rows(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:

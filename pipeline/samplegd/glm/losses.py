@@ -220,16 +220,26 @@ def softmax_row(label: int, eta: np.ndarray) -> float:
 
 @compiled_strictly
 def multinomial_terms(
-    y: np.ndarray, eta: np.ndarray, weight: np.ndarray, slope: np.ndarray, shares: np.ndarray
-) -> float:
-    """Return the weighted loss. `shares` gets each class's probability times the weight."""
-    total = 0.0
-    p = np.empty(len(eta))
-    for i in range(len(y)):
-        for k in range(len(p)):
-            p[k] = eta[k, i]
-        w, label = weight[i], int(y[i])
-        total += w * softmax_row(label, p)
-        for k in range(len(p)):
-            slope[k, i], shares[k, i] = w * (p[k] - (k == label)), w * p[k]
-    return total
+    y: np.ndarray, eta: np.ndarray, weight: np.ndarray, loss: np.ndarray, slope: np.ndarray, shares: np.ndarray
+) -> None:
+    """Fill in each row's weighted `loss` and `slope`, and its `shares`: each class's probability times the weight.
+
+    This is `softmax_row` with its loops turned inside out, so that they run over rows and can use vectors.
+    """
+    n = len(y)
+    top, total = np.full(n, -np.inf), np.zeros(n)
+    for k in range(len(eta)):
+        for i in range(n):
+            top[i] = top[i] if top[i] > eta[k, i] else eta[k, i]
+    for k in range(len(eta)):
+        for i in range(n):
+            shares[k, i] = exp(eta[k, i] - top[i])
+            total[i] += shares[k, i]
+    for i in range(n):
+        top[i] -= eta[np.uint64(y[i]), i]
+    for i in range(n):
+        loss[i] = weight[i] * (log(total[i]) + top[i])
+    for k in range(len(eta)):
+        for i in range(n):
+            chance = shares[k, i] / total[i]
+            slope[k, i], shares[k, i] = weight[i] * (chance - (y[i] == k)), weight[i] * chance

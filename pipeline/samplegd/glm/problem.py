@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from samplegd.glm.families import Family
-from samplegd.glm.linalg import Factor
+from samplegd.glm.linalg import INDEFINITE, RESOLVED, Factor
 from samplegd.glm.penalties import Penalty
-from samplegd.glm.sums import Sums, assembled
+from samplegd.glm.sums import Sums, assembled, output_diagonals
 
 TIE_BREAK = 1e-9  # among parameters that predict alike, prefer those whose working coefficients are nearest
 
@@ -86,11 +86,40 @@ class Problem:
         """The working Hessian under the best constant. Descending under it is descending in whitened columns."""
         return self.null_curvature[:, None, None] * self.gram
 
+    def factor(self, square: np.ndarray, diagonal: np.ndarray) -> Factor:
+        """Factorise the working Hessian `square` in the parameters, with a `diagonal` added.
+
+        The working columns are kept well conditioned, but the parameters need not be: a penalty applies to users' own
+        columns. Then the working Hessian is factorised, and the factor is taken to the parameters by QR.
+        """
+        space = self.space
+        hessian = space.square(square)
+        hessian *= self.scale
+        hessian[np.diag_indices_from(hessian)] += diagonal
+        if (factor := Factor.of(hessian)).accurate:
+            return factor
+        used = np.unique(space.matrix.indices)
+        matrix = assembled(square, space.outputs)[np.ix_(used, used)] * self.scale
+        first = output_diagonals(self.null_square, space.outputs).ravel()[used] * self.scale
+        matrix[np.diag_indices_from(matrix)] += (np.diagonal(matrix) == 0) * RESOLVED * first
+        if (working := Factor.of(matrix)).lift > INDEFINITE:
+            return factor
+        return Factor.of_root(np.vstack([(space.matrix[:, used] @ working.root.T).T, np.diag(np.sqrt(diagonal))]))
+
+    @cached_property
+    def first_factor(self) -> Factor:
+        """That of the Hessian at the start. For least squares, it serves at every point."""
+        return self.factor(self.null_square, self.penalty.smooth(self.start)[2])
+
     def nearest(self, theta: np.ndarray) -> np.ndarray:
         """Return the parameters whose predictors come nearest to those of the working coefficients `theta`."""
         matrix, gram = self.space.matrix, self.gram + TIE_BREAK * np.diag(np.diagonal(self.gram))
-        products = matrix @ sparse.kron(sparse.eye_array(len(theta)), gram, format="csr")
-        return Factor.of((products @ matrix.T).toarray()).solve(products @ theta.ravel())
+        square = self.space.square(gram[None]) if len(theta) == 1 else self._for_each_output(gram)
+        return Factor.of(square).solve(matrix @ (theta @ gram).ravel())
+
+    def _for_each_output(self, gram: np.ndarray) -> np.ndarray:
+        each = sparse.kron(sparse.eye_array(self.space.outputs), gram, format="csr")
+        return (self.space.matrix @ each @ self.space.matrix.T).toarray()
 
     def point(self, v: np.ndarray, sums: Sums) -> Point:
         """Scale the rows' `sums` at the parameters `v`, and add the penalty."""

@@ -3,9 +3,6 @@
 import numpy as np
 
 from samplegd.common.jit import compiled
-from samplegd.glm.scratch import scratch
-
-TILE = 512  # rows that are transposed at a time
 
 
 @compiled
@@ -58,7 +55,7 @@ def add_level_effects(codes: np.ndarray, effects: np.ndarray, eta: np.ndarray) -
         for c in range(codes.shape[0]):
             for i in range(codes.shape[1]):
                 if codes[c, i] >= 0:
-                    eta[k, i] += effects[k, codes[c, i]]
+                    eta[k, i] += effects[k, np.uint32(codes[c, i])]
 
 
 @compiled
@@ -67,58 +64,4 @@ def add_level_sums(codes: np.ndarray, values: np.ndarray, sums: np.ndarray) -> N
         for i in range(codes.shape[1]):
             for c in range(codes.shape[0]):
                 if codes[c, i] >= 0:
-                    sums[k, codes[c, i]] += values[k, i]
-
-
-def add_level_gram(dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, gram: np.ndarray) -> None:
-    """Add the levels' rows of the lower triangle of `X diag(weights) Xᵀ`."""
-    d, padded = len(dense), -(-len(dense) // 8) * 8  # whole vectors, so that the inner loop has no remainder
-    sums, rows = scratch("level sums", (len(gram) - d, padded)), scratch("level rows", (TILE, padded))
-    sums[:], rows[:] = 0, 0
-    _level_products(dense, codes, weights, rows, sums)
-    gram[d:, :d] += sums[:, :d]
-    np.einsum("ii->i", gram)[d:] += sums[:, 0]
-    for a in range(1, len(codes)):
-        own = np.flatnonzero(codes[a] >= 0) if 2 * np.count_nonzero(codes[a] >= 0) < len(weights) else None
-        some = (codes, weights) if own is None else (codes[: a + 1].take(own, axis=1), weights[own])
-        _add_pairs(*some, a, d, gram)
-
-
-@compiled
-def _level_products(
-    dense: np.ndarray, codes: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add up the weighted dense columns by level, into `sums`. `rows` is room to transpose a tile of them."""
-    members, levels = np.empty(TILE * len(codes) + 1, np.uint32), np.empty(TILE * len(codes) + 1, np.uint32)
-    for start in range(0, len(weights), TILE):
-        own, count = weights[start : start + TILE], np.uint64(0)
-        for j in range(len(dense)):
-            column = dense[j, start:]
-            for i in range(len(own)):
-                rows[i, j] = column[i] * own[i]
-        for i in range(len(own)):
-            for c in range(len(codes)):
-                code = codes[c, np.uint64(start + i)]
-                members[count], levels[count] = i, code
-                count += np.uint64(code >= 0)
-        for k in range(count):
-            level, member = levels[k], members[k]
-            for j in range(rows.shape[1]):
-                sums[level, j] += rows[member, j]
-
-
-@compiled
-def _add_pairs(codes: np.ndarray, weights: np.ndarray, a: int, d: int, gram: np.ndarray) -> None:
-    """Add each row's weight where its level in `codes[a]` meets each of its earlier ones. The levels start at `d`.
-
-    The places are computed first, with vectors. A row that lacks either level adds to one above the diagonal.
-    """
-    flat, places = gram.reshape(-1), np.empty(len(weights), np.uint32)
-    width, corner, spare = np.uint32(len(gram)), np.uint32(d * len(gram) + d), flat[1]
-    for b in range(a):
-        for i in range(len(weights)):
-            high, low = max(codes[a, i], codes[b, i]), min(codes[a, i], codes[b, i])
-            places[i] = corner + np.uint32(high) * width + np.uint32(low) if low >= 0 else np.uint32(1)
-        for i in range(len(weights)):
-            flat[places[i]] += weights[i]
-    flat[1] = spare
+                    sums[k, np.uint32(codes[c, i])] += values[k, i]

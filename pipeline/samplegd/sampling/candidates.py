@@ -236,8 +236,8 @@ def _raise_to(score: np.ndarray, boost: float, other: np.ndarray, most: float) -
 @compiled
 def _lower_least(codes: np.ndarray, outcome: np.ndarray, u: np.ndarray, least: np.ndarray, passes: np.ndarray) -> None:
     """Lower the least u of each outcome and level. A row that does so passes."""
-    for i in range(len(u) if len(codes) else 0):
-        for c in range(len(codes)):
-            level = codes[c, i]
-            if level >= 0 and u[i] < least[outcome[i], level]:
-                least[outcome[i], level], passes[i] = u[i], True
+    for c in range(len(codes)):
+        for i in range(len(u)):
+            cell = np.uint32(outcome[i]), np.uint32(codes[c, i])
+            if codes[c, i] >= 0 and u[i] < least[cell]:
+                least[cell], passes[i] = u[i], True

@@ -1,19 +1,18 @@
 """The exact PCA of the encoded features, from the survey's cross-products."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from samplegd.engine.runner import Runner
 from samplegd.glm.linalg import skipping_cholesky
 from samplegd.options import SamplingOptions
+from samplegd.sampling.svd import svd, svd_graph
 from samplegd.scan.layout import Layout
 
 WIDEST_FOR_DASK_ML = 2000
 NO_VARIANCE = 1e-12  # of the first component's
-_BUILDING = threading.Lock()  # Dask swaps the warning filters as it builds a graph, and threads restore them wrongly
 
 
 @dataclass(frozen=True)
@@ -70,25 +69,38 @@ def fewest(variances: np.ndarray, share: float) -> int:
 
 
 def principal_components(
-    layout: Layout, features: np.ndarray, options: SamplingOptions, scheduler: Any, grams: Sequence[np.ndarray] = ()
+    layout: Layout,
+    features: np.ndarray,
+    options: SamplingOptions,
+    runner: Runner | None,
+    grams: Sequence[np.ndarray] = (),
 ) -> Components:
-    """With a Dask `scheduler`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here.
+    """With a `runner`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here.
 
     `grams` are the cross-products of parts of the rows. Each gives one block of the array that dask-ml decomposes.
     """
     if not len(features):
         return Components(features, np.zeros(0), np.zeros((0, 0)), np.zeros(0), 0, "none")
     scales = _scales(layout, features, options.scale)
-    if scheduler is None or len(features) > WIDEST_FOR_DASK_ML:
+    if runner is None or len(features) > WIDEST_FOR_DASK_ML:
         factor = scatter_factor(layout, features, layout.gram) / scales
         engine, (_, singular, axes) = "lapack", np.linalg.svd(factor, full_matrices=False)
     else:
         factors = [scatter_factor(layout, features, gram) / scales for gram in grams or [layout.gram]]
-        engine, (singular, axes) = "dask-ml", _dask_ml(factors, scheduler)
+        engine, (singular, axes) = (
+            "dask-ml",
+            runner.fetch(runner.submit(svd, svd_graph(len(factors), factors[0].shape), factors)),
+        )
     moments = layout.moments
     count = min(len(features), moments.rows)
     variances = singular[:count] ** 2 * moments.rows / moments.weight / max(moments.rows - 1, 1)
     return Components(features, scales, _signed(axes[:count]), variances, fewest(variances, options.variance), engine)
+
+
+def prepare(parts: int, numbers: int) -> None:
+    """Do ahead of time what the PCA of so many `numbers` can do without the rows: load dask-ml, and build its graph."""
+    if 0 < numbers <= WIDEST_FOR_DASK_ML:
+        svd_graph(parts, (numbers + 1, numbers))
 
 
 def scatter_factor(layout: Layout, features: np.ndarray, gram: np.ndarray) -> np.ndarray:
@@ -107,26 +119,6 @@ def _scales(layout: Layout, features: np.ndarray, scale: str) -> np.ndarray:
     elif scale == "minmax":
         scales[layout.numbers] = -layout.moments["ranges"].sum(axis=0)
     return np.where(scales[features] > 0, scales[features], 1)
-
-
-def _dask_ml(factors: list[np.ndarray], scheduler: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the singular values and axes of the stacked `factors`. They have the data's scatter, and so its PCA.
-
-    dask-ml's `PCA` class takes its scheduler only from Dask's global settings. `TruncatedSVD` builds the same exact
-    decomposition and lets us say where it runs. It leaves out the last axis, which is orthogonal to all the others.
-    """
-    with _BUILDING:
-        import dask.array as da
-        from dask_ml.decomposition import TruncatedSVD
-
-        factor = np.vstack(factors)
-        blocks = da.from_array(factor, chunks=factors[0].shape)
-        svd = TruncatedSVD(factor.shape[1] - 1, algorithm="tsqr", compute=False).fit(blocks)
-    singular, axes = da.compute(svd.singular_values_, svd.components_, scheduler=scheduler)
-    freest = np.argmin((axes**2).sum(axis=0))  # the feature that lies most outside those axes
-    last = (np.arange(factor.shape[1]) == freest) - axes[:, freest] @ axes
-    last /= np.linalg.norm(last)
-    return np.append(singular, np.linalg.norm(factor @ last)), np.vstack([axes, last])
 
 
 def _signed(axes: np.ndarray) -> np.ndarray:

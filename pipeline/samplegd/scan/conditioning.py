@@ -28,6 +28,8 @@ def refined(moments: Moments, basis: Basis, limit: float, with_target: bool, val
     """
     dense, width, basis = moments.dense, moments.width, basis.over(moments.keys)
     levels = [j for j, (name, _) in enumerate(moments.keys, dense) if name not in valued]
+    # Of levels that add up to others, the last is left out. A rare one would make the rest's coefficients cancel.
+    levels.sort(key=np.diagonal(moments.gram).__getitem__)
     order = np.r_[levels, :dense, width].astype(np.intp)
     floor = moments.weight * noise(moments, basis) ** 2
     candidates = len(levels) + np.arange(1, dense + with_target)

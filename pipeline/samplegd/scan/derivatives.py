@@ -11,6 +11,8 @@ from samplegd.glm.families import Family, Terms, by_pair
 from samplegd.glm.linalg import mirrored, padded
 from samplegd.glm.sums import Sums, furthest
 
+FEW_ROWS = 256  # nearly always enough to show that the classes are not separated
+
 
 @dataclass(frozen=True)
 class DerivativeRequest:
@@ -64,18 +66,19 @@ class Derivatives:
         if block.width > state.gradient.shape[1]:
             state = _widened(state, block.width)
         if family.classifies and not state.mistakes:
-            mistakes = family.mistakes(block.y, eta if block.offset is None else eta - block.offset)
+            own = eta if block.offset is None else eta - block.offset
+            mistakes = family.mistakes(block.y[:FEW_ROWS], own[:, :FEW_ROWS]) or family.mistakes(block.y, own)
         for name, square in state.squares.items():
             for gram, weights in zip(square, self._weights(name, terms, block), strict=True):
                 block.add_gram(gram, weights, self.request.float32)
         separated = 0 if block.limit is None else int(np.count_nonzero(block.limit))
         beyond = self._beyond(block, eta[0]) if self.request.edge and not np.isfinite(terms.loss) else None
-        own = Sums(terms.loss, block.sums(terms.slope), terms.pearson, mistakes, separated=separated, beyond=beyond)
+        sums = Sums(terms.loss, block.sums(terms.slope), terms.pearson, mistakes, separated=separated, beyond=beyond)
         if self.request.pearson_gradient:
-            own = replace(own, pearson_gradient=block.sums(family.pearson_slope(eta, terms)))
+            sums = replace(sums, pearson_gradient=block.sums(family.pearson_slope(eta, terms)))
         if self._null and state.null:
             state = replace(state, null=self._null.update(state.null, block.intercept_only()))
-        return state.plus(own)
+        return state.plus(sums)
 
     def finish(self, state: Sums) -> Sums:
         return replace(state, squares={name: mirrored(square) for name, square in state.squares.items()})

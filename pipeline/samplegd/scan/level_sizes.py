@@ -41,4 +41,4 @@ def _add_by_level(codes: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> N
     for i in range(len(sizes)):
         for c in range(len(codes)):
             if codes[c, i] >= 0:
-                totals[codes[c, i]] += sizes[i]
+                totals[np.uint32(codes[c, i])] += sizes[i]

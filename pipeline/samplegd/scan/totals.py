@@ -154,7 +154,7 @@ def _count(
     for i in range(len(outcome) if len(codes) else 0):
         for c in range(len(codes)):
             if codes[c, i] >= 0:
-                levels[outcome[i], codes[c, i]] += 1
+                levels[np.uint32(outcome[i]), np.uint32(codes[c, i])] += 1
 
 
 @dataclass(frozen=True)

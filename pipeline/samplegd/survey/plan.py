@@ -11,6 +11,7 @@ from samplegd.design.basis import Basis
 from samplegd.design.encoding import Encoding
 from samplegd.design.levels import Key
 from samplegd.design.roles import Roles, too_many_levels
+from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, listed
 from samplegd.glm.families import Family
 from samplegd.options import ColumnOptions, FamilyOptions, SamplingOptions, SplitOptions
@@ -147,18 +148,18 @@ class Plan:
     def guided(
         self,
         moments: Moments,
-        scheduler: Any = None,
+        runner: Runner | None = None,
         grams: Sequence[np.ndarray] = (),
         with_rows: WithRows | None = None,
     ) -> Plan:
         """Return the plan for the rest of the rows, with the anchor and the PCA of those that `moments` are of.
 
-        The PCA is made anew only once the rows have multiplied. `scheduler` and `grams` are for `principal_components`.
+        The PCA is made anew only once the rows have multiplied. `runner` and `grams` are for `principal_components`.
         """
         plan, needs = self.expecting(moments, max(self.rows, moments.rows)), self.needs
         layout = plan.layout(moments)
         if plan.guide and plan.rule and not needs.uniform and moments.rows > PCA_GROWTH * plan.pca_rows:
-            components = principal_components(layout, layout.numbers, needs.sampling, scheduler, grams)
+            components = principal_components(layout, layout.numbers, needs.sampling, runner, grams)
             count = FEW_DIRECTIONS if plan.least_squares and needs.corrected else DIRECTIONS
             guide = replace(plan.guide, directions=components.leverage_directions(layout, count, needs.split.seed))
             plan = replace(plan, guide=guide, pca_rows=moments.rows)

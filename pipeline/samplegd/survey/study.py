@@ -145,8 +145,8 @@ class Study:
         if self.plan.rule:
             _ = self.candidates  # a worker can join them meanwhile
         whole = self.layout.moments.rows <= (size or self.sample_size)
-        scheduler, keys = None if whole else self.runner.scheduler("svd"), self.encoding.keys
-        return principal_components(self.layout, features, options, scheduler, grams_of(self.stages, keys))
+        runner, keys = None if whole else self.runner, self.encoding.keys
+        return principal_components(self.layout, features, options, runner, grams_of(self.stages, keys))
 
     def with_candidates(self, fn: Callable[..., Any], *arguments: Any) -> Handle:
         """Run `fn(candidates, *arguments)` on the worker that holds the candidate rows."""

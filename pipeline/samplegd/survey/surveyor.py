@@ -17,6 +17,7 @@ from samplegd.design.roles import Roles, choose
 from samplegd.engine.runner import Handle, Runner
 from samplegd.errors import InputError
 from samplegd.glm.linalg import padded
+from samplegd.sampling import pca
 from samplegd.sampling.candidates import Guide
 from samplegd.sampling.scores import Masses
 from samplegd.scan.expansion import Expansion
@@ -146,7 +147,7 @@ class Surveyor:
             if stages and (moments := merge_moments([stage.moments for stage in stages])).rows > 2 * moments.width:
                 plan.better_basis(moments, np.inf)  # refuses values that are too large to square
                 with_rows = partial(self._with_rows, plan.over(moments.keys, moments.classes), stages)
-                plan = plan.guided(moments, self.runner.scheduler("svd"), grams_of(stages, moments.keys), with_rows)
+                plan = plan.guided(moments, self.runner, grams_of(stages, moments.keys), with_rows)
             guide = plan.guide and replace(plan.guide, remainder_rows=slot.kept * plan.rows / max(slot.rows, 1))
             stages.append(self.read(replace(plan, guide=guide), items, number, frozenset()))
             self.passes += stages[-1].passes
@@ -161,6 +162,8 @@ class Surveyor:
         """The `StageReader` for which a stage is one part."""
         source, survey = self.source, Survey(replace(plan, guide=plan.guide and replace(plan.guide, part=number)))
         handle = sweep(survey, self.runner, partitions, survey.read, "verify" if stale else "survey")
+        if plan.rule and not stale:  # on a cluster, this process would only wait
+            pca.prepare(number + 1, plan.encoding.dense - 1)
         share = (
             sum(p.rows for p in partitions) / source.rows if source.rows else len(partitions) / len(source.partitions)
         )

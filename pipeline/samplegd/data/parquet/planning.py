@@ -27,6 +27,7 @@ MANY_FILES, MANY_ROWS, SAMPLED_FOOTERS = 500, 1_000_000, 64  # from these counts
 EXTENT_FILES = 16  # whose statistics give the extents
 PARTITIONS = 16  # for data of middling size; it never follows the cluster, so that results do not either
 PARTITION_BYTES = (4 << 20, 512 << 20)
+WIDE_BYTES = 48  # that a partition should read for each entry of its cross-products, which takes 8
 UNSPLIT_SHARE = 1000  # a file that is this many times smaller than its table is not split, so its footer can wait
 
 
@@ -126,8 +127,9 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
     """Cut the pieces into runs of row groups of about equal cost. Wide data gets longer runs, for its large sums."""
     total = sum(piece.bytes for piece in pieces)
     (least, most), each = PARTITION_BYTES, total / max(sum(len(piece.groups) for piece in pieces), 1)
-    aim = max(min(max(total / PARTITIONS, least), most), 64 * width**2)
-    aim = aim // each * each if aim / 8 < each < aim else aim  # runs of two and of three groups would end far apart
+    worthwhile = 2 * max(round(total / (2 * WIDE_BYTES * max(width, 1) ** 2)), 1)
+    aim = max(min(max(total / PARTITIONS, least), most), total / worthwhile)
+    aim = int(aim / each + 1e-9) * each if aim / 8 < each < aim else aim  # runs of two and of three groups would end far apart
     runs: list[list[Piece]] = [[]]
     done, due = 0.0, aim
     for piece in pieces:
