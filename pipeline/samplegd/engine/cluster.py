@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 import time
@@ -11,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from multiprocessing import resource_tracker
+from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 from tempfile import gettempdirb
 from typing import Any
@@ -19,7 +20,6 @@ from typing import Any
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
-from distributed.utils import get_mp_context
 from tornado.ioloop import IOLoop
 
 from samplegd.common.redaction import redact
@@ -32,15 +32,18 @@ from samplegd.errors import InputError, RunError
 
 LOOPBACK = "127.0.0.1"
 CLOSE_SECONDS = 2.0  # for a client; a scheduler that is gone has nothing of ours left to release
-QUIET_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a long list of files must travel
+START_METHOD, ENVIRONMENT = "distributed.worker.multiprocessing-method", "distributed.nanny.pre-spawn-environ"
+QUIET_SETTINGS: dict[str, Any] = {
+    "distributed.admin.large-graph-warning-threshold": "1TB"
+}  # a long list of files must travel
 LOCAL_SETTINGS = {
     # Dask's value makes malloc return every large array to the system, and the next one is paid for in page faults.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    f"{ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,  # it takes the interpreter's lock a hundred times a second
 }
 FORK_SETTINGS = {
-    "distributed.worker.multiprocessing-method": "forkserver",
-    "distributed.nanny.pre-spawn-environ.PYTHONSAFEPATH": 1,  # or the server would import from the user's folder
+    START_METHOD: "forkserver",
+    f"{ENVIRONMENT}.PYTHONSAFEPATH": 1,  # or the server would import from the user's folder
 }
 LONGEST_TEMP = 70  # the fork server's socket lies below that folder, and a socket's path is limited
 
@@ -72,9 +75,10 @@ def open_cluster(
     are tuned for them. Without it, only a cluster file's `config` changes those settings.
     """
     with ExitStack() as stack:
-        if preload:
-            _tune_dask(spec, preload, stack)
+        forks = bool(preload) and _tune_dask(spec, stack)
         stack.enter_context(dask.config.set(spec.config))
+        if forks and dask.config.get(START_METHOD) == "forkserver":
+            _start_fork_server(preload)
         seconds = spec.timeout or time_limit()
         if spec.manager:
             target = _start(spec, imports, preload, seconds, stack)
@@ -93,15 +97,37 @@ def open_cluster(
             yield runner
 
 
-def _tune_dask(spec: ClusterSpec, preload: Sequence[str], stack: ExitStack) -> None:
-    """Change Dask's global settings to suit the command, until `stack` closes."""
-    stack.enter_context(dask.config.set(QUIET_SETTINGS))
-    if spec.manager is LocalCluster:
-        stack.enter_context(dask.config.set(LOCAL_SETTINGS))
-        # Forked workers share one round of imports, but an `env` of their own would come too late for those.
-        if sys.platform == "linux" and "env" not in spec.kwargs and len(gettempdirb()) <= LONGEST_TEMP:
-            stack.enter_context(dask.config.set(FORK_SETTINGS))
-            get_mp_context().set_forkserver_preload(list(preload))
+def _tune_dask(spec: ClusterSpec, stack: ExitStack) -> bool:
+    """Change Dask's global settings to suit the command, until `stack` closes. Returns whether workers are forked."""
+    local = spec.manager is LocalCluster
+    # Forked workers share one round of imports, but an `env` of their own would come too late for those.
+    forks = local and sys.platform == "linux" and "env" not in spec.kwargs and len(gettempdirb()) <= LONGEST_TEMP
+    stack.enter_context(dask.config.set(QUIET_SETTINGS | (LOCAL_SETTINGS if local else {})))
+    stack.enter_context(dask.config.set(FORK_SETTINGS if forks else {}))
+    return forks
+
+
+def _start_fork_server(preload: Sequence[str]) -> None:
+    """Start the process that workers are forked from, with the environment that Dask would give it a second later."""
+    os.environ.update({name: str(value) for name, value in dask.config.get(ENVIRONMENT).items() if value is not None})
+    os.environ["PYTHONHASHSEED"] = str(dask.config.get(f"{ENVIRONMENT}.PYTHONHASHSEED", None) or 1)
+    forkserver.set_forkserver_preload(list(preload))
+    with _deaf_children():
+        forkserver.ensure_running()
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Have the processes and threads that start meanwhile ignore Ctrl-C, which goes to every process of the terminal.
+
+    They inherit this thread's signal mask, and so leave the clean-up to us.
+    """
+    with ExitStack() as stack:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # starting it later would lift the mask
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], seconds: float, stack: ExitStack) -> Any:
@@ -109,10 +135,10 @@ def _start(spec: ClusterSpec, imports: Sequence[str], preload: Sequence[str], se
     assert spec.manager is not None
     name = spec.manager.__name__
     kwargs = {**spec.kwargs, **({"security": spec.security} if spec.security else {})}
-    if issubclass(spec.manager, LocalCluster):
-        start = partial(_start_local, spec.manager, spec.args, _local_kwargs(kwargs, preload))
-    else:
-        start = partial(spec.manager, *spec.args, **kwargs)
+    manager: Any = spec.manager
+    if issubclass(manager, LocalCluster):
+        manager, kwargs = _deaf_children()(manager), _local_kwargs(kwargs, preload)
+    start = partial(manager, *spec.args, **kwargs)
     import_module("numpy")  # both threads need it, and must not meet halfway through it
     starting = in_background(start)
     stack.callback(_stop, starting, seconds)
@@ -149,17 +175,6 @@ def _local_kwargs(given: dict[str, Any], preload: Sequence[str]) -> dict[str, An
     theirs = kwargs.get("preload", dask.config.get("distributed.worker.preload"))
     kwargs["preload"] = [*([theirs] if isinstance(theirs, str) else theirs), local_worker.__name__, *preload]
     return kwargs
-
-
-def _start_local(manager: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Start a LocalCluster whose workers ignore Ctrl-C, which goes to every process of the terminal.
-
-    They inherit this thread's signal mask, and so leave the clean-up to us.
-    """
-    if hasattr(signal, "pthread_sigmask"):
-        resource_tracker.ensure_running()  # starting it later would lift the mask
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    return manager(*args, **kwargs)
 
 
 def _stop(starting: Future[Any], seconds: float) -> None:

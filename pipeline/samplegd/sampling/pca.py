@@ -72,7 +72,7 @@ def principal_components(
     layout: Layout,
     features: np.ndarray,
     options: SamplingOptions,
-    runner: Runner | None,
+    runner: Runner | None = None,
     grams: Sequence[np.ndarray] = (),
 ) -> Components:
     """With a `runner`, dask-ml computes the PCA there; without, or on very wide data, LAPACK does here.

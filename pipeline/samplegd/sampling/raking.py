@@ -57,10 +57,14 @@ def _sizes(moments: np.ndarray, d: int) -> np.ndarray:
 def _error(block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool) -> float:
     """Return the largest error in a standardised moment."""
     d = len(block.dense)
-    matrix, gram = _standardiser(moments, d), np.zeros((d, d))
-    block.dense_only(d).add_gram(gram, weights)
-    gaps = np.abs(matrix @ (mirrored(gram) - moments[:d, :d]) @ matrix.T)
-    levels = np.abs(block.sums(weights[None])[0, d:] - moments[0, d:]) / _sizes(moments, d)
+    matrix, gram, sums = _standardiser(moments, d), moments[:d, :d].copy(), block.sums(weights[None])[0]
+    if covariance:
+        gram = mirrored(cross_products(block.dense, weights, np.float64))
+    else:
+        np.fill_diagonal(gram, np.einsum("jn,jn,n->j", block.dense, block.dense, weights))
+        gram[0] = gram[:, 0] = sums[:d]
+    gaps = np.abs(matrix @ (gram - moments[:d, :d]) @ matrix.T)
+    levels = np.abs(sums[d:] - moments[0, d:]) / _sizes(moments, d)
     return float(max(gaps.max() if covariance else max(gaps[0].max(), np.diagonal(gaps).max()), levels.max(initial=0)))
 
 

@@ -14,6 +14,7 @@ from samplegd.sampling.scores import Masses, scores
 from samplegd.scan.layout import Layout
 
 UNIFORM_SHARE = 0.3  # of the sample, which is drawn without regard to scores
+MIXES = 64  # random ones stand for many components, and give a leverage to within about a fifth
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ def _leverage(block: Block, layout: Layout, components: Components) -> np.ndarra
     live = spread > 1e-13 * variances[0]
     # Levels have a score of their own, so only the dense part is projected.
     axes = components.working(layout, slice(None))[live, : len(block.dense)] / np.sqrt(spread[live])[:, None]
+    if len(axes) > 2 * MIXES:
+        mix = np.linalg.qr(np.random.default_rng(len(axes)).standard_normal((len(axes), MIXES)))[0]
+        axes = mix.T @ axes * np.sqrt(len(axes) / MIXES)
     for start in range(0, len(block), 4096):
         projected = axes @ block.dense[:, start : start + 4096]
         leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)

@@ -123,6 +123,7 @@ class CachingSurveyor(Surveyor):
             self._write_index(plan, [entry.coverage for entry in self.entries], self.selection.fingerprint)
         cache = EntryCache(self.folder, plan, self.plan_id, total, bool(self.index or stale), stale)
         found = runner.fold(cache.gather, entries, cache.merge, "verify" if stale else "survey")
+        self.meanwhile(plan, number)
         (moments, candidates), read = runner.fetch(runner.submit(Gathered.without_rows, found))
         if not stale and (damaged := len(self.reusable.intersection(read))):
             log.warning("Damaged entries of the state were made again: %d", damaged)

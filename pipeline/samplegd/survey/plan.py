@@ -11,7 +11,6 @@ from samplegd.design.basis import Basis
 from samplegd.design.encoding import Encoding
 from samplegd.design.levels import Key
 from samplegd.design.roles import Roles, too_many_levels
-from samplegd.engine.runner import Runner
 from samplegd.errors import InputError, listed
 from samplegd.glm.families import Family
 from samplegd.options import ColumnOptions, FamilyOptions, SamplingOptions, SplitOptions
@@ -57,6 +56,7 @@ class Needs:
     sampling: SamplingOptions
     folds: int = 1
     exact_moments: bool = False  # the cross-products are reported or stored, so they need double precision
+    pca: bool = False  # a PCA will follow, as one does if there are candidates
     candidates: bool = False  # keep rows for a sample
     unless_costly: bool = False  # but none where they cannot change the answer, and their PCA would cost more
     all_columns: bool = False  # keep with those rows the columns that the model does not use
@@ -145,21 +145,15 @@ class Plan:
         masses = Masses.of(moments.totals).times((rows or count) / count)
         return replace(plan, rows=rows or count, guide=Guide(masses, plan.directions))
 
-    def guided(
-        self,
-        moments: Moments,
-        runner: Runner | None = None,
-        grams: Sequence[np.ndarray] = (),
-        with_rows: WithRows | None = None,
-    ) -> Plan:
+    def guided(self, moments: Moments, with_rows: WithRows | None = None) -> Plan:
         """Return the plan for the rest of the rows, with the anchor and the PCA of those that `moments` are of.
 
-        The PCA is made anew only once the rows have multiplied. `runner` and `grams` are for `principal_components`.
+        The PCA is made anew only once the rows have multiplied. The workers are waiting for it, so LAPACK does it here.
         """
         plan, needs = self.expecting(moments, max(self.rows, moments.rows)), self.needs
         layout = plan.layout(moments)
         if plan.guide and plan.rule and not needs.uniform and moments.rows > PCA_GROWTH * plan.pca_rows:
-            components = principal_components(layout, layout.numbers, needs.sampling, runner, grams)
+            components = principal_components(layout, layout.numbers, needs.sampling)
             count = FEW_DIRECTIONS if plan.least_squares and needs.corrected else DIRECTIONS
             guide = replace(plan.guide, directions=components.leverage_directions(layout, count, needs.split.seed))
             plan = replace(plan, guide=guide, pca_rows=moments.rows)

@@ -9,7 +9,6 @@ import numpy as np
 
 from samplegd.data.source import Source
 from samplegd.design.encoding import Encoding
-from samplegd.design.levels import Key
 from samplegd.engine.runner import Handle, Runner
 from samplegd.glm.families import Family
 from samplegd.options import SamplingOptions
@@ -145,8 +144,9 @@ class Study:
         if self.plan.rule:
             _ = self.candidates  # a worker can join them meanwhile
         whole = self.layout.moments.rows <= (size or self.sample_size)
-        runner, keys = None if whole else self.runner, self.encoding.keys
-        return principal_components(self.layout, features, options, runner, grams_of(self.stages, keys))
+        parts = (stage.moments.without_expansion() for stage in self.stages)
+        grams = [part.arranged(self.encoding.keys, part.classes).gram for part in parts]
+        return principal_components(self.layout, features, options, None if whole else self.runner, grams)
 
     def with_candidates(self, fn: Callable[..., Any], *arguments: Any) -> Handle:
         """Run `fn(candidates, *arguments)` on the worker that holds the candidate rows."""
@@ -158,11 +158,6 @@ class Study:
 
     def uniform_sample(self, size: int, tol: float | None = None) -> Handle:
         return self.with_candidates(selection.pick_uniform, self.encoding, self.layout, size, tol)
-
-
-def grams_of(stages: Sequence[Stage], keys: Sequence[Key]) -> list[np.ndarray]:
-    """Return the cross-products that the workers have gathered in each stage, over these levels."""
-    return [stage.moments.without_expansion().arranged(keys, stage.moments.classes).gram for stage in stages]
 
 
 def joined(encoding: Encoding, *stages: Surveyed) -> Candidates:

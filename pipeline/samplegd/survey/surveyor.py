@@ -28,7 +28,7 @@ from samplegd.survey.memory import Budget
 from samplegd.survey.peek import Request, plan_from_peek
 from samplegd.survey.plan import Needs, Plan, WrongGuessError
 from samplegd.survey.schedule import Slot, Units, backwards, fraction_of, schedule
-from samplegd.survey.study import Cost, Stage, Study, grams_of, joined
+from samplegd.survey.study import Cost, Stage, Study, joined
 from samplegd.survey.sweep import Survey, Surveyed
 
 # Without and with a pilot fit: the most partitions that a peek visits, and the share of a pass that it may fetch.
@@ -50,7 +50,7 @@ class Surveyor:
         """`open_source(True)` may presume that many small files are alike, without reading all their footers."""
         self.began, self.needs, self.runner = time.perf_counter(), needs, runner
         self.open_source = lambda presume: with_response(open_source(presume), needs.columns)
-        self.passes, self.files_read = 0.0, set[str]()
+        self.passes, self.files_read, self.stage_count = 0.0, set[str](), 0
         self._open(presume=True)
 
     def study(self) -> Study:
@@ -142,12 +142,12 @@ class Surveyor:
 
     def read_stages(self, plan: Plan, work: Sequence[tuple[Sequence[Any], Slot]]) -> tuple[list[Stage], Plan]:
         """Survey each stage's items, with the anchor and the PCA of all the rows before them."""
-        stages: list[Stage] = []
+        stages, self.stage_count = list[Stage](), len(work)
         for number, (items, slot) in enumerate(work):
             if stages and (moments := merge_moments([stage.moments for stage in stages])).rows > 2 * moments.width:
                 plan.better_basis(moments, np.inf)  # refuses values that are too large to square
                 with_rows = partial(self._with_rows, plan.over(moments.keys, moments.classes), stages)
-                plan = plan.guided(moments, self.runner, grams_of(stages, moments.keys), with_rows)
+                plan = plan.guided(moments, with_rows)
             guide = plan.guide and replace(plan.guide, remainder_rows=slot.kept * plan.rows / max(slot.rows, 1))
             stages.append(self.read(replace(plan, guide=guide), items, number, frozenset()))
             self.passes += stages[-1].passes
@@ -162,12 +162,16 @@ class Surveyor:
         """The `StageReader` for which a stage is one part."""
         source, survey = self.source, Survey(replace(plan, guide=plan.guide and replace(plan.guide, part=number)))
         handle = sweep(survey, self.runner, partitions, survey.read, "verify" if stale else "survey")
-        if plan.rule and not stale:  # on a cluster, this process would only wait
-            pca.prepare(number + 1, plan.encoding.dense - 1)
+        self.meanwhile(plan, number)
         share = (
             sum(p.rows for p in partitions) / source.rows if source.rows else len(partitions) / len(source.partitions)
         )
         return self._stage(handle, partitions, number, share)
+
+    def meanwhile(self, plan: Plan, number: int) -> None:
+        """Use the wait for the stage with this `number`. The last is the longest, so dask-ml is made ready then."""
+        if number == self.stage_count - 1 and (plan.rule or self.needs.pca):
+            pca.prepare(self.stage_count, plan.encoding.dense - 1)
 
     def _stage(self, surveyed: Handle, partitions: Sequence[Any], number: int, share: float) -> Stage:
         moments, candidates = self.runner.fetch(self.runner.submit(Surveyed.without_rows, surveyed))

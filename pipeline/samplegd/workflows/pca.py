@@ -40,7 +40,7 @@ class Projection(Result):
 
 def pca(data: Any, options: Options, runner: Runner, parts: PartWriter | None = None) -> Projection:
     """Return the PCA of `data`. With `parts`, its rows' scores are written there, as pc1, pc2 and so on."""
-    began, studied = time.perf_counter(), study(data, options, runner)
+    began, studied = time.perf_counter(), study(data, options, runner, pca=True)
     layout, found, cost = studied.layout, studied.components(options.part(SamplingOptions), levels=True), studied.cost
     coefficients = np.zeros((found.kept, layout.moments.width))
     coefficients[:, found.features] = found.axes[: found.kept] / found.scales

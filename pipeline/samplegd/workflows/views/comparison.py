@@ -146,7 +146,7 @@ def compare_views(runs: Mapping[str, tuple[Fit, Trained]], raced: list[str], opt
         name: [fit.parametrisation.coefficients(e.v) for e in fit.start.descent.history] for name, fit in fits.items()
     }
     on_sample = {name: path for name, path in paths.items() if fits[name].start.sample}
-    components = principal_components(study.layout, study.layout.numbers, options.part(SamplingOptions), None)
+    components = principal_components(study.layout, study.layout.numbers, options.part(SamplingOptions))
     optimum = Optimum(
         reference.coefficients, point, reference.parametrisation, reference.study.layout, reference.separated
     )
