@@ -18,6 +18,7 @@ from uuid import uuid4
 from weakref import WeakSet
 
 import cloudpickle
+import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
@@ -130,8 +131,9 @@ class ClusterRunner:
         pickled = cloudpickle.dumps(fn)
         if len(pickled) <= MESSAGE_BYTES:
             return [pickled]
-        pieces = (pickled[i : i + MESSAGE_BYTES] for i in range(0, len(pickled), MESSAGE_BYTES))
-        return [self.client.submit(bytes, piece, key=_name("piece")) for piece in pieces]
+        whole = np.frombuffer(pickled, np.uint8)  # Dask copies bytes at each hop, but not arrays
+        pieces = np.split(whole, range(MESSAGE_BYTES, len(whole), MESSAGE_BYTES))
+        return [self.client.submit(np.asarray, piece, key=_name("piece")) for piece in pieces]
 
     def _submit(self, what: str, fn: Callable[..., Any], *args: Any) -> Future:
         handles = {i: arg for i, arg in enumerate(args) if futures_of(arg)}
@@ -214,11 +216,11 @@ def _follow(futures: list[Future], report: Callable[[int], None], total: int) ->
         future.add_done_callback(advance)
 
 
-def _load(pieces: list[bytes]) -> Any:
+def _load(pieces: list[Any]) -> Any:
     return pickle.loads(b"".join(pieces))
 
 
-def _call(pieces: list[bytes], *args: Any) -> Any:
+def _call(pieces: list[Any], *args: Any) -> Any:
     return _run(_load(pieces), *args)
 
 
