@@ -114,7 +114,11 @@ PREDICT = Job(
     "predict",
     "Write a model's prediction for each row.\n\nThe output is Parquet with the columns prediction, source_file and "
     "source_row, in the input's order and hive folders. Classifiers add label.",
-    ("model new_sales/ --out scored", "model users/ --keep user_id,region --out s3://bucket/scored"),
+    (
+        "model new_sales/ --out scored",
+        "model users/ --keep user_id,region --out s3://bucket/scored",
+        'model events/ --filter "day = latest" --out today',
+    ),
     (
         MODEL_DIR,
         DATA,
@@ -122,7 +126,7 @@ PREDICT = Job(
         Setting("keep", Spec("columns", OUTPUT, "Input columns to copy into the output."), ()),
         Setting("interval", Spec("flag", OUTPUT, "Add lower and upper: the 95% interval of the mean."), False),
         Setting("rate", Spec("flag", OUTPUT, "Predict for an exposure of 1, which needs no such column."), False),
-        *_declared(Options, "snapshot"),
+        *_declared(Options, "filter", "snapshot"),
         *PLACES,
     ),
 )
@@ -149,7 +153,9 @@ EXPORT = Job(
     ("model --format sql --dialect postgres --table policies", "model --format csv --out rates.csv"),
     (
         MODEL_DIR,
-        Setting("format", Spec("choice", OUTPUT, "What to write.", FORMATS), "sql"),
+        Setting(
+            "format", Spec("choice", OUTPUT, "What to write. Default: csv if --out ends in .csv, else sql.", FORMATS)
+        ),
         Setting("dialect", Spec("choice", OUTPUT, "The database that will run the SQL. Default: duckdb.", DIALECTS)),
         Setting("table", Spec("text", OUTPUT, "The table that the SQL reads. Default: data."), metavar="NAME"),
         Setting("out", Spec("text", OUTPUT, "The file to write. Default: standard output."), metavar="FILE"),

@@ -60,7 +60,7 @@ def predict(request: Request) -> Record:
     with session(request, rows=True) as (data, runner, output):
         from samplegd.workflows.predict import predict
 
-        wanted = tuple(request["keep"]), request["interval"], request["rate"]
+        wanted = tuple(request["keep"]), request["interval"], request["rate"], output.options.filter
         return output.finish(predict(model, data, runner, output.parts, *wanted), data)
 
 
@@ -80,7 +80,8 @@ def export(request: Request) -> Record:
     from samplegd.model import load_model
     from samplegd.workflows.export import export
 
-    storage, format = request["storage_options"], chosen("format", request["format"], FORMATS)
+    implied = "csv" if (request["out"] or "").lower().endswith(".csv") else "sql"
+    storage, format = request["storage_options"], chosen("format", request["format"] or implied, FORMATS)
     text = export(load_model(request["model"], storage), format, request["dialect"], request["table"])
     record = {"job": "export", "format": format, "bytes": len(text.encode())}
     if request["out"] is None:

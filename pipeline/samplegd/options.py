@@ -281,6 +281,8 @@ def validate(values: Any, clashes: Callable[[Any], list[tuple[Any, str]]]) -> No
 def _checked(name: str, spec: Spec, value: Any) -> Any:
     match spec.kind:
         case "columns" | "texts":
+            if name == "reference" and isinstance(value, Mapping):
+                value = [f"{column}={level}" for column, level in value.items()]
             if isinstance(value, str) or not hasattr(value, "__iter__"):
                 value = [value]
             return tuple(dict.fromkeys(str(item) for item in value))
@@ -365,7 +367,7 @@ def _grouping_clashes(o: Options) -> list[tuple[Any, str]]:
     unused[f"--solver {o.solver}"] = o.solver not in (Options.solver, "newton")
     factors, effects = o.absorbs or o.shrinks, "absorbed or shrunk effects"
     return [
-        (len(o.cluster_by) > 2, "--cluster-by takes one column or two."),
+        (len(o.cluster_by) > 2, "--cluster-by takes the names of one column or two."),
         (o.cluster_by and o.robust, "--cluster-by gives sandwich errors already, so it cannot go with --robust."),
         *(
             (o.cluster_by and given, f"--cluster-by needs an exact, unpenalised fit, so it cannot go with {name}.")

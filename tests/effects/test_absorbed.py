@@ -232,3 +232,23 @@ def test_a_fit_from_a_sample_is_clustered_as_exactly():
     groups = {"groups": pd.factorize(frame["firm"])[0]}
     reference = smf.logit("won ~ x1 + x2 + kind", frame).fit(disp=0, cov_type="cluster", cov_kwds=groups)
     assert record["std_errors"] == pytest.approx({name: reference.bse[own] for name, own in NAMES.items()}, rel=1e-3)
+
+
+@pytest.mark.parametrize("effects", ["| store + week", "+ C(store) + C(week)"])
+@pytest.mark.parametrize(
+    ("term", "reference", "name"),
+    [
+        ("treated:C(lead, base=-1)", (), "treated:lead={}"),
+        ("treated:C(lead)", ["lead=-1"], "treated:lead={}"),
+        ("arm:C(lead, base=-1)", (), "arm=treated:lead={}"),
+    ],
+)
+def test_an_event_study_is_measured_from_its_base_period(term, reference, name, effects):
+    random, (store, week) = np.random.default_rng(), np.divmod(np.arange(60 * 12), 12)
+    frame = pd.DataFrame({"store": store, "week": week, "treated": store % 3 == 0, "lead": np.clip(week - 6, -3, 2)})
+    frame["arm"] = np.where(frame.treated, "treated", "control")
+    frame["y"] = np.sin(store) + week / 5 + frame.treated * (frame.lead >= 0) + random.standard_normal(len(frame))
+    leads = [-3, -2, 0, 1, 2]
+    x = np.c_[*(frame.treated & (frame.lead == k) for k in leads), np.eye(60)[store], np.eye(12)[week, 1:]]
+    found = ours(frame, f"y ~ {term} {effects}", reference=reference).record["coefficients"]
+    assert [found[name.format(k)] for k in leads] == pytest.approx(sm.OLS(frame.y.to_numpy(), x).fit().params[:5])

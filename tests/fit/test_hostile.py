@@ -14,9 +14,11 @@ from samplegd.errors import RunError
 
 UNSOLVED = {275, 290, 425}  # large tables on which the oracle itself does not converge
 ORACLE_PRECISION = 2e-5
-QUICK = {*range(60), 527, 604, 938}  # in the last three, a step within the tolerance still changes a standard error
+# In 527, 604 and 938, a step within the tolerance still changes a standard error. In 736, a stand-in overflows.
+QUICK = {*range(60), 527, 604, 736, 938}
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning:samplegd.*")
 @pytest.mark.parametrize("seed", [pytest.param(s, marks=() if s in QUICK else pytest.mark.slow) for s in range(1000)])
 def test_a_hostile_table_agrees_with_the_qr_oracle(seed, tmp_path):
     assert disagreement(seed, tmp_path)[0] is None
@@ -170,3 +172,13 @@ def test_a_class_that_only_the_holdout_has_is_a_wrong_answer():
     held, scores = frame[3000:], model.record_["holdout"]
     assert (scores["rows"], scores["new_class_rows"]) == (1000, 100)
     assert scores["accuracy"] == pytest.approx((model.predict(held) == held.y).mean())
+
+
+def test_a_rare_level_that_the_peek_missed_costs_no_second_survey():
+    random, rows = np.random.default_rng(), 300_000
+    route, carrier = random.integers(0, 40, rows), random.integers(0, 8, rows)
+    route[150_000], miles = 40, np.r_[random.uniform(100, 2500, 40), 5000]
+    frame = pd.DataFrame({"carrier": carrier.astype(str), "route": route.astype(str)})
+    frame = frame.assign(miles=miles[route] + 4 * random.standard_normal(rows), y=random.standard_normal(rows))
+    record = fit(frame).record
+    assert record["passes"] < 1.1 and gaps(record, oracle(frame, record)).max() < 0.01

@@ -391,3 +391,41 @@ def test_a_multinomial_has_tests_over_all_its_classes(frame):
     assert model.table().loc[(2, "sex=m"), "estimate"] == model.coef_[2, 1]
     with pytest.raises(InputError, match="has no interval"):
         model.predict_interval(rows)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo", "date"])
+@pytest.mark.parametrize(
+    ("written", "first"),
+    [("at >= 2026-05-25", "2026-05-25"), ("'2026-05-24 23:30' < at", "2026-05-25"), ("at > '2026-05-20'", None)],
+)
+def test_a_date_is_compared_on_the_clock_of_its_column(written, first, zone):
+    clock = pd.Series(pd.date_range("2026-05-01", periods=1000, freq="h"))
+    clock = clock.dt.floor("D") if zone == "date" else clock
+    after = clock >= first if first else clock > "2026-05-20"
+    frame = pd.DataFrame({"at": clock.dt.date if zone == "date" else clock.dt.tz_localize(zone), "y": 3.0 * after})
+    model = fitted(f"y ~ I({written})", frame)
+    assert model.coef_ == pytest.approx([3]) and model.predict(frame) == pytest.approx(frame.y, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("I(at - 2026-05-25)", "a date can only be compared"),
+        ("I(at < 2026-02-31)", "'2026-02-31' is not one"),
+        ("I(age > 2026-05-25)", "'age' is int64, so it cannot be compared with text"),
+        ("I(sex > 'f')", "can only equal text"),
+    ],
+)
+def test_a_date_is_never_read_as_a_subtraction(term, message, frame):
+    with pytest.raises(InputError, match=re.escape(message)):
+        fitted(f"y ~ {term}", frame.assign(at=pd.Timestamp("2026-05-01")))
+
+
+@pytest.mark.parametrize("reference", ["cut(age,[30,50])=(30, 50]", {"cut(age, [30, 50])": "(30, 50]"}])
+def test_a_band_is_named_as_a_reference_as_the_formula_spells_it(reference, frame):
+    model = fitted("y ~ cut(age,[30,50])", frame, reference=reference)
+    assert model.record_["references"] == ["cut(age, [30, 50])=(30, 50]"]
+    with pytest.raises(InputError, match=re.escape("Did you mean 'cut(age, [30, 50])'?")):
+        fitted("y ~ cut(age,[30,50]) + sex", frame, reference="age=(30, 50]")
+    with pytest.raises(InputError, match="takes NAME=LEVEL"):
+        fitted("y ~ sex", frame, reference="sex")

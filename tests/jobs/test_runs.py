@@ -140,3 +140,16 @@ def test_an_object_store_for_data_model_and_predictions(bucket):
     assert len(pd.read_parquet(scored.removeprefix("s3://"), filesystem=bucket.fs)) == 500
     everything = [*bucket.fs.cat(bucket.fs.find(bucket.url)).values(), *(each.output.encode() for each in results)]
     assert not any(b"dummy-" in content for content in everything)
+
+
+def test_predict_writes_the_rows_that_pass_its_filter_and_export_follows_the_files_name():
+    frame = pd.DataFrame({"x": np.arange(600.0), "day": np.arange(600) // 200, "shop": ["a", "b", None] * 200})
+    frame.assign(y=2 * frame.x).to_parquet("rows", partition_cols=["day"])
+    assert samplegd("train", "rows", "--formula", "y ~ x", "--out", "model").exit_code == 0
+    filters = "--filter", "day >= 1", "--filter", "shop = 'b'"
+    assert samplegd("predict", "model", "rows", *filters, "--out", "scored").exit_code == 0
+    scored, wanted = pd.read_parquet("scored"), frame.query("day >= 1 and shop == 'b'")
+    assert scored.prediction.to_numpy() == pytest.approx(2 * wanted.x.to_numpy())
+    assert list(scored.source_row) == list(wanted.index % 200) and "shop" not in scored
+    assert samplegd("export", "model", "--out", "rates.csv").exit_code == 0
+    assert pd.read_csv("rates.csv").set_index("name").coefficient["x"] == pytest.approx(2)

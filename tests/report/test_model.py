@@ -127,3 +127,14 @@ def test_a_report_of_an_awkward_model(flags):
     assert ('id="terms"' in page) == ("~ 1" not in flags) and ("of the data was read" in page) == (
         "--fraction" in flags
     )
+
+
+def test_a_curve_is_drawn_to_its_ends_and_an_event_study_across_its_periods():
+    frame = policies(20_000).assign(late=lambda f: f.index % 2 == 0, period=lambda f: f.index % 9)
+    frame.loc[:20, "age"] = 130
+    write(frame, Path("rows"))
+    formula = "claims ~ bs(age, df=4) + late:C(period)"
+    assert samplegd("train", "rows", "--formula", formula, "--holdout", 0.2, "--out", "model").exit_code == 0
+    curve, study = read_record("model")["views"]["model"]["terms"]
+    assert (curve["x"][0], curve["x"][-1]) == (frame.age.min(), 130)
+    assert study["levels"] == list("012345678") and [each["name"] for each in study["series"]] == ["late=0", "late=1"]

@@ -186,3 +186,11 @@ def test_the_command_writes_to_standard_output_or_a_file():
     ]:
         result = samplegd("export", "model", *words.split())
         assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_the_rating_table_has_a_line_for_every_value_under_a_polynomial():
+    frame = policies().assign(points=lambda f: np.random.default_rng().geometric(0.2, len(f)))
+    model = SampleGDRegressor(formula="claims ~ poly(points, 2)", **POISSON).fit(frame)
+    factor = pd.read_csv(io.StringIO(export(model, "csv"))).set_index("name").relativity
+    rate = factor["(intercept)"] * factor["poly(points, 2)=" + frame.points.astype(str)].to_numpy()
+    np.testing.assert_allclose(rate * frame.years, model.predict(frame), 1e-9)

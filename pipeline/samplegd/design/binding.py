@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from samplegd.data.schema import Column
+from samplegd.data.schema import Column, as_numbers, conform
 from samplegd.data.source import Source
+from samplegd.data.values import Moment, value_of
 from samplegd.design.design import Design
 from samplegd.design.factors import Bands, Factor, Grouping, Polynomial, Spline, Value
 from samplegd.design.product import Product
@@ -70,7 +71,7 @@ class Binder:
         if head in DATE_PARTS and operands[0][0] != "column":
             raise self._error(expression, f"{head} takes a column of dates or times, as it is.")
         if any(operand[0] == "text" for operand in operands):
-            return head, *(self._compared(operand) if operand[0] == "column" else operand for operand in operands)
+            return self._compared(head, *operands)
         return head, *(self.expression(operand, head in DATE_PARTS) for operand in operands)
 
     def _error(self, expression: Expression, problem: str) -> InputError:
@@ -90,7 +91,7 @@ class Binder:
         return isinstance(column_term(self._column(name), name in self.categorical), Category)
 
     def _number(self, column: Column, times: bool) -> Expression:
-        if column.kind == "time" or (column.hive and (times or "date" in (column.aside or ""))):
+        if _has_times(column) or (column.hive and times):
             return "date", column.name, getattr(column.type, "tz", None)
         if times or not (column.kind in ("number", "boolean", "null") or column.hive):
             need = "dates or times" if times else "numbers"
@@ -99,10 +100,21 @@ class Binder:
             )
         return "column", column.name
 
-    def _compared(self, leaf: Expression) -> Expression:
-        if (column := self._column(leaf[1])).kind != "text":
-            raise self._error(leaf, f"column {column.name!r} is {column.type}, so it cannot be compared with text.")
-        return "label", column.name
+    def _compared(self, operator: str, *operands: Expression) -> Expression:
+        """Return the comparison of a column with text, which for a column of dates or times must spell one."""
+        (_, name), (_, text) = sorted(operands)
+        column, leaf = self._column(name), ("column", name)
+        equality = operator in ("==", "!=")
+        if column.kind == "text" and equality:
+            marked: dict[str, Expression] = {"column": ("label", name), "text": ("text", text)}
+        elif not _has_times(column):
+            how = "can only equal text, or differ from it" if column.kind == "text" else "cannot be compared with text"
+            raise self._error(leaf, f"column {name!r} is {column.type}, so it {how}.")
+        elif isinstance(moment := value_of(text), Moment):
+            marked = {"column": self._number(column, True), "text": ("number", _days(moment, column))}
+        else:
+            raise self._error(leaf, f"column {name!r} holds dates, but {text!r:.40} is not one, such as 2026-05-25.")
+        return operator, *(marked[operand[0]] for operand in operands)
 
     def _factor(self, variable: Variable, numbers: Collection[str]) -> Factor:
         """`C(x)` is named as its column is, unless that is among the formula's plain `numbers`."""
@@ -126,6 +138,18 @@ class Binder:
         df, degree = bases.width(variable), settings.get("degree", bases.CUBIC)
         knots = settings.get("knots", () if df == bases.least_df(function, settings) else None)
         return Spline(name, expression, function == "ns", degree, df, knots, settings.get("bounds"))
+
+
+def _has_times(column: Column) -> bool:
+    return column.kind == "time" or (column.hive and "date" in (column.aside or ""))
+
+
+def _days(moment: Moment, column: Column) -> float:
+    """Return a time as the column's own become numbers. One without a zone is on the column's clock, as in a filter."""
+    zone = getattr(column.type, "tz", None)
+    ticks, own = (moment.instant, zone) if moment.zoned and zone else (moment.clock, None)
+    times = pa.array([ticks // 1000], pa.timestamp("us", own))
+    return float(as_numbers(conform(times, pa.timestamp("us", zone)))[0])
 
 
 def _with_one_base(factors: list[Factor]) -> list[Factor]:

@@ -133,5 +133,5 @@ def targets(chunk: Chunk, name: str | None, family: Family | None, labels: Level
         return labels.codes(name, chunk.batch.column(name)).astype(np.float64)
     y = floats(chunk, name)
     outside, need = family.outside(y)
-    refuse(chunk, name, outside, f"must be {need} for the {family.name} family")
+    refuse(chunk, name, outside, f"must be {need} for the {family.name} family (--filter can drop other rows)")
     return y

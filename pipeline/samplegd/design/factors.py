@@ -88,6 +88,7 @@ class Polynomial(Value):
     degree: int
     centres: tuple[float, ...] | None = None
     scales: tuple[float, ...] | None = None
+    extent: tuple[float, float] | None = None  # of the training rows; it only says where to draw and list the curve
 
     @property
     def width(self) -> int:
@@ -107,7 +108,7 @@ class Polynomial(Value):
             following = (x - centres[-1]) * last - scales[-1] * before
             scales.append(float(np.sqrt(np.mean(following**2))))
             before, last = last, following / scales[-1]
-        return replace(self, centres=tuple(centres), scales=tuple(scales[1:]))
+        return replace(self, centres=tuple(centres), scales=tuple(scales[1:]), extent=(spread.low, spread.high))
 
     def at(self, x: np.ndarray, room: int = 0) -> Sparse:
         assert self.centres and self.scales

@@ -1,7 +1,7 @@
 """Treatment contrasts: each grouping's reference level, and the features that have no coefficient because of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -30,6 +30,7 @@ class Contrasts:
     cells: list[int]
     slopes: list[int]
     levels: Mapping[str, Level]  # each grouping's reference level
+    yielding: list[int]  # features at a reference level that do have a coefficient, unless others determine them
 
     @classmethod
     def of(cls, layout: Layout, asked: Sequence[str] | None, lacking: np.ndarray) -> Contrasts:
@@ -39,6 +40,7 @@ class Contrasts:
         """
         design, dense, keys = layout.design, layout.moments.dense, layout.moments.keys
         levels = {} if asked is None else chosen_levels(layout, asked)
+        chosen = set(design.groupings if asked and LARGEST in asked else levels)
         sizes = _sizes(layout) if asked and LARGEST in asked else defaultdict(Counter)
         for name, order in _orders(layout).items():
             own = {keys[j - dense][1]: lacking[j] for j in layout.by_column[name]} if name in design.coded else {}
@@ -47,7 +49,19 @@ class Contrasts:
         wanted = [{j: design.parts(keys[j - dense]).items() <= levels.items() for j in own} for own in groups]
         references = [min(own, key=lambda j: (not own[j], lacking[j])) for own in wanted]
         spanned, valued = spanned_cells(layout, levels), set(layout.valued.tolist())
-        return cls(groups, references, [j for j in spanned if j not in valued], sorted(valued & {*spanned}), levels)
+        cells, slopes = [j for j in spanned if j not in valued], sorted(valued & {*spanned})
+        return cls(groups, references, cells, slopes, levels, _at_references(layout, levels, chosen))
+
+
+def _at_references(layout: Layout, levels: Mapping[str, Level], chosen: set[str]) -> list[int]:
+    """Return the features that have a grouping at its reference level, in the interactions of a `chosen` grouping.
+
+    In `treated:C(period, base=-1)` every period has a coefficient. Beside the units' effects, that of the base must go.
+    """
+    design, dense, keys = layout.design, layout.moments.dense, layout.moments.keys
+    terms = [column for column, term in design.crossed.items() if chosen & {each.name for each in term.groupings}]
+    features = (j for column in terms for j in layout.by_column[column])
+    return [j for j in features if design.parts(keys[j - dense]).items() & levels.items()]
 
 
 def spanned_cells(layout: Layout, levels: Mapping[str, Level]) -> list[int]:
@@ -80,18 +94,28 @@ def chosen_levels(layout: Layout, asked: Sequence[str]) -> dict[str, Level]:
     design = layout.design
     wanted = [("--formula", name, each.base) for name, each in design.groupings.items() if each.base is not None]
     known = design.factor_levels(layout.moments.keys) if wanted or asked else {}
-    for text in (text for text in asked if text != LARGEST):
-        if not (name := max((name for name in known if text.startswith(f"{name}=")), key=len, default=None)):
-            name = text.partition("=")[0]
-            advice = nearest(name, known) if known else "The model has none."
-            raise InputError(f"--reference: there is no category {name!r} among the features. {advice}")
-        wanted.append(("--reference", name, text[len(name) + 1 :]))
+    wanted += [("--reference", *_name_and_level(text, known)) for text in asked if text != LARGEST]
     chosen: dict[str, Level] = {}
     for option, name, text in wanted:
         level = _level(option, name, text, known.get(name, []))
         if chosen.setdefault(name, level) != level:
             raise InputError(f"{option}: {name!r} is given two reference levels.")
     return chosen
+
+
+def _name_and_level(text: str, names: Collection[str]) -> tuple[str, str]:
+    """Split NAME=LEVEL, where either may hold an equals sign. A term such as `cut(x, [1, 5])` may lack its spaces."""
+    splits = [(text[:i], text[i + 1 :]) for i in reversed(range(len(text))) if text[i] == "="]
+    if not splits:
+        raise InputError(f"--reference takes NAME=LEVEL, as in region=R24, or {LARGEST}, but not {text!r}.")
+    unspaced = {name.replace(" ", ""): name for name in names if "(" in name}
+    for name, level in splits:
+        if found := name if name in names else unspaced.get(name.replace(" ", "")):
+            return found, level
+    name = splits[-1][0]
+    terms = [each for each in names if f"({name}," in each or f"({name})" in each]
+    advice = f"Did you mean {terms[0]!r}?" if terms else nearest(name, names) if names else "The model has none."
+    raise InputError(f"--reference: there is no category {name!r} among the features. {advice}")
 
 
 def _level(option: str, name: str, text: str, levels: Sequence[Level]) -> Level:

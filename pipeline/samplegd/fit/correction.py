@@ -32,6 +32,7 @@ class Estimate:
     moved: float  # the distance from there
 
 
+@np.errstate(all="ignore")  # a stand-in that runs away overflows, and is then not used
 def estimate(
     kept: Candidates,
     problem: Problem,

@@ -76,8 +76,9 @@ def unpenalised(
     # As in R, a category's levels take the place of a missing intercept. That is the same model, written otherwise.
     sharing = coding.groups[0] if coding.groups and not intercept else []
     levels = np.setdiff1d(np.arange(d, width), [*coding.references, *coding.cells, *layout.valued])
-    levels = np.r_[levels[lacking[levels] > 0], levels[lacking[levels] == 0], coding.cells]
-    features = np.r_[0, levels, layout.numbers, np.setdiff1d(layout.valued, coding.slopes)].astype(np.intp)
+    valued, late = np.setdiff1d(layout.valued, coding.slopes), np.isin(np.arange(width), coding.yielding)
+    levels, valued = (own[np.lexsort((late[own], lacking[own] == 0))] for own in (levels, valued))
+    features = np.r_[0, levels, coding.cells, layout.numbers, valued].astype(np.intp)
     basis = sparse.eye_array(width, format="csc")[:, features]
     if not (intercept or sharing):
         basis, features = _through_origin(layout, basis, features)

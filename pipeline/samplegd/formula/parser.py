@@ -36,7 +36,8 @@ from samplegd.formula.syntax import (
 
 LONGEST, DEEPEST = 50_000, 40
 TOKEN = re.compile(
-    rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{NAME.pattern})"
+    r"(?P<date>(?:19|20)[0-9]{2}-[01][0-9]-[0-3][0-9](?![\w.]))"  # as in a filter, and never a subtraction
+    rf"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{NAME.pattern})"
     r"""|(?P<quoted>`(?:[^`]|``)*`)|(?P<text>'(?:[^']|'')*'|"(?:[^"]|"")*")"""
     r"|(?P<sign>\*\*|[<>=!]=|[-+*/^:~|&<>=.,()\[\]])|\s+"
 )
@@ -49,7 +50,8 @@ ADVICE = {
     "=": "To compare, write ==.",
 }
 OTHER_FUNCTIONS = {
-    "offset": "Use --offset or --exposure.",
+    "offset": "For offset(log(x)) use --exposure x, and for offset(x) use --offset x.",
+    "i": "For an event study, write treated:C(period, base=-1).",
     "factor": "Write C(x) for a category.",
     "s": "Write bs(x, df=6) or ns(x, df=6) for a spline.",
 }
@@ -86,6 +88,8 @@ def _tokens(text: str) -> Iterator[Token]:
             yield Token("**" if word == "^" else word, word, place)
         elif kind in ("quoted", "text"):
             yield Token(kind, word[1:-1].replace(2 * word[0], word[0]), place)
+        elif kind == "date":
+            yield Token("text", word, place)
         elif kind:
             yield Token(kind, float(word) if kind == "number" else word, place)
         place = found.end()
@@ -160,6 +164,8 @@ class _Parser:
             if self.calling or self.token.kind not in ("name", "quoted"):
                 raise self.error(self.token, "an absorbed or shrunk factor is a column, or several joined by a colon.")
             columns.append(self.operand()[1])
+        if self.token.kind == "**":
+            raise self.error(self.token, "join the columns of a factor with a colon, as in firm:year.")
         return tuple(columns)
 
     def shrink(self) -> Grouped:
@@ -301,8 +307,9 @@ def _problem_in(expression: Expression, depth: int) -> str | None:
     if depth > 5 * DEEPEST:
         return f"this has more than {5 * DEEPEST} operators in a row."
     if head == "text":
-        return "text can only be compared with a column, as in I(region == 'north'). A name goes in `backticks`."
-    if head in LEAVES or (head in ("==", "!=") and {operand[0] for operand in operands} == {"column", "text"}):
+        example = "I(region == 'north') or I(day >= 2026-05-25)"
+        return f"text or a date can only be compared with a column, as in {example}. A name goes in `backticks`."
+    if head in LEAVES or (head in COMPARISONS and {operand[0] for operand in operands} == {"column", "text"}):
         return None
     for operand in operands:
         if problem := _problem_in(operand, depth + 1):

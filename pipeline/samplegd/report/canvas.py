@@ -69,8 +69,8 @@ def grid(count: int, legend: bool = False) -> tuple[Figure, list[Any]]:
     rows, top = -(-count // columns), 0.35 * legend
     figure = Figure((WIDE, height := rows * PANEL + top), DPI)
     places = (divmod(k, columns) for k in range(count))
-    boxes = (((c * WIDE / columns + 0.62) / WIDE, ((rows - 1 - r) * PANEL + 0.58) / height) for r, c in places)
-    return figure, [figure.add_axes((x, y, 1 / columns - 0.74 / WIDE, (PANEL - 0.9) / height)) for x, y in boxes]
+    boxes = (((c * WIDE / columns + 0.74) / WIDE, ((rows - 1 - r) * PANEL + 0.58) / height) for r, c in places)
+    return figure, [figure.add_axes((x, y, 1 / columns - 0.84 / WIDE, (PANEL - 0.9) / height)) for x, y in boxes]
 
 
 def legend_over_grid(figure: Figure, axes: Any) -> None:
@@ -93,7 +93,8 @@ def name_levels(axes: Any, names: Sequence[str]) -> None:
     room = axes.get_position().width * WIDE
     flat = max(map(len, names)) * 0.095 * len(names) < room
     upright, step = not flat and len(names) * 0.2 > room, int(len(names) * 0.105 / room) + 1
-    look: dict[str, Any] = {} if flat else {"rotation": 90} if upright else {"rotation": 30, "ha": "right"}
+    slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    look: dict[str, Any] = {} if flat else {"rotation": 90} if upright else slanted
     shown = [label(name, 40 if flat else 8 if upright else 14) for name in names[::step]]
     axes.set_xticks(range(0, len(names), step), shown, fontsize=8.5 if flat else 7, **look)
     axes.set_xlim(-0.6, len(names) - 0.4)

@@ -132,6 +132,6 @@ def _short(group: Record) -> str:
         return group["level"]
     lower, upper = group["level"][1:-1].split(", ")
     edge = lower if upper == "inf" else upper
-    return ("> " if upper == "inf" else "") + (
+    return ("> " if upper == "inf" else "≤ ") + (
         edge[:10] if edge.count("-") > 1 and "e" not in edge else f"{float(edge):.4g}"
     )

@@ -47,6 +47,8 @@ def role_of(fit: Record, role: str) -> str | None:
 
 
 def errors_of(fit: Record) -> str:
+    if not fit["tests"] and fit["aliased"] and set(fit["aliased"]) >= set(fit["coefficients"]):
+        return "none, since every feature is aliased"
     if not fit["tests"]:
         return "none: a fit that is penalised, projected, uncorrected, on the edge or not converged has none"
     return "robust (sandwich errors, HC0)" if fit["robust"] else "model-based"

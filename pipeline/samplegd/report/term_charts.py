@@ -11,6 +11,7 @@ from samplegd.report.parts import Chart, Record
 from samplegd.report.summary import RATIOS
 
 FARTHEST = 30.0  # an effect that is drawn as a ratio is cut off here
+LEGEND = {"fontsize": 7.5, "title_fontsize": 7.5, "handlelength": 1, "labelspacing": 0.2, "columnspacing": 1}
 BEYOND = 0.6  # of the estimates' range: how far past them an interval may stretch the axis
 
 
@@ -27,7 +28,8 @@ def terms(view: Record | None, link: str, held_out: bool) -> Chart | None:
         _vertical_axis(axes, lines, 1 if ratio else 0)
         axes.set_title(label(term["term"], 44), color=INK)
         if len(lines) > 1:
-            axes.legend(fontsize=7.5, handlelength=1, labelspacing=0.2, ncols=1 + (len(lines) > 3), columnspacing=1)
+            cut = f"{len(lines)} of {term['lines']:,}" if term.get("lines", 0) > len(lines) else None
+            axes.legend(ncols=1 + (len(lines) > 3), title=cut, **LEGEND)
         if axes.get_position().x0 == grid[0].get_position().x0:
             axes.set_ylabel(ratio or "effect")
     scale = (

@@ -100,7 +100,7 @@ def evaluate(
 def why_not_comparable(model: Model, other: Model) -> str | None:
     """Return what the `other` model does that makes its deviance another thing. The links may differ."""
     if other.target != model.target:
-        return f"predicts {other.target!r}"
+        return f"predicts {other.target!r}, and not {model.target!r}"
     if (other.family.name, other.family.shape) != (model.family.name, model.family.shape):
         return f"has another deviance, since its family is {other.family.name}" + (
             f" with the parameter {other.family.shape:g}" if other.family.name == model.family.name else ""

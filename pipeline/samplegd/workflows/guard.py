@@ -88,17 +88,26 @@ def guard(
         losses = new["deviance"], before["deviance"]
         found = Comparison(rows, *losses, _increase(*losses), scores.difference.std_error, new["constant_deviance"])
         result = replace(result, cost=result.cost.plus(sweeps(source, result.data.swept_rows), source.files))
-    if objection := next(_objections(found, limit, held, published.holdout), None):
+    if objection := ". ".join(_objections(found, limit, held, published.holdout)):
+        where = f" The holdout is {options.holdout_filter!r}." if options.holdout_filter else ""
         raise NotPublished(
             f"The new model's deviance on {found.rows:,} held-out rows is {found.loss:.6g}, the published model's is "
             f"{found.published_loss:.6g}, and a constant's is {found.constant_loss:.6g}. {objection}, so the "
-            "published model stays."
+            f"published model stays.{where}"
         )
     return found, result
 
 
 def _objections(found: Comparison, limit: float, now: Mapping[str, Any], then: Mapping[str, Any]) -> Iterator[str]:
     """Yield the reasons to refuse. `now` and `then` are each model's metrics on its own holdout."""
+    # Bad rows in the holdout harm both models alike, so no comparison of the two can show them.
+    if then.get("explained") and then.get("explained_std_error") is not None and now.get("explained") is not None:
+        error = math.hypot(now["explained_std_error"], then["explained_std_error"])
+        if now["explained"] < min(LEAST_KEPT * then["explained"], then["explained"] - CLEAR_FALL * error):
+            yield (
+                f"The new model explains {now['explained']:.1%} of its holdout's deviance, where the published one "
+                f"explained {then['explained']:.1%} of its own. Some labels or features may be wrong"
+            )
     if not found.increase <= limit + ROUNDING:
         yield f"That is an increase of {found.increase:.3g}, above {FLAG} {limit:g}"
     worse = found.loss - found.published_loss
@@ -108,14 +117,6 @@ def _objections(found: Comparison, limit: float, now: Mapping[str, Any], then: M
     ):
         lost = f", and has lost {found.gain_lost:.0%} of the published one's gain" * math.isfinite(found.gain_lost)
         yield f"The new model is worse by {worse:.3g} with a standard error of {found.std_error:.2g}{lost}"
-    # Bad rows in the holdout harm both models alike, so no comparison of the two can show them.
-    if then.get("explained") and then.get("explained_std_error") is not None and now.get("explained") is not None:
-        error = math.hypot(now["explained_std_error"], then["explained_std_error"])
-        if now["explained"] < min(LEAST_KEPT * then["explained"], then["explained"] - CLEAR_FALL * error):
-            yield (
-                f"The new model explains {now['explained']:.1%} of its holdout's deviance, where the published one "
-                f"explained {then['explained']:.1%} of its own. Some labels or features may be wrong"
-            )
 
 
 def _all_alike(model: Model, rows: int) -> NotPublished:
@@ -184,7 +185,7 @@ def _no_overlap(options: Options, earlier: Options) -> InputError:
     return InputError(
         f"{FLAG}: no row is in the holdouts of both the new and the published model. The new one holds out {new}, and "
         f"the published one held out {old}.{within} A holdout with no upper end, such as 'day > latest - 2', always "
-        f"overlaps the next one. {REPLACE}"
+        f"overlaps the next run's. {REPLACE}"
     )
 
 

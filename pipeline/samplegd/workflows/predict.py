@@ -14,11 +14,12 @@ from samplegd.data.outputs import PartWriter
 from samplegd.data.schema import find
 from samplegd.data.source import Chunk, Partition, Source
 from samplegd.design.coder import rows_with
+from samplegd.design.rows import Rows
 from samplegd.engine.runner import Runner
 from samplegd.errors import InputError
 from samplegd.glm.families import Family
 from samplegd.model import Model
-from samplegd.options import Options
+from samplegd.options import ColumnOptions, Options, SplitOptions
 from samplegd.result import Result
 from samplegd.workflows.rowwise import ORIGIN, RowOutput, text_bytes, write_rows
 
@@ -45,9 +46,9 @@ class Predictions(Result):
 
 def predict(
     model: Model, data: Any, runner: Runner, parts: PartWriter, keep: Sequence[str] = (), interval: bool = False,
-    rate: bool = False,
+    rate: bool = False, filter: Sequence[str] = (),
 ) -> Predictions:  # fmt: skip
-    """Write each row's prediction to `parts`, after a copy of the input columns named in `keep`.
+    """Write the prediction for each row that passes the `filter`, after a copy of the input columns named in `keep`.
 
     An `interval` is the mean's, at 95%. A `rate` is for an exposure of 1, and needs no column of exposures.
     """
@@ -57,13 +58,14 @@ def predict(
     predictor = predictor.with_constants(None, 1.0 if rate else None)
     if interval:
         predictor, ends = model.intervals(predictor)
-    source = open_source(data, Options(), runner)
+    source = open_source(data, Options(filter=tuple(filter)), runner)
     compute = partial(_computed, model.family, model.classes, model.labels, ends)
     outputs = pa.record_batch(compute(np.ones((predictor.height, 1)))).schema
     copied = _copied(source, keep, {*outputs.names, *ORIGIN.names})
-    reads = predictor.schema(source, copied, _long_text(source, copied, runner))
+    rows = Rows(ColumnOptions(), SplitOptions(), filter=source.filter) if source.filter else None
+    reads = predictor.schema(source, [*copied, *(rows.inputs if rows else ())], _long_text(source, copied, runner))
     writes = pa.schema([*source.schema(copied), *outputs])
-    output = RowOutput(predictor, reads, writes, compute)
+    output = RowOutput(predictor, reads, writes, compute, rows)
     written = write_rows(source, runner, parts, output, "predict")
     return Predictions(
         rows=written.rows,

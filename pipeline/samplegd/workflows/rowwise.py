@@ -32,7 +32,7 @@ class RowOutput:
     reads: pa.Schema
     writes: pa.Schema  # those of its columns that `compute` does not give are copied from the input
     compute: Callable[[np.ndarray], dict[str, pa.Array]]  # columns by name, from what `Evaluator.eta` gives
-    rows: Rows | None = None  # to write only the training rows
+    rows: Rows | None = None  # to write only those that it selects
 
 
 @dataclass(frozen=True)

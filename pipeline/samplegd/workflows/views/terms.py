@@ -1,6 +1,7 @@
 """Each term's effect on the linear predictor, as a curve or by level, with its 95% interval."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,7 @@ from samplegd.model import Model
 from samplegd.result import Record
 from samplegd.workflows.views.scores import spelled
 
-MOST_TERMS, MOST_LEVELS, MOST_SERIES, POINTS = 18, 40, 6, 60
+MOST_TERMS, MOST_LEVELS, MOST_SERIES, POINTS = 18, 40, 6, 100
 SPREADS = 2.5  # standard deviations on each side of the mean, where nothing else tells a number's range
 
 
@@ -84,8 +85,12 @@ class TermEffects:
 def range_of(factor: Value) -> tuple[float, float] | None:
     """Return the values that a spline or a polynomial was fitted over."""
     if isinstance(factor, Polynomial) and factor.centres and factor.scales:
-        return factor.centres[0] - SPREADS * factor.scales[0], factor.centres[0] + SPREADS * factor.scales[0]
+        return factor.extent or _around(factor.centres[0], factor.scales[0])
     return factor.bounds if isinstance(factor, Spline) else None
+
+
+def _around(mean: float, spread: float) -> tuple[float, float]:
+    return mean - SPREADS * spread, mean + SPREADS * spread
 
 
 def shown_terms(effects: TermEffects, spreads: Mapping[str, float]) -> list[TermTable]:
@@ -109,6 +114,10 @@ def axis_of(table: TermTable) -> Factor:
     """Return the factor that goes across a term's chart: its widest number, or else the grouping with most levels."""
     if table.numbers:
         return max(table.numbers, key=lambda factor: factor.width)
+    return _most_levels(table)
+
+
+def _most_levels(table: TermTable) -> Grouping:
     return table.groupings[int(np.argmax(list(map(len, table.levels))))]
 
 
@@ -137,6 +146,8 @@ class _Panel:
 
     def view(self) -> Record | None:
         axis = axis_of(self.table)
+        if self.table.groupings and all(map(self._is_truth, self.table.numbers)):  # as in an event study
+            axis = _most_levels(self.table)
         points = {each.name: self._points(each, each is axis) for each in self.table.factors}
         if not all(len(own) for own in points.values()):
             return None
@@ -147,8 +158,12 @@ class _Panel:
         for others in itertools.islice(itertools.product(*points.values()), MOST_SERIES):
             at = dict(zip(points, others, strict=True))
             name = ", ".join(f"{factor}={self._label(factor, value)}" for factor, value in at.items())
-            series += self._series(name, at | {axis.name: across}, base if self.table.numbers else None, len(across))
-        view: Record = {"term": self.table.name, "axis": axis.name, "series": series[:MOST_SERIES]}
+            series += self._series(
+                name, at | {axis.name: across}, base if isinstance(axis, Value) else None, len(across)
+            )
+        sizes = dict(zip((each.name for each in self.table.groupings), map(len, self.table.levels), strict=True))
+        lines = max(math.prod(sizes.get(name, len(own)) for name, own in points.items()), len(series))
+        view: Record = {"term": self.table.name, "axis": axis.name, "series": series[:MOST_SERIES], "lines": lines}
         return view | (
             self._across_numbers(axis, across) if isinstance(axis, Value) else self._across_levels(axis, across)
         )
@@ -189,7 +204,7 @@ class _Panel:
         assert isinstance(factor, Value)
         if self._is_truth(factor):
             return [0.0, 1.0]
-        if not (ends := self._range(factor)):
+        if not (ends := self._range(factor, across)):
             return []
         return (
             np.linspace(*ends, POINTS).tolist()
@@ -211,16 +226,15 @@ class _Panel:
             or bool(mean is not None and spread and abs(spread**2 / (mean * (1 - mean) or 1) - 1) < 1e-9)
         )
 
-    def _range(self, factor: Value) -> tuple[float, float] | None:
-        bars = self._bars(factor)
-        if bars and bars[0]["lower"] < bars[-1]["upper"]:
-            least, most = (isinstance(factor, Spline) and factor.bounds) or (-np.inf, np.inf)
-            low, high = max(bars[0]["lower"], least), min(bars[-1]["upper"], most)
-            return (low, high) if low < high else range_of(factor)
+    def _range(self, factor: Value, across: bool) -> tuple[float, float] | None:
+        """A curve goes `across` all that it was fitted over, since it is in the thin tails that one goes wild."""
+        fitted, bars = range_of(factor), self._bars(factor)
+        if bars and not (fitted and across):
+            least, most = fitted or (-np.inf, np.inf)
+            if (low := max(bars[0]["lower"], least)) < (high := min(bars[-1]["upper"], most)):
+                return low, high
         mean, spread = self.effects.mean_of(factor), self.spreads.get(factor.name)
-        return range_of(factor) or (
-            None if mean is None or not spread else (mean - SPREADS * spread, mean + SPREADS * spread)
-        )
+        return fitted or (None if mean is None or not spread else _around(mean, spread))
 
     def _middle(self, factor: Value, across: Sequence[float]) -> float:
         """Return the value that a curve is measured from: 0 for a truth, and else the mean, or the middle."""
