@@ -34,7 +34,7 @@ from samplegd.errors import RunError
 PREFIX = "samplegd_"  # of our tasks' keys
 MESSAGE_BYTES = 2**22  # the most of a function that travels inside a graph; Dask warns of a graph of 10 MB
 COPIES_BYTES = 2**23  # the most that a pass spends on copies of its function, one for each task
-TASK_BYTES = (32 << 20, 512 << 20)  # the least and the most that small items should read together in one task
+TASK_BYTES = 512 << 20  # the most that small items may read together in one task
 WATCHED_TASKS = 50  # progress follows this many of a pass's tasks, so its cost is bounded
 
 
@@ -109,17 +109,14 @@ class ClusterRunner:
     def _batches(self, items: Sequence[Readable]) -> list[bytes]:
         """Return each task's items, pickled so that the scheduler need not unpack their thousands of files.
 
-        A task costs some milliseconds, so small items share one. The later tasks are shorter, so that the threads end
-        together. Remote items need none of that, since within a task the next is fetched while this one is computed on.
+        A task costs some milliseconds, so small items share one, as long as each thread still gets two. Remote
+        items need only one, since within a task the next item is fetched while this one is computed on.
         """
-        largest, rounds = max(item.bytes for item in items), 1 if all_remote(items) else 2
-        least, most = (min(max(size // largest, 1), FAN_IN) for size in TASK_BYTES)
-        share, cuts = math.ceil(len(items) / self.workers), [0]
-        while left := len(items) - cuts[-1]:
-            size = min(max(math.ceil(left / rounds / self.workers), least if rounds > 1 else share), most, share)
-            for _ in range(self.workers):
-                cuts.append(min(cuts[-1] + size, len(items)))
-        ends = pairwise(dict.fromkeys(cuts))
+        least = 1 if all_remote(items) else 2
+        together = min(max(TASK_BYTES // max(item.bytes for item in items), 1), FAN_IN)
+        tasks = min(self.workers * max(math.ceil(len(items) / together / self.workers), least), len(items))
+        each, longer = divmod(len(items), tasks)  # the longer tasks go first, so that the threads end together
+        ends = pairwise(each * i + min(i, longer) for i in range(tasks + 1))
         return [cloudpickle.dumps(items[start:stop]) for start, stop in ends]
 
     def _pickled(self, fn: Callable[..., Any]) -> list[Any]:

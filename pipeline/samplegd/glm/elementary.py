@@ -1,9 +1,6 @@
 """exp and log without calls or branches, so that a loop over rows compiles to vector instructions.
 
 Both are within two units in the last place, and treat zeros, infinities and NaN as NumPy does.
-
-They earn their place end to end: with `math.exp` and `math.log`, the benchmark's `tall` takes a tenth longer, and a
-quarter longer with `--method full`.
 """
 
 import math

@@ -1,7 +1,6 @@
 """The weighted cross-products of a block's dense columns, which are most of the arithmetic in a pass.
 
-The tiled loop earns its place end to end: with BLAS alone, the benchmark's `narrow` and `multinomial` take an eighth
-longer, and `tall` a fifth.
+The tiled loop earns its place: with BLAS alone, a survey of 5 to 50 columns takes a fifth to a third longer.
 """
 
 import platform
