@@ -127,9 +127,9 @@ class Problem:
             penalty, pull, _ = self.penalty.smooth(v)
             loss = sums.loss * self.scale + self.penalty.l1 @ np.abs(v) + penalty
             gradient = self.space.matrix @ sums.gradient.ravel() * self.scale + pull
+            # Away from the optimum one outlier can inflate Pearson's estimate, which would make any point look near.
+            estimate = min(sums.pearson, 2 * abs(sums.loss)) * self.scale / max(self.rows - len(v), 1)
         sound = np.isfinite(loss) and np.isfinite(gradient).all()
-        # Away from the optimum one outlier can inflate Pearson's estimate, which would make any point look near.
-        estimate = min(sums.pearson, 2 * abs(sums.loss)) * self.scale / max(self.rows - len(v), 1)
         dispersion = max(1.0 if self.family.fixed_dispersion else estimate, self.least_dispersion)
         return Point(v, float(loss) if sound else np.inf, gradient, dispersion, sums)
 

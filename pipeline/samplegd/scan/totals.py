@@ -92,6 +92,7 @@ class Totals:
         return state
 
     @staticmethod
+    @np.errstate(all="ignore")  # what overflows is not finite in the result, and is judged there
     def merge(values: Sequence[Mapping[str, Total]]) -> dict[str, Total]:
         """Merge the totals that all of `values` have. Their axes must be lined up."""
         return {
