@@ -34,8 +34,8 @@ LOOPBACK = "127.0.0.1"
 CLOSE_SECONDS = 2.0  # for a client; a scheduler that is gone has nothing of ours left to release
 START_METHOD, ENVIRONMENT = "distributed.worker.multiprocessing-method", "distributed.nanny.pre-spawn-environ"
 QUIET_SETTINGS: dict[str, Any] = {
-    "distributed.admin.large-graph-warning-threshold": "1TB"
-}  # a long list of files must travel
+    "distributed.admin.large-graph-warning-threshold": "1TB",  # a long list of files must travel
+}
 LOCAL_SETTINGS = {
     # Dask's value makes malloc return every large array to the system, and the next one is paid for in page faults.
     f"{ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None,
@@ -109,11 +109,17 @@ def _tune_dask(spec: ClusterSpec, stack: ExitStack) -> bool:
 
 def _start_fork_server(preload: Sequence[str]) -> None:
     """Start the process that workers are forked from, with the environment that Dask would give it a second later."""
-    os.environ.update({name: str(value) for name, value in dask.config.get(ENVIRONMENT).items() if value is not None})
-    os.environ["PYTHONHASHSEED"] = str(dask.config.get(f"{ENVIRONMENT}.PYTHONHASHSEED", None) or 1)
+    given = {name: str(value) for name, value in dask.config.get(ENVIRONMENT).items() if value is not None}
+    environment, before = {"PYTHONHASHSEED": "1"} | given, dict(os.environ)
     forkserver.set_forkserver_preload(list(preload))
-    with _deaf_children():
-        forkserver.ensure_running()
+    try:
+        os.environ.update(environment)
+        with _deaf_children():
+            forkserver.ensure_running()
+    finally:  # this process is about to load SciPy, whose BLAS should keep its threads
+        for name in environment:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager
