@@ -18,7 +18,7 @@ from samplegd.common.jit import compiled
 from samplegd.fit.standin import StandIn
 from samplegd.glm.curvature import Curvature, magnification
 from samplegd.glm.families import Terms, bent
-from samplegd.glm.linalg import INDEFINITE, mirrored
+from samplegd.glm.linalg import INDEFINITE, mirrored, random_axes
 from samplegd.glm.problem import Point, Problem
 
 CONFIDENCE = 0.99
@@ -126,7 +126,7 @@ class Uncertainty:
         """Each row's `errors`; `V` in some whitened directions; and each row's leverage for a unit of curvature."""
         problem, rows, k = self.problem, self.standin.rows, len(self.point.v)
         count, outputs = min(k, PROBES), problem.family.outputs
-        mix = np.linalg.qr(np.random.default_rng(k).standard_normal((k, count)))[0] * np.sqrt(k / count)
+        mix = random_axes(k, count, seed=k) * np.sqrt(k / count)
         thetas = np.stack([problem.space.theta(probe) for probe in self.curvature.factor.unwhiten(mix).T])
         pulls, leverage, size = np.empty((count, len(rows))), np.zeros(len(rows)), self._terms.size
         thetas, step = thetas.reshape(count * outputs, -1), max(PROBED_VALUES // (count * outputs), 64)

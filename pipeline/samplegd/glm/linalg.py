@@ -172,6 +172,11 @@ class Factor:
         return float(np.einsum("ij,ij->j", self._inverse, self._inverse).max(initial=1))
 
 
+def random_axes(size: int, count: int, seed: int) -> np.ndarray:
+    """Return `count` random orthonormal columns of this `size`."""
+    return np.linalg.qr(np.random.default_rng(seed).standard_normal((size, count)))[0]
+
+
 def padded(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:
     """Return `array`, grown at the end of each axis to `shape`."""
     if array.shape == shape:

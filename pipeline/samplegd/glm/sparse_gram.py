@@ -12,14 +12,13 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from samplegd.common.jit import compiled, inlined
+from samplegd.glm.gram import Four
 from samplegd.glm.scratch import scratch
 
 LANES = 12  # dense columns of a row that wait in registers, while they are added to each of its levels
 HASH_BITS = 14
 MOST_JOINT_SUMS = 200_000  # few enough to stay in the processor's cache
 LEAST_JOINT_CODES = 3  # with fewer rows of codes, finding their combinations costs more than it saves
-
-Four = tuple[float, float, float, float]
 
 
 def add_sparse_gram(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samplegd.engine.runner import Runner
-from samplegd.glm.linalg import skipping_cholesky
+from samplegd.glm.linalg import random_axes, skipping_cholesky
 from samplegd.options import SamplingOptions
 from samplegd.sampling.svd import svd, svd_graph
 from samplegd.scan.layout import Layout
@@ -51,7 +51,7 @@ class Components:
         whichever axes were found for components of equal variance.
         """
         count, least = len(self.features), NO_VARIANCE * (self.variances.max(initial=0) or 1)
-        mix = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, min(count, most))))[0].T
+        mix = random_axes(count, min(count, most), seed).T
         share = len(mix) / max(count, 1) * (int(np.count_nonzero(self.variances > least)) or 1)
         whitening = mix @ self.axes.T / np.sqrt(share * np.maximum(self.variances, least))
         directions = whitening @ self.working(layout, slice(None))
@@ -87,10 +87,8 @@ def principal_components(
         engine, (_, singular, axes) = "lapack", np.linalg.svd(factor, full_matrices=False)
     else:
         factors = [scatter_factor(layout, features, gram) / scales for gram in grams or [layout.gram]]
-        engine, (singular, axes) = (
-            "dask-ml",
-            runner.fetch(runner.submit(svd, svd_graph(len(factors), factors[0].shape), factors)),
-        )
+        graph = svd_graph(len(factors), factors[0].shape)
+        engine, (singular, axes) = "dask-ml", runner.fetch(runner.submit(svd, graph, factors))
     moments = layout.moments
     count = min(len(features), moments.rows)
     variances = singular[:count] ** 2 * moments.rows / moments.weight / max(moments.rows - 1, 1)

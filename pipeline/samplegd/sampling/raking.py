@@ -57,10 +57,11 @@ def _sizes(moments: np.ndarray, d: int) -> np.ndarray:
 def _error(block: Block, weights: np.ndarray, moments: np.ndarray, covariance: bool) -> float:
     """Return the largest error in a standardised moment."""
     d = len(block.dense)
-    matrix, gram, sums = _standardiser(moments, d), moments[:d, :d].copy(), block.sums(weights[None])[0]
+    matrix, sums = _standardiser(moments, d), block.sums(weights[None])[0]
     if covariance:
         gram = mirrored(cross_products(block.dense, weights, np.float64))
-    else:
+    else:  # only the means and the variances are judged
+        gram = moments[:d, :d].copy()
         np.fill_diagonal(gram, np.einsum("jn,jn,n->j", block.dense, block.dense, weights))
         gram[0] = gram[:, 0] = sums[:d]
     gaps = np.abs(matrix @ (gram - moments[:d, :d]) @ matrix.T)

@@ -6,7 +6,7 @@ import numpy as np
 
 from samplegd.design.encoding import Encoder, Encoding
 from samplegd.glm.block import Block
-from samplegd.glm.linalg import bordered
+from samplegd.glm.linalg import bordered, random_axes
 from samplegd.sampling.candidates import Candidates
 from samplegd.sampling.pca import Components
 from samplegd.sampling.raking import rake
@@ -93,8 +93,7 @@ def _leverage(block: Block, layout: Layout, components: Components) -> np.ndarra
     # Levels have a score of their own, so only the dense part is projected.
     axes = components.working(layout, slice(None))[live, : len(block.dense)] / np.sqrt(spread[live])[:, None]
     if len(axes) > 2 * MIXES:
-        mix = np.linalg.qr(np.random.default_rng(len(axes)).standard_normal((len(axes), MIXES)))[0]
-        axes = mix.T @ axes * np.sqrt(len(axes) / MIXES)
+        axes = random_axes(len(axes), MIXES, seed=len(axes)).T @ axes * np.sqrt(len(axes) / MIXES)
     for start in range(0, len(block), 4096):
         projected = axes @ block.dense[:, start : start + 4096]
         leverage[start : start + 4096] = np.einsum("ij,ij->j", projected, projected)

@@ -129,9 +129,8 @@ def cut(pieces: Sequence[Piece], width: int) -> list[list[Piece]]:
     (least, most), each = PARTITION_BYTES, total / max(sum(len(piece.groups) for piece in pieces), 1)
     worthwhile = 2 * max(round(total / (2 * WIDE_BYTES * max(width, 1) ** 2)), 1)
     aim = max(min(max(total / PARTITIONS, least), most), total / worthwhile)
-    aim = (
-        int(aim / each + 1e-9) * each if aim / 8 < each < aim else aim
-    )  # runs of two and of three groups would end far apart
+    if aim / 8 < each < aim:  # runs of two and of three groups would end far apart
+        aim = int(aim / each + 1e-9) * each
     runs: list[list[Piece]] = [[]]
     done, due = 0.0, aim
     for piece in pieces:
